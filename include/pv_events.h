@@ -1,0 +1,183 @@
+/* A device's events, and the threads that sleep until one comes.
+ *
+ * Every event is acknowledged as soon as it is read, because destroying an object blocks until its
+ * events are. What it said is left in the object's pv_notices. */
+#ifndef PV_EVENTS_H
+#define PV_EVENTS_H
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+#include "pv_handle.h"
+#include "pv_loader.h"
+
+/* The cq_context or qp_context of each of our objects. Written under the device's lock. */
+struct pv_notices {
+	uint32_t asked;		/* req_notify() calls not yet answered; other events are cq.wait()'s own */
+	uint32_t events;	/* answers read from the channel and not yet claimed */
+	uint32_t fault;		/* 1 + the ibv_event_type that broke the object, or 0 */
+};
+
+struct pv_sleeper {
+	struct pv_sleeper *next;
+	const struct pv_notices *subject;	/* NULL while nobody uses it */
+	int fd;
+};
+
+struct pv_device {
+	const struct pv_verbs *verbs;
+	struct ibv_context *context;
+	pthread_mutex_t lock;
+	struct pv_sleeper *sleepers;	/* kept for reuse until the device is closed */
+	bool gone;
+};
+
+/* Several threads may see one descriptor ready; only the first must get the event. */
+static inline void pv_never_block(int fd) { fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK); }
+
+/* Wakes the threads that sleep on `subject`, or all of them for NULL. */
+static inline void pv_wake_locked(struct pv_device *device, const struct pv_notices *subject)
+{
+	for (struct pv_sleeper *sleeper = device->sleepers; sleeper; sleeper = sleeper->next)
+		if (sleeper->subject && (!subject || sleeper->subject == subject))
+			eventfd_write(sleeper->fd, 1);
+}
+
+static inline void pv_wake(struct pv_device *device, const struct pv_notices *subject)
+{
+	pthread_mutex_lock(&device->lock);
+	pv_wake_locked(device, subject);
+	pthread_mutex_unlock(&device->lock);
+}
+
+/* Returns NULL when there is no memory or descriptor for it; the caller then sleeps in short naps. */
+static inline struct pv_sleeper *pv_enlist(struct pv_device *device, const struct pv_notices *subject)
+{
+	struct pv_sleeper *sleeper;
+
+	pthread_mutex_lock(&device->lock);
+	for (sleeper = device->sleepers; sleeper && sleeper->subject;)
+		sleeper = sleeper->next;
+	if (!sleeper && (sleeper = malloc(sizeof(*sleeper)))) {
+		sleeper->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+		if (sleeper->fd < 0) {
+			free(sleeper);
+			sleeper = NULL;
+		} else {
+			sleeper->next = device->sleepers;
+			device->sleepers = sleeper;
+		}
+	}
+	if (sleeper)
+		sleeper->subject = subject;
+	pthread_mutex_unlock(&device->lock);
+	return sleeper;
+}
+
+static inline void pv_dismiss(struct pv_device *device, struct pv_sleeper *sleeper)
+{
+	pthread_mutex_lock(&device->lock);
+	if (sleeper)
+		sleeper->subject = NULL;
+	pthread_mutex_unlock(&device->lock);
+}
+
+static inline void pv_free_sleepers(struct pv_device *device)
+{
+	for (struct pv_sleeper *sleeper; (sleeper = device->sleepers);) {
+		device->sleepers = sleeper->next;
+		close(sleeper->fd);
+		free(sleeper);
+	}
+}
+
+static inline void pv_note_async_event(struct pv_device *device, const struct ibv_async_event *event)
+{
+	struct pv_notices *notices = NULL;
+
+	switch (event->event_type) {
+	case IBV_EVENT_CQ_ERR:
+		notices = event->element.cq->cq_context;
+		break;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+		notices = event->element.qp->qp_context;
+		break;
+	case IBV_EVENT_DEVICE_FATAL:
+		pv_store(device->gone, true);
+		pv_wake_locked(device, NULL);
+		break;
+	default:
+		break;
+	}
+	if (notices) {
+		pv_store(notices->fault, 1 + event->event_type);
+		pv_wake_locked(device, notices);
+	}
+}
+
+static inline void pv_read_async_events(struct pv_device *device)
+{
+	struct pollfd ready = { .fd = device->context->async_fd, .events = POLLIN };
+	struct ibv_async_event event;
+
+	pthread_mutex_lock(&device->lock);
+	while (poll(&ready, 1, 0) == 1) {
+		if (device->verbs->ibv_get_async_event(device->context, &event)) {
+			if (ready.revents & (POLLERR | POLLHUP | POLLNVAL) || errno == EIO)
+				pv_store(device->gone, true);
+			break;
+		}
+		pv_note_async_event(device, &event);
+		device->verbs->ibv_ack_async_event(&event);
+	}
+	pthread_mutex_unlock(&device->lock);
+}
+
+/* Reads one event, credits it to its CQ, and wakes the threads that sleep on that CQ.
+ * Returns the CQ's notices, for comparison only, if req_notify() had asked for the event. */
+static inline const struct pv_notices *pv_read_cq_event(struct pv_device *device, struct ibv_comp_channel *channel,
+							const struct pv_sleeper *reader)
+{
+	struct pv_notices *notices;
+	struct ibv_cq *cq;
+	void *context;
+	bool asked;
+
+	if (device->verbs->ibv_get_cq_event(channel, &cq, &context))
+		return NULL;
+	notices = context;
+	pthread_mutex_lock(&device->lock);
+	asked = notices->asked;
+	notices->asked -= asked;
+	notices->events += asked;
+	for (struct pv_sleeper *sleeper = device->sleepers; sleeper; sleeper = sleeper->next)
+		if (sleeper->subject == notices && sleeper != reader)
+			eventfd_write(sleeper->fd, 1);
+	pthread_mutex_unlock(&device->lock);
+	device->verbs->ibv_ack_cq_events(cq, 1);
+	return asked ? notices : NULL;
+}
+
+static inline void pv_ask_event(struct pv_device *device, struct pv_notices *notices)
+{
+	pthread_mutex_lock(&device->lock);
+	notices->asked += notices->asked < UINT32_MAX;
+	pthread_mutex_unlock(&device->lock);
+}
+
+static inline bool pv_claim_event(struct pv_device *device, struct pv_notices *notices)
+{
+	bool claimed;
+
+	pthread_mutex_lock(&device->lock);
+	claimed = notices->events;
+	notices->events -= claimed;
+	pthread_mutex_unlock(&device->lock);
+	return claimed;
+}
+
+#endif

@@ -1,0 +1,82 @@
+/* libibverbs and librdmacm as tables of functions, filled at run time.
+ *
+ * The extension imports no symbol of either. The few inline functions of verbs.h that call an
+ * exported one are therefore written again here, over the table. */
+#ifndef PV_LOADER_H
+#define PV_LOADER_H
+
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+
+#undef ibv_query_port
+#undef ibv_reg_mr
+
+#define PV_VERBS(X) \
+	X(ibv_get_device_list) X(ibv_free_device_list) X(ibv_get_device_guid) \
+	X(ibv_open_device) X(ibv_close_device) X(ibv_get_async_event) X(ibv_ack_async_event) \
+	X(ibv_query_device) X(ibv_query_port) X(ibv_query_gid) X(ibv_query_pkey) \
+	X(ibv_alloc_pd) X(ibv_dealloc_pd) X(ibv_reg_mr) X(ibv_dereg_mr) \
+	X(ibv_create_comp_channel) X(ibv_destroy_comp_channel) X(ibv_get_cq_event) X(ibv_ack_cq_events) \
+	X(ibv_create_cq) X(ibv_resize_cq) X(ibv_destroy_cq) \
+	X(ibv_create_qp) X(ibv_modify_qp) X(ibv_query_qp) X(ibv_destroy_qp) \
+	X(ibv_create_ah) X(ibv_create_ah_from_wc) X(ibv_destroy_ah)
+
+/* Older libraries lack these. They stay NULL, and the call that needs one says so. */
+#define PV_NEWER_VERBS(X) \
+	X(ibv_get_device_index) X(ibv_get_pkey_index) X(ibv_reg_mr_iova2) \
+	X(_ibv_query_gid_ex) X(_ibv_query_gid_table)
+
+#define PV_CM(X) X(rdma_get_devices) X(rdma_free_devices)
+
+#define PV_SLOT(name) __typeof__(name) *name;
+struct pv_verbs { PV_VERBS(PV_SLOT) PV_NEWER_VERBS(PV_SLOT) };
+struct pv_cm { PV_CM(PV_SLOT) };
+
+#define PV_BIND(name) table->name = (__typeof__(name) *)dlsym(library, #name);
+#define PV_REQUIRE(name) PV_BIND(name) if (!table->name) return #name;
+
+/* Both return the first required symbol that the library lacks, or NULL. */
+static inline const char *pv_bind_verbs(struct pv_verbs *table, void *library)
+{
+	PV_VERBS(PV_REQUIRE)
+	PV_NEWER_VERBS(PV_BIND)
+	return NULL;
+}
+
+static inline const char *pv_bind_cm(struct pv_cm *table, void *library)
+{
+	PV_CM(PV_REQUIRE)
+	return NULL;
+}
+
+static inline int pv_query_port(const struct pv_verbs *verbs, struct ibv_context *context, uint8_t port,
+				struct ibv_port_attr *attr)
+{
+	struct verbs_context *extended = verbs_get_ctx_op(context, query_port);
+
+	memset(attr, 0, sizeof(*attr));
+	if (extended)
+		return extended->query_port(context, port, attr, sizeof(*attr));
+	return verbs->ibv_query_port(context, port, (struct _compat_ibv_port_attr *)attr);
+}
+
+static inline int pv_query_device_ex(const struct pv_verbs *verbs, struct ibv_context *context,
+				     struct ibv_device_attr_ex *attr)
+{
+	struct verbs_context *extended = verbs_get_ctx_op(context, query_device_ex);
+	int error = extended ? extended->query_device_ex(context, NULL, attr, sizeof(*attr)) : EOPNOTSUPP;
+
+	if (error != EOPNOTSUPP && error != ENOSYS)
+		return error;
+	memset(attr, 0, sizeof(*attr));
+	return verbs->ibv_query_device(context, &attr->orig_attr);
+}
+
+/* A verb's result as an errno: they return one, its negative, or -1 with errno set. */
+static inline int pv_errno(long result)
+{
+	return result == -1 ? (errno ? errno : EINVAL) : result < 0 ? (int)-result : (int)result;
+}
+
+#endif

@@ -1,0 +1,132 @@
+/* A send or receive queue: the ring of its requests in flight.
+ *
+ * The device never sees the caller's wr_id. It gets a token that names the queue and the slot, so
+ * every completion finds its request, even a failed one, whose opcode is undefined. */
+#ifndef PV_QUEUE_H
+#define PV_QUEUE_H
+
+#include <infiniband/verbs.h>
+#include "pv_keys.h"
+
+/* A token: 8 bits of tag, 24 of the queue's index in its CQ, 32 of sequence number. */
+#define PV_TOKEN_TAG (UINT64_C(0xa7) << 56)
+#define PV_MAX_QUEUES (1u << 24)
+#define PV_CACHED_KEYS 8
+
+struct pv_slot {
+	uint64_t wr_id;
+	const struct pv_handle *ah;
+	uint32_t num_keys;
+	uint8_t wc_opcode;
+	bool probe;		/* our own request: its completion is not the caller's */
+};
+
+struct pv_queue {
+	const struct pv_handle *handle;	/* the QP's */
+	struct ibv_qp *qp;
+	struct pv_keys *keys;
+	struct pv_slot *slots;
+	uint32_t *slot_keys;		/* max_sge for each slot */
+	uint64_t token;
+	uint32_t mask, depth, max_sge, max_inline, max_message;
+	uint32_t opcodes;		/* a bit for each ibv_wr_opcode that the QP's type allows */
+	bool receives, datagram;
+
+	pthread_mutex_t lock;		/* held over a post; guards this paragraph */
+	uint32_t head;
+	uint32_t probe;			/* the sequence number of the last probe, if `probed` */
+	bool probed;
+	struct pv_span cache[PV_CACHED_KEYS];
+
+	uint32_t tail;			/* this paragraph is written under the CQ's lock */
+	uint8_t first_error;		/* the status that broke the QP */
+	bool heard;			/* a request has succeeded since the flag was cleared */
+};
+
+/* Call once depth and max_sge are set. */
+static inline bool pv_queue_allocate(struct pv_queue *queue)
+{
+	size_t size = 1;
+
+	while (size <= queue->depth)	/* one slot more, for a probe */
+		size *= 2;
+	queue->mask = size - 1;
+	queue->slots = calloc(size, sizeof(*queue->slots));
+	queue->slot_keys = calloc(size * queue->max_sge + 1, sizeof(*queue->slot_keys));
+	return queue->slots && queue->slot_keys;
+}
+
+static inline uint32_t *pv_slot_keys(const struct pv_queue *queue, uint32_t sequence)
+{
+	return queue->slot_keys + (size_t)(sequence & queue->mask) * queue->max_sge;
+}
+
+static inline uint32_t pv_in_flight(const struct pv_queue *queue)
+{
+	uint32_t tail = pv_load(queue->tail);
+
+	return pv_load(queue->head) - tail;
+}
+
+static inline bool pv_pending(const struct pv_queue *queue, uint32_t sequence)
+{
+	uint32_t tail = pv_load(queue->tail);
+
+	return sequence - tail < pv_load(queue->head) - tail;
+}
+
+static inline bool pv_slot_refers(const struct pv_queue *queue, uint32_t sequence, uint32_t key,
+				  const struct pv_handle *ah)
+{
+	const struct pv_slot *slot = &queue->slots[sequence & queue->mask];
+	const uint32_t *keys = pv_slot_keys(queue, sequence);
+
+	if (ah)
+		return slot->ah == ah;
+	for (uint32_t i = 0; i < slot->num_keys; i++)
+		if (keys[i] == key)
+			return true;
+	return false;
+}
+
+/* Finds the newest request in flight that uses `ah`, or without one `key`, and forgets the key.
+ * Searching when an MR goes, which is rare, spares every post and poll a reference count. */
+static inline bool pv_last_use(struct pv_queue *queue, uint32_t key, const struct pv_handle *ah,
+			       uint32_t *sequence)
+{
+	bool found = false;
+	uint32_t tail;
+
+	pthread_mutex_lock(&queue->lock);
+	queue->cache[pv_hash(key) % PV_CACHED_KEYS].length = 0;
+	tail = pv_load(queue->tail);
+	for (*sequence = queue->head; !found && *sequence != tail;)
+		found = pv_slot_refers(queue, --*sequence, key, ah);
+	pthread_mutex_unlock(&queue->lock);
+	return found;
+}
+
+/* Gives a completion its wr_id back, and retires its slot with all earlier (unsignaled) ones.
+ * Returns whether the completion is the caller's. */
+static inline bool pv_retire(struct pv_queue *queue, struct ibv_wc *wc)
+{
+	uint32_t sequence = (uint32_t)wc->wr_id;
+	const struct pv_slot *slot = &queue->slots[sequence & queue->mask];
+	bool probe;
+
+	if (pv_unlikely(!pv_pending(queue, sequence)))
+		return false;	/* a request from before a reset, or reported twice */
+	wc->wr_id = slot->wr_id;
+	probe = slot->probe;
+	if (pv_unlikely(wc->status != IBV_WC_SUCCESS)) {
+		wc->opcode = (enum ibv_wc_opcode)slot->wc_opcode;
+		if (!queue->first_error || queue->first_error == IBV_WC_WR_FLUSH_ERR)
+			pv_store(queue->first_error, wc->status);
+	} else {
+		pv_store(queue->heard, true);
+	}
+	pv_store(queue->tail, sequence + 1);
+	return !probe;
+}
+
+#endif

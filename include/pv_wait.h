@@ -1,0 +1,141 @@
+/* Waiting for completions and for their events. Needs no GIL.
+ *
+ * A wait returns 0 after each slice of time and after a signal, so that the caller can run Python's
+ * signal handlers: a signal that another thread took, or that came while we spun, interrupts nothing. */
+#ifndef PV_WAIT_H
+#define PV_WAIT_H
+
+#include "pv_poll.h"
+
+#define PV_FOREVER INT64_MAX
+#define PV_SLICE_NS 100000000
+#define PV_NAP_NS 200000	/* between polls, when no descriptor can wake us */
+
+struct pv_wait {
+	int64_t timeout, spin;	/* nanoseconds, or PV_FOREVER */
+	int64_t pause_at;	/* return 0 no later than this */
+	int64_t started;	/* 0 at first: a wait that ends at once never reads the clock */
+};
+
+static inline int64_t pv_min(int64_t a, int64_t b) { return a < b ? a : b; }
+
+static inline int64_t pv_after(int64_t start, int64_t span)
+{
+	return span > PV_FOREVER - start ? PV_FOREVER : start + span;
+}
+
+static inline int64_t pv_slice_end(struct pv_wait *wait, int64_t now)
+{
+	if (!wait->started)
+		wait->started = now;
+	return pv_min(pv_min(now + PV_SLICE_NS, wait->pause_at), pv_after(wait->started, wait->timeout));
+}
+
+static inline int pv_slice_over(const struct pv_wait *wait)
+{
+	return pv_now() >= pv_after(wait->started, wait->timeout) ? PV_TIMED_OUT : 0;
+}
+
+/* Sleeps until `end` or an event. Returns false when the slice is over.
+ * `event` is set as by pv_read_cq_event(). */
+static inline bool pv_sleep(struct pv_cq *cq, struct pv_sleeper *sleeper, int64_t end,
+			    const struct pv_notices **event)
+{
+	struct ibv_comp_channel *channel = cq->cq->channel;
+	struct pollfd fds[] = {
+		{ .fd = channel ? channel->fd : -1, .events = POLLIN },
+		{ .fd = cq->device->context->async_fd, .events = POLLIN },
+		{ .fd = sleeper ? sleeper->fd : -1, .events = POLLIN },
+	};
+	int64_t span = end - pv_now();
+	eventfd_t ignored;
+
+	*event = NULL;
+	if (!channel || !sleeper)
+		span = pv_min(span, PV_NAP_NS);
+	if (ppoll(fds, 3, &(struct timespec){ .tv_nsec = span > 0 ? span : 0 }, NULL) < 0)
+		return false;
+	if (fds[0].revents)
+		*event = pv_read_cq_event(cq->device, channel, sleeper);
+	if (fds[1].revents)
+		pv_read_async_events(cq->device);
+	if (fds[2].revents)
+		eventfd_read(sleeper->fd, &ignored);
+	return span > 0;
+}
+
+static inline int pv_sleep_for_completions(struct pv_cq *cq, struct ibv_wc *wcs, int max, int64_t end)
+{
+	const struct pv_notices *event;
+	struct pv_sleeper *sleeper;
+	int count = pv_enter(cq->handle);
+
+	if (count)
+		return count;
+	sleeper = pv_enlist(cq->device, &cq->notices);
+	for (bool awake = true; !count && awake;) {
+		/* Armed before the poll, so a completion is either polled or announced. */
+		if (cq->cq->channel && ibv_req_notify_cq(cq->cq, 0))
+			end = pv_min(end, pv_now() + PV_NAP_NS);
+		count = pv_poll(cq, wcs, max);
+		if (!count) {
+			awake = pv_sleep(cq, sleeper, end, &event);
+			count = pv_poll(cq, wcs, max);
+		}
+	}
+	pv_dismiss(cq->device, sleeper);
+	pv_leave(cq->handle);
+	return count;
+}
+
+/* Returns the number of completions, an outcome, or 0 to be called again. */
+static inline int pv_wait_completions(struct pv_cq *cq, struct ibv_wc *wcs, int max, struct pv_wait *wait)
+{
+	int count = pv_poll(cq, wcs, max);
+	int64_t now, end, spin_end;
+
+	if (count)
+		return count;
+	now = pv_now();
+	end = pv_slice_end(wait, now);
+	spin_end = pv_min(end, pv_after(wait->started, wait->spin));
+	for (; !count && now < spin_end; now = pv_now())
+		count = pv_poll(cq, wcs, max);
+	if (!count && now < end)
+		count = pv_sleep_for_completions(cq, wcs, max, end);
+	return count ? count : pv_slice_over(wait);
+}
+
+/* Waits for the answer to req_notify(). Returns 1, an outcome, or 0 to be called again. */
+static inline int pv_wait_event(struct pv_cq *cq, struct pv_wait *wait)
+{
+	int64_t end = pv_slice_end(wait, pv_now());
+	const struct pv_notices *event = NULL;
+	struct pv_sleeper *sleeper;
+	int result = pv_enter(cq->handle);
+
+	if (result)
+		return result;
+	sleeper = pv_enlist(cq->device, &cq->notices);
+	for (bool awake = true; !result;) {
+		if (pv_closing(cq->handle))
+			result = PV_CLOSED;
+		else if (pv_claim_event(cq->device, &cq->notices))
+			result = 1;
+		else if (event && event != &cq->notices)
+			result = PV_OTHER_CQ;
+		else if (pv_load(cq->device->gone))
+			result = PV_DEVICE_GONE;
+		else if (pv_load(cq->notices.fault))
+			result = PV_OVERRUN;
+		else if (!awake)
+			break;
+		else
+			awake = pv_sleep(cq, sleeper, end, &event);
+	}
+	pv_dismiss(cq->device, sleeper);
+	pv_leave(cq->handle);
+	return result ? result : pv_slice_over(wait);
+}
+
+#endif
