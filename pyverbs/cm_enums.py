@@ -1,0 +1,4 @@
+"""The constants of librdmacm, under the module name that rdma-core's pyverbs used before v59."""
+
+from pyverbs.librdmacm_enums import *  # noqa: F403
+from pyverbs.librdmacm_enums import __all__ as __all__
