@@ -1,0 +1,24 @@
+import os
+import tempfile
+
+from hypothesis import HealthCheck, settings
+from hypothesis.configuration import set_hypothesis_home_dir
+
+pytest_plugins = [
+    "pytester",
+    "tests.support.devices",
+    "tests.support.interpreters",
+    "tests.support.isolation",
+]
+
+# An emulated guest is too slow for deadlines, and its checkout is read-only.
+settings.register_profile(
+    "quick",
+    max_examples=50,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+set_hypothesis_home_dir(os.path.join(tempfile.gettempdir(), f"pyverbs-hypothesis-{os.getuid()}"))

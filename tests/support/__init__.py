@@ -1,0 +1,1 @@
+"""Fixtures, markers and a stand-in device for the tests and the benchmarks."""

@@ -1,0 +1,70 @@
+"""The --device option, and the fixtures and the marker of tests that need an RDMA device."""
+
+import pytest
+
+DEVICE = pytest.StashKey[str]()
+NOTICE = pytest.StashKey[str]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", metavar="NAME", help="the RDMA device to test (default: the first)")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "device: needs an RDMA device; set by the device fixture")
+
+
+def list_devices():
+    import pyverbs
+
+    return [device.name.decode() for device in pyverbs.get_device_list()]
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m reads the markers
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "device" in getattr(item, "fixturenames", ()):
+            item.add_marker("device")
+    needy = [item for item in items if item.get_closest_marker("device")]
+    named = config.getoption("device")
+    if named is None and not needy:
+        return
+
+    names = list_devices()
+    if named is not None and named not in names:
+        raise pytest.UsageError(f"--device: there is no RDMA device {named!r}; found {names}")
+    if names:
+        config.stash[DEVICE] = named or names[0]
+        config.stash[NOTICE] = f"device tests run on {config.stash[DEVICE]}"
+    else:
+        config.stash[NOTICE] = (
+            f"no RDMA device: {len(needy)} device tests deselected; `make test` runs them in a guest"
+        )
+        items[:] = [item for item in items if not item.get_closest_marker("device")]
+        config.hook.pytest_deselected(items=needy)
+
+
+def pytest_report_collectionfinish(config):
+    return config.stash.get(NOTICE, [])
+
+
+@pytest.fixture(scope="session")
+def device(pytestconfig):
+    """The name of the device under test."""
+    return pytestconfig.stash[DEVICE]
+
+
+@pytest.fixture
+def ctx(device):
+    import pyverbs
+
+    with pyverbs.open_device(device) as context:
+        yield context
+
+
+@pytest.fixture
+def pd(ctx):
+    import pyverbs
+
+    with pyverbs.PD(ctx) as domain:
+        yield domain
