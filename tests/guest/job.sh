@@ -1,0 +1,28 @@
+# Runs in the guest, among the host's files, after the variables that machine.py puts first.
+# Descriptor 3 is the serial line to the host's stdout; 1 and 2 are the console.
+set -e
+export HOME=/run/tmp TMPDIR=/run/tmp OUT=/run/out LANG=C.UTF-8
+export PYTHONDONTWRITEBYTECODE=1 PYTEST_ADDOPTS='-o cache_dir=/run/tmp/pytest-cache'
+ulimit -l unlimited
+ip link set lo up
+ip link add d0 type dummy
+ip address add 192.0.2.1/24 dev d0
+ip link set d0 up
+rdma link add rxe0 type rxe netdev d0
+cd "$directory"
+: >/run/job/started
+
+set +e
+# Through a pipe, so that programs see no terminal and write plain text.
+mkfifo /run/output
+cat /run/output >&3 &
+relay=$!
+setsid bash /run/job/command >/run/output 2>&1 3>&- &
+leader=$!
+wait $leader
+echo $? >/run/job/status
+
+# What the command left running would hold the pipe open.
+kill -KILL -- -$leader 2>/dev/null
+timeout 10 tail --pid=$relay --sleep-interval=0.05 -f /dev/null
+exit 0
