@@ -1,7 +1,7 @@
 """The generated constants, against the C compiler and against headers unlike the installed ones."""
 
 import enum
-import importlib
+import importlib.util
 import os
 import pickle
 import re
@@ -25,6 +25,21 @@ CC = [
 
 def flat(module):
     return {name: getattr(module, name) for name in module.__all__ if isinstance(getattr(module, name), int)}
+
+
+def load(path):
+    spec = importlib.util.spec_from_file_location("fresh", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def test_an_enum_is_built_on_first_use():
+    fresh = load(e.__file__)
+    assert set(fresh.__all__) <= set(dir(fresh))
+    assert fresh.IBV_QPT_RC is fresh.ibv_qp_type.IBV_QPT_RC
+    assert "ibv_mtu" not in vars(fresh)
+    assert not hasattr(fresh, "IBV_NO_SUCH_NAME")
 
 
 def test_every_value_is_what_a_c_program_prints(tmp_path):
@@ -122,8 +137,8 @@ def test_newer_headers(tmp_path, monkeypatch, cflags):
     monkeypatch.setenv("CPPFLAGS", shlex.quote(f"-I{header.parents[1]}") + " " + os.environ.get("CPPFLAGS", ""))
     monkeypatch.setenv("CFLAGS", cflags)
     tool["generate"](tmp_path)
-    generated = runpy.run_path(str(tmp_path / "libibverbs_enums.py"))
-    assert {name: generated[name] for name in generated["__all__"] if "NEWER" in name} == {
+    generated = load(tmp_path / "libibverbs_enums.py")
+    assert {name: value for name, value in flat(generated).items() if "NEWER" in name} == {
         "IBV_NEWER_NEGATIVE": -3,
         "IBV_NEWER_NEXT": -2,
         "IBV_NEWER_PICKED": 2,
@@ -131,7 +146,7 @@ def test_newer_headers(tmp_path, monkeypatch, cflags):
         "IBV_NEWER_WIDE": 1 << 63,
         "IBV_NEWER_MASK": 0xFFFFFFFD,
     }
-    assert generated["ibv_newer"].IBV_NEWER_NEXT == -2
+    assert generated.ibv_newer.IBV_NEWER_NEXT == -2
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ Generated at build time by tools/constants.py; do not edit.
 """
 
 from enum import IntEnum
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 
 class _PrintsNumber(IntEnum):
@@ -63,6 +63,23 @@ class _PrintsName(IntEnum):
     def __format__(self, spec: str) -> str:
         wants_number = spec.endswith(tuple("bcdeEfFgGnoxX%"))
         return format(int(self) if wants_number else self.name, spec)
+"""
+_ON_FIRST_USE = """
+    # Building every enum would take most of the time of `import pyverbs`, so each waits until it is used.
+    _TAGS = {name: tag for tag, (_, members) in _ENUMS.items() for name in (tag, *members)}
+
+    def __getattr__(name):
+        if name not in _TAGS:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        tag = _TAGS[name]
+        base, members = _ENUMS[tag]
+        # Of two threads that race here, both keep the class of the first.
+        constants = globals().setdefault(tag, base(tag, members, module=__name__))
+        globals().update(constants.__members__)
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*globals(), *_TAGS})
 """
 
 
@@ -159,14 +176,20 @@ def _render(paths: tuple[str, ...], classes: dict[str, list[str]], values: dict[
     text = _PREAMBLE.format(headers=", ".join(f"<{path}>" for path in paths))
     if any(tag in classes for tag in PRINTED_BY_NAME):
         text += _PRINTS_NAME
-    flat = {name: str(value) for name, value in values.items()}
+    in_classes = {name for members in classes.values() for name in members}
+    plain = {name: value for name, value in values.items() if name not in in_classes}
+    plain |= {f"_{name}": values[name] for name in twins}
+    text += "\n\n" + "".join(f"{name}: Final = {value}\n" for name, value in plain.items())
+
+    declared, table = "", ""
     for tag, members in classes.items():
-        text += f"\n\nclass {tag}({'_PrintsName' if tag in PRINTED_BY_NAME else '_PrintsNumber'}):\n"
-        text += "".join(f"    {name} = {values[name]}\n" for name in members)
-        flat.update({name: f"{tag}.{name}" for name in members})
-    flat.update({f"_{name}": name for name in twins})
-    text += "\n\n" + "".join(f"{name}: Final = {value}\n" for name, value in flat.items())
-    return text + "\n__all__ = [\n" + "".join(f'    "{name}",\n' for name in [*classes, *flat]) + "]\n"
+        base = "_PrintsName" if tag in PRINTED_BY_NAME else "_PrintsNumber"
+        declared += f"\n    class {tag}({base}):\n" + "".join(f"        {name} = {values[name]}\n" for name in members)
+        declared += "\n" + "".join(f"    {name}: Final = {tag}.{name}\n" for name in members)
+        table += f"        {tag!r}: ({base}, { {name: values[name] for name in members} }),\n"
+    text += f"\nif TYPE_CHECKING:\n{declared}\nelse:\n    _ENUMS = {{\n{table}    }}\n{_ON_FIRST_USE}"
+    exported = dict.fromkeys([*classes, *values, *plain])
+    return text + "\n\n__all__ = [\n" + "".join(f'    "{name}",\n' for name in exported) + "]\n"
 
 
 def _module_text(paths: tuple[str, ...], headers: dict[str, Header]) -> str:
