@@ -1,5 +1,6 @@
 # Runs in the guest, among the host's files, after the variables that machine.py puts first.
 # Descriptor 3 is the serial line to the host's stdout; 1 and 2 are the console.
+# shellcheck disable=SC2154
 set -e
 export HOME=/run/tmp TMPDIR=/run/tmp OUT=/run/out LANG=C.UTF-8
 export PYTHONDONTWRITEBYTECODE=1 PYTEST_ADDOPTS='-o cache_dir=/run/tmp/pytest-cache'

@@ -1,0 +1,46 @@
+#!/bin/sh
+# Installs those system packages of the named groups that are missing: build, guest, test, bench.
+# Only `build` is a must; what needs the others says so itself when it finds them missing.
+set -eu
+
+packages_of() {
+    case $1 in
+    build) echo gcc libc6-dev python3-dev python3-venv libibverbs-dev librdmacm-dev ibverbs-providers ;;
+    guest) echo qemu-system-x86 busybox-static cpio kmod xz-utils zstd iproute2 ;;
+    test) echo ibverbs-utils rdmacm-utils ;;
+    bench) echo python3-pyverbs ;;
+    *) echo "packages.sh: there is no group '$1'" >&2 && exit 2 ;;
+    esac
+}
+
+apt_get() {
+    set -- env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@"
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+updated=
+for group in "$@"; do
+    packages=$(packages_of "$group")
+    if ! command -v apt-get >/dev/null; then
+        echo "No apt here; assuming the equivalents of: $packages"
+        continue
+    fi
+    missing=
+    for package in $packages; do
+        case $(dpkg-query --show --showformat='${db:Status-Status} ' "$package" 2>/dev/null || true) in
+        installed* | *" installed"*) ;;
+        *) missing="$missing $package" ;;
+        esac
+    done
+    [ -n "$missing" ] || continue
+
+    echo "Installing$missing"
+    # One broken repository fails the update; the install shows whether that matters.
+    [ -n "$updated" ] || apt_get update || true
+    updated=yes
+    # shellcheck disable=SC2086
+    if ! apt_get install --yes --no-install-recommends $missing >/dev/null; then
+        echo "Could not install them. As root, run: apt-get install$missing" >&2
+        [ "$group" != build ] || exit 1
+    fi
+done
