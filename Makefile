@@ -47,11 +47,11 @@ test: test-host test-guest
 test-host: setup
 	@tools/packages.sh test bench
 	$(BIN)/python -m pytest benchmarks -q --benchmark-disable
-	$(BIN)/python -m pytest tests
+	$(BIN)/python -m pytest -p no:benchmark tests
 
 test-guest: setup
 	@tools/packages.sh test guest
-	@tests/guest/run 'python -m pytest tests --device rxe0 -m device'; status=$$?; \
+	@tests/guest/run 'python -m pytest -p no:benchmark tests --device rxe0 -m device'; status=$$?; \
 	if [ $$status = $(NO_GUEST) ] && [ -z "$$CI" ]; then \
 		echo 'The tests on soft-RoCE were NOT run, because no guest can be booted here.'; \
 	else \

@@ -19,8 +19,7 @@ def workloads() -> dict[str, Loop]:
     qp = pd.create_qp(ibverbs.QPInitAttr(send_cq=cq, recv_cq=cq, qp_type=ibverbs.QPType.RC))
     target = {"remote_addr": REMOTE_ADDRESS, "rkey": REMOTE_KEY}
     chain = [
-        SendWR(wr_id=wr_id, sg_list=[SGE(mr, 8)], opcode=WRITE, send_flags=SIGNALED, **target)
-        for wr_id in range(BATCH)
+        SendWR(wr_id=wr_id, sg_list=[SGE(mr, 8)], opcode=WRITE, send_flags=SIGNALED, **target) for wr_id in range(BATCH)
     ]
 
     def fresh(count: int) -> None:

@@ -3,7 +3,7 @@
 # shellcheck disable=SC2154
 set -e
 export HOME=/run/tmp TMPDIR=/run/tmp OUT=/run/out LANG=C.UTF-8
-export PYTHONDONTWRITEBYTECODE=1 PYTEST_ADDOPTS='-o cache_dir=/run/tmp/pytest-cache'
+export PYTHONDONTWRITEBYTECODE=1
 ulimit -l unlimited
 ip link set lo up
 ip link add d0 type dummy

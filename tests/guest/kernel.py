@@ -55,9 +55,7 @@ def unpack(series: str | None, work: Path) -> tuple[str, Path]:
         "-oAcquire::Retries=3",
     ]
     # One broken repository fails the update, though the others may well have a kernel.
-    update = subprocess.run(
-        [apt_get, *private, "-q", "update"], capture_output=True, text=True, check=False
-    )
+    update = subprocess.run([apt_get, *private, "-q", "update"], capture_output=True, text=True, check=False)
     packages = call(apt_cache, *private, "pkgnames", "linux-").decode().split()
     if not packages:
         raise NoGuestError(f"apt lists no kernel packages\n{update.stderr.strip()}")

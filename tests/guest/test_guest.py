@@ -12,11 +12,11 @@ DEBIAN = """
     linux-image-6.1.0-41-cloud-amd64 linux-image-6.1.0-41-rt-amd64 linux-image-6.1.0-41-amd64-dbg
     linux-image-6.12.9+deb12-amd64 linux-image-6.12.57+deb12-amd64 linux-image-6.16.3+deb13-amd64
     linux-image-6.12.60+deb12-cloud-amd64 linux-image-6.12.60+deb12-amd64-unsigned
-""".split()
+"""
 UBUNTU = """
     linux-image-generic linux-image-5.15.0-160-generic linux-image-6.8.0-90-generic
     linux-image-6.8.0-100-generic linux-image-unsigned-6.8.0-101-generic linux-image-6.8.0-1040-aws
-""".split()
+"""
 
 
 @pytest.mark.parametrize(
@@ -29,12 +29,12 @@ UBUNTU = """
     ],
 )
 def test_choice_of_kernel(packages, series, release):
-    assert choose_release(packages, series) == release
+    assert choose_release(packages.split(), series) == release
 
 
 def test_a_named_kernel_is_never_swapped_for_another():
     with pytest.raises(NoGuestError, match=r"no kernel 6\.12, only 5\.15, 6\.8"):
-        choose_release(UBUNTU, "6.12")
+        choose_release(UBUNTU.split(), "6.12")
 
 
 def run(*arguments, **env):

@@ -37,9 +37,7 @@ def pytest_collection_modifyitems(config, items):
         config.stash[DEVICE] = named or names[0]
         config.stash[NOTICE] = f"device tests run on {config.stash[DEVICE]}"
     else:
-        config.stash[NOTICE] = (
-            f"no RDMA device: {len(needy)} device tests deselected; `make test` runs them in a guest"
-        )
+        config.stash[NOTICE] = f"no RDMA device: {len(needy)} device tests deselected; `make test` runs them in a guest"
         items[:] = [item for item in items if not item.get_closest_marker("device")]
         config.hook.pytest_deselected(items=needy)
 

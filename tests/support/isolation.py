@@ -47,9 +47,7 @@ def pytest_runtest_protocol(item, nextitem):
     if reports[-1].when != "teardown":
         # What a dead child printed is still in the capture files, which the teardown has just read.
         reports[-1].sections += [
-            (title.replace("teardown", "call"), text)
-            for title, text in teardown.sections
-            if title.endswith("teardown")
+            (title.replace("teardown", "call"), text) for title, text in teardown.sections if title.endswith("teardown")
         ]
         teardown.sections = []
     if reports[-1].when != "teardown" or teardown.failed:
@@ -63,9 +61,7 @@ def pytest_runtest_protocol(item, nextitem):
 
 def set_up_wide_fixtures(item):
     names, definitions = item.fixturenames, item._fixtureinfo.name2fixturedefs
-    item.fixturenames = [
-        name for name in names if name in definitions and definitions[name][-1].scope != "function"
-    ]
+    item.fixturenames = [name for name in names if name in definitions and definitions[name][-1].scope != "function"]
     try:
         return call_and_report(item, "setup", log=False)
     finally:

@@ -28,9 +28,7 @@ def build(folder: Path, *, hooks: bool) -> Path:
     """Builds the library in `folder`. Without hooks it is as fast as it can be, for benchmarks."""
     versions = exported_symbols()
     script, absent, library = folder / "versions.map", folder / "absent.c", folder / SONAME
-    script.write_text(
-        "".join(f"{version} {{ {'; '.join(names)}; }};\n" for version, names in versions.items())
-    )
+    script.write_text("".join(f"{version} {{ {'; '.join(names)}; }};\n" for version, names in versions.items()))
     # Weak, so that whatever the device does define takes their place.
     absent.write_text(
         "void null_absent(const char *name);\n"

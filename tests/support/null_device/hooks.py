@@ -100,9 +100,7 @@ class NullDevice:
             UNCHANGED if flags is None else flags,
         )
 
-    def set_gids(
-        self, gids: Mapping[int, tuple[str, str]], *, device: int = 0, port: int = 1
-    ) -> None:
+    def set_gids(self, gids: Mapping[int, tuple[str, str]], *, device: int = 0, port: int = 1) -> None:
         """Replaces the 16-entry table, as in {0: ("fe80::1", "v1"), 3: ("::ffff:10.0.0.1", "v2")}.
 
         The indices left out are holes.
