@@ -4,8 +4,8 @@
 
 #include <infiniband/verbs.h>
 
-/* Never read: PV_AT() measures the members named through it. */
-static union pv_layouts {
+/* Every attribute object embeds the whole union, so no field can reach outside any of them. */
+union pv_layouts {
 	struct ibv_device_attr device;
 	struct ibv_device_attr_ex device_ex;
 	struct ibv_port_attr port;
@@ -13,12 +13,14 @@ static union pv_layouts {
 	struct ibv_global_route route;
 	struct ibv_grh grh;
 	struct ibv_ah_attr ah;
-	struct ibv_qp_cap cap;
 	struct ibv_qp_init_attr init;
 	struct ibv_qp_attr qp;
-} pv_layouts;
+};
+
+/* Never read: PV_AT() measures the members named through it. */
+static union pv_layouts pv_layout __attribute__((unused));
 
 /* The offset and the size of a member, as one number. */
-#define PV_AT(member) ((size_t)((char *)&(member) - (char *)&pv_layouts) << 16 | sizeof(member))
+#define PV_AT(member) ((size_t)((char *)&(member) - (char *)&pv_layout) << 16 | sizeof(member))
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef PV_HANDLE_H
 #define PV_HANDLE_H
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -88,6 +89,22 @@ static inline int pv_enter(struct pv_handle *handle)
 	return PV_OK;
 }
 
+/* Leaves, and gives a verb's result as an errno: they return one, its negative, or -1 with errno set. */
+static inline int pv_finish(struct pv_handle *handle, long result)
+{
+	int error = result == -1 ? (errno ? errno : EINVAL) : result < 0 ? (int)-result : (int)result;
+
+	pv_leave(handle);
+	return error;
+}
+
+/* The same for a verb that creates the handle's object. */
+static inline int pv_created(struct pv_handle *handle, void *object)
+{
+	handle->object = object;
+	return pv_finish(handle, object ? 0 : -1);
+}
+
 static inline void pv_shut(struct pv_handle *handle)
 {
 	__atomic_fetch_or(&handle->gate, PV_CLOSING, __ATOMIC_SEQ_CST);
@@ -107,12 +124,17 @@ static inline void pv_barrier(pthread_mutex_t *lock)
 	pthread_mutex_unlock(lock);
 }
 
-static inline int64_t pv_now(void)
+static inline int64_t pv_clock(clockid_t clock)
 {
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
+	clock_gettime(clock, &now);
 	return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
+
+static inline int64_t pv_now(void) { return pv_clock(CLOCK_MONOTONIC); }
+
+/* Right to a few milliseconds, and several times cheaper. */
+static inline int64_t pv_roughly_now(void) { return pv_clock(CLOCK_MONOTONIC_COARSE); }
 
 #endif

@@ -73,10 +73,4 @@ static inline int pv_query_device_ex(const struct pv_verbs *verbs, struct ibv_co
 	return verbs->ibv_query_device(context, &attr->orig_attr);
 }
 
-/* A verb's result as an errno: they return one, its negative, or -1 with errno set. */
-static inline int pv_errno(long result)
-{
-	return result == -1 ? (errno ? errno : EINVAL) : result < 0 ? (int)-result : (int)result;
-}
-
 #endif

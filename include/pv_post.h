@@ -88,7 +88,7 @@ pv_admit(struct pv_queue *queue, const struct pv_request *request, uint32_t sequ
 		copied = request->flags & IBV_SEND_INLINE;
 		if (queue->datagram) {
 			ah = request->ah;
-			if (!ah || pv_state(ah) || ((struct ibv_ah *)ah->object)->context != queue->qp->context)
+			if (!ah || pv_state(ah) || ((struct ibv_ah *)ah->object)->pd != queue->qp->pd)
 				return PV_BAD_ADDRESS;
 		}
 	}

@@ -106,6 +106,12 @@ static inline bool pv_last_use(struct pv_queue *queue, uint32_t key, const struc
 	return found;
 }
 
+/* Whether a request has succeeded since the last call. */
+static inline bool pv_take_heard(struct pv_queue *queue)
+{
+	return __atomic_exchange_n(&queue->heard, false, __ATOMIC_RELAXED);
+}
+
 /* Gives a completion its wr_id back, and retires its slot with all earlier (unsignaled) ones.
  * Returns whether the completion is the caller's. */
 static inline bool pv_retire(struct pv_queue *queue, struct ibv_wc *wc)

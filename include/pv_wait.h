@@ -13,7 +13,6 @@
 
 struct pv_wait {
 	int64_t timeout, spin;	/* nanoseconds, or PV_FOREVER */
-	int64_t pause_at;	/* return 0 no later than this */
 	int64_t started;	/* 0 at first: a wait that ends at once never reads the clock */
 };
 
@@ -28,7 +27,7 @@ static inline int64_t pv_slice_end(struct pv_wait *wait, int64_t now)
 {
 	if (!wait->started)
 		wait->started = now;
-	return pv_min(pv_min(now + PV_SLICE_NS, wait->pause_at), pv_after(wait->started, wait->timeout));
+	return pv_min(now + PV_SLICE_NS, pv_after(wait->started, wait->timeout));
 }
 
 static inline int pv_slice_over(const struct pv_wait *wait)

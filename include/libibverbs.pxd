@@ -1,0 +1,163 @@
+# The part of <infiniband/verbs.h> that the binding uses. Exported functions are in fastpath.pv_verbs.
+
+from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
+
+cdef extern from "<infiniband/verbs.h>" nogil:
+    enum:
+        IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_WRITE, IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_ATOMIC
+        IBV_ACCESS_HUGETLB, IBV_ACCESS_OPTIONAL_RANGE
+        IBV_GID_TYPE_IB, IBV_GID_TYPE_ROCE_V1, IBV_GID_TYPE_ROCE_V2
+        IBV_LINK_LAYER_ETHERNET, IBV_PORT_ACTIVE, IBV_QPF_GRH_REQUIRED, IBV_TRANSPORT_IWARP
+        IBV_MTU_1024
+        IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD
+        IBV_QPS_RESET, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS
+        IBV_QP_STATE, IBV_QP_PORT, IBV_QP_SQ_PSN
+        IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ
+        IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_CMP_AND_SWP
+        IBV_SEND_SIGNALED, IBV_SEND_INLINE, IBV_SEND_FENCE, IBV_SEND_SOLICITED
+        IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR, IBV_WC_WITH_IMM
+
+    struct ibv_device:
+        int node_type, transport_type
+        char name[64]
+        char dev_name[64]
+        char ibdev_path[256]
+
+    struct ibv_context:
+        ibv_device *device
+        int cmd_fd, async_fd, num_comp_vectors
+
+    struct ibv_device_attr:
+        char fw_ver[64]
+        uint64_t node_guid, sys_image_guid, max_mr_size, page_size_cap
+        uint32_t vendor_id, vendor_part_id, hw_ver, device_cap_flags
+        int max_qp, max_qp_wr, max_sge, max_sge_rd, max_cq, max_cqe, max_mr, max_pd
+        int max_qp_rd_atom, max_ee_rd_atom, max_res_rd_atom, max_qp_init_rd_atom, max_ee_init_rd_atom, atomic_cap
+        int max_ee, max_rdd, max_mw, max_raw_ipv6_qp, max_raw_ethy_qp
+        int max_mcast_grp, max_mcast_qp_attach, max_total_mcast_qp_attach
+        int max_ah, max_fmr, max_map_per_fmr, max_srq, max_srq_wr, max_srq_sge
+        uint16_t max_pkeys
+        uint8_t local_ca_ack_delay, phys_port_cnt
+
+    struct ibv_odp_transport_caps:  # unnamed in C
+        uint32_t rc_odp_caps, uc_odp_caps, ud_odp_caps
+
+    struct ibv_odp_caps:
+        uint64_t general_caps
+        ibv_odp_transport_caps per_transport_caps
+
+    struct ibv_tso_caps:
+        uint32_t max_tso, supported_qpts
+
+    struct ibv_rss_caps:
+        uint32_t supported_qpts, max_rwq_indirection_tables, max_rwq_indirection_table_size
+        uint64_t rx_hash_fields_mask
+        uint8_t rx_hash_function
+
+    struct ibv_packet_pacing_caps:
+        uint32_t qp_rate_limit_min, qp_rate_limit_max, supported_qpts
+
+    struct ibv_tm_caps:
+        uint32_t max_rndv_hdr_size, max_num_tags, flags, max_ops, max_sge
+
+    struct ibv_cq_moderation_caps:
+        uint16_t max_cq_count, max_cq_period
+
+    struct ibv_pci_atomic_caps:
+        uint16_t fetch_add, swap, compare_swap
+
+    struct ibv_device_attr_ex:
+        ibv_device_attr orig_attr
+        uint32_t comp_mask, max_wq_type_rq, raw_packet_caps, xrc_odp_caps, phys_port_cnt_ex
+        uint64_t completion_timestamp_mask, hca_core_clock, device_cap_flags_ex, max_dm_size
+        ibv_odp_caps odp_caps
+        ibv_tso_caps tso_caps
+        ibv_rss_caps rss_caps
+        ibv_packet_pacing_caps packet_pacing_caps
+        ibv_tm_caps tm_caps
+        ibv_cq_moderation_caps cq_mod_caps
+        ibv_pci_atomic_caps pci_atomic_caps
+
+    struct ibv_port_attr:
+        int state, max_mtu, active_mtu, gid_tbl_len
+        uint32_t port_cap_flags, max_msg_sz, bad_pkey_cntr, qkey_viol_cntr
+        uint16_t pkey_tbl_len, lid, sm_lid, port_cap_flags2
+        uint8_t lmc, max_vl_num, sm_sl, subnet_timeout, init_type_reply
+        uint8_t active_width, active_speed, phys_state, link_layer, flags
+
+    struct ibv_gid_halves:  # unnamed in C
+        uint64_t subnet_prefix, interface_id
+
+    union ibv_gid:
+        uint8_t raw[16]
+        ibv_gid_halves halves "global"
+
+    struct ibv_gid_entry:
+        ibv_gid gid
+        uint32_t gid_index, port_num, gid_type, ndev_ifindex
+
+    struct ibv_pd:
+        uint32_t handle
+
+    struct ibv_mr:
+        uint32_t handle, lkey, rkey
+
+    struct ibv_comp_channel:
+        int fd
+
+    struct ibv_cq:
+        int cqe
+
+    struct ibv_wc:
+        uint64_t wr_id
+        uint32_t status, opcode, vendor_err, byte_len, imm_data, qp_num, src_qp, wc_flags
+        uint16_t pkey_index, slid
+        uint8_t sl, dlid_path_bits
+
+    struct ibv_grh:
+        uint32_t version_tclass_flow
+        uint16_t paylen
+        uint8_t next_hdr, hop_limit
+        ibv_gid sgid, dgid
+
+    struct ibv_global_route:
+        ibv_gid dgid
+        uint32_t flow_label
+        uint8_t sgid_index, hop_limit, traffic_class
+
+    struct ibv_ah_attr:
+        ibv_global_route grh
+        uint16_t dlid
+        uint8_t sl, src_path_bits, static_rate, is_global, port_num
+
+    struct ibv_ah:
+        pass
+
+    struct ibv_sge:
+        uint64_t addr
+        uint32_t length, lkey
+
+    struct ibv_qp_cap:
+        uint32_t max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data
+
+    struct ibv_qp_init_attr:
+        void *qp_context
+        ibv_cq *send_cq
+        ibv_cq *recv_cq
+        ibv_qp_cap cap
+        int qp_type, sq_sig_all
+
+    struct ibv_qp_attr:
+        int qp_state, cur_qp_state, path_mtu, path_mig_state
+        uint32_t qkey, rq_psn, sq_psn, dest_qp_num, qp_access_flags, rate_limit
+        ibv_qp_cap cap
+        ibv_ah_attr ah_attr, alt_ah_attr
+        uint16_t pkey_index, alt_pkey_index
+        uint8_t en_sqd_async_notify, sq_draining, max_rd_atomic, max_dest_rd_atomic, min_rnr_timer
+        uint8_t port_num, timeout, retry_cnt, rnr_retry, alt_port_num, alt_timeout
+
+    struct ibv_qp:
+        uint32_t qp_num
+        int state, qp_type
+
+    int ibv_req_notify_cq(ibv_cq *cq, int solicited_only)

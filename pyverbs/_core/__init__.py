@@ -1,0 +1,1 @@
+"""The private core: one extension, and the plain Python that it leans on."""

@@ -1,0 +1,78 @@
+# Address handles.
+
+@cython.internal
+@cython.final
+@cython.no_gc
+cdef class AHResource(Resource):
+    cdef PDResource pd
+
+    cdef bint still_in_use(self) except -1:
+        return self.pd.hold_while_used(self, 0, &self.handle)
+
+    cdef int destroy(self) noexcept nogil:
+        return self.verbs.ibv_destroy_ah(<ibv_ah *>self.handle.object)
+
+
+cdef class AH(Handle):
+    """Where a datagram goes: AH(pd, attr=...), or AH(pd, wc=..., grh=..., port_num=...) to answer one.
+
+    `grh` is a GRH, or a buffer that starts with the 40 bytes received.
+    """
+    cdef readonly PD pd
+    cdef str destination
+
+    def __init__(self, pd, *, attr=None, wc=None, grh=None, port_num=1):
+        self.check_new()
+        expect(pd, PD, "pd")
+        cdef uint8_t port = as_uint(port_num, UINT8_MAX, "port_num")
+        cdef ibv_ah_attr path
+        cdef ibv_wc received
+        cdef ibv_grh header
+        cdef bint answer = attr is None
+        if (attr is None) == (wc is None):
+            raise ArgumentError("AH needs either attr=, or wc= with grh= and port_num=")
+        if answer:
+            expect(wc, WC, "wc")
+            received = (<WC>wc).c
+            read_grh(grh, &header)
+            self.destination = f"the sender of request {received.wr_id}"
+        else:
+            expect(attr, AHAttr, "attr")
+            path = (<AHAttr>attr).c.ah
+            self.destination = attr.dgid or f"LID {path.dlid}"
+        cdef AHResource res = AHResource.__new__(AHResource)
+        res.pd = (<PD>pd).res()
+        cdef Owner owner = res.link("AH", (res.pd,))
+        cdef ibv_pd *domain = <ibv_pd *>res.pd.handle.object
+        cdef int error
+        with nogil:
+            error = pv_enter(&res.handle) or pv_created(
+                &res.handle, res.verbs.ibv_create_ah_from_wc(domain, &received, &header, port) if answer else
+                res.verbs.ibv_create_ah(domain, &path))
+        if res.failed(error):
+            raise explain.failure(
+                "create AH", error, "the WC and the GRH name no address of this port; pass those of a datagram that "
+                "it received" if answer else explain.path_fault(pd.context, attr, error))
+        self.adopt(owner)
+        self.pd = pd
+
+    cdef str describe(self):
+        return f"to {self.destination}"
+
+    def close(self):
+        """Takes no more requests. It is destroyed once those in flight, which may still need it, are over."""
+        if self.resource is not None:
+            pv_shut(&self.resource.handle)
+            self.owner = None
+
+
+cdef int read_grh(object grh, ibv_grh *header) except -1:
+    memset(header, 0, sizeof(header[0]))
+    if isinstance(grh, GRH):
+        header[0] = (<GRH>grh).c.grh
+    elif grh is not None:
+        view = buffers.view_of(grh)
+        if view.nbytes < sizeof(header[0]):
+            raise BoundsError(f"a GRH has 40 bytes, and grh has only {view.nbytes}")
+        memcpy(header, PyMemoryView_GET_BUFFER(view).buf, sizeof(header[0]))
+    return 0

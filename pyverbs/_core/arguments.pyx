@@ -1,0 +1,105 @@
+# Python arguments as C values, with errors that name the argument.
+#
+# A conversion may run any Python code (__index__), so callers convert first and look at handles after.
+
+cdef str type_name(object value):
+    return "None" if value is None else type(value).__name__
+
+
+cdef object whole_number(object value, str name):
+    if isinstance(value, float) and value.is_integer():  # programs for rdma-core's pyverbs pass size / 2
+        return int(value)
+    try:
+        return to_index(value)
+    except TypeError:
+        raise ArgumentTypeError(f"{name} must be an integer, not {type_name(value)}") from None
+
+
+cdef str show_number(object number):
+    return str(number) if number.bit_length() <= 128 else f"a number of {number.bit_length()} bits"
+
+
+cdef uint64_t as_range(object value, uint64_t least, uint64_t most, str name) except? 0xbad:
+    number = whole_number(value, name)
+    if not least <= number <= most:
+        raise RangeError(f"{name} must be between {least} and {most}, not {show_number(number)}")
+    return number
+
+
+cdef inline uint64_t as_uint(object value, uint64_t most, str name) except? 0xbad:
+    cdef int overflow
+    cdef long long number
+    if PyLong_Check(value):
+        number = PyLong_AsLongLongAndOverflow(value, &overflow)
+        if number >= 0 and <uint64_t>number <= most:
+            return number
+    return as_range(value, 0, most, name)
+
+
+cdef inline uint64_t as_u64(object value, str name) except? 0xbad:
+    return as_uint(value, UINT64_MAX, name)
+
+
+cdef inline uint32_t as_u32(object value, str name) except? 0xbad:
+    return as_uint(value, UINT32_MAX, name)
+
+
+cdef int as_int(object value, str name) except? 0xbad:
+    """For a C int that the device judges: a negative one gets its errno, as it does in C."""
+    number = whole_number(value, name)
+    if not -1 - INT32_MAX <= number <= INT32_MAX:
+        raise RangeError(f"{name} must fit in 32 bits, and {show_number(number)} does not")
+    return number
+
+
+cdef int64_t as_nanoseconds(object seconds, str name) except -1:
+    cdef double number
+    if seconds is None:
+        return PV_FOREVER
+    try:
+        number = seconds
+    except TypeError:
+        raise ArgumentTypeError(f"{name} must be a number of seconds or None, not {type_name(seconds)}") from None
+    except OverflowError:
+        raise RangeError(f"{name} is too large; None means for ever") from None
+    if not number >= 0:
+        raise RangeError(f"{name} must be 0 or more seconds, or None, not {number}")
+    return PV_FOREVER if number > 9e9 else <int64_t>(number * 1e9)
+
+
+cdef inline int expect(object value, type kind, str name) except -1:
+    # For an extension type, isinstance() would believe a __class__ attribute, as mocks have.
+    if not PyObject_TypeCheck(value, <PyTypeObject *>kind):
+        raise ArgumentTypeError(f"{name} must be {kind.__name__}, not {type_name(value)}")
+    return 0
+
+
+cdef int no_more_keywords(dict keywords, str call) except -1:
+    if keywords:
+        raise ArgumentTypeError(f"{call} takes no argument {min(keywords)!r}")
+    return 0
+
+
+cdef int slice_bounds(object key, uint64_t size, str what, uint64_t *start, uint64_t *length) except -1:
+    """Like a sequence's slice, but one that reaches outside raises: a shortened transfer would lose data."""
+    if not isinstance(key, slice):
+        raise ArgumentTypeError(f"{what} takes a slice of bytes, as in [0:8], not {type_name(key)}")
+    if key.step is not None and key.step != 1:
+        raise ArgumentError(f"a slice of {what} must be contiguous; leave out the step")
+    first = 0 if key.start is None else whole_number(key.start, "a slice's start")
+    last = size if key.stop is None else whole_number(key.stop, "a slice's stop")
+    begin = first + size if first < 0 else first
+    end = last + size if last < 0 else last
+    if not 0 <= begin <= end <= size:
+        raise BoundsError(f"the slice [{show_number(first)}:{show_number(last)}] does not lie within the "
+                          f"{size} bytes of {what}; slices count bytes")
+    start[0] = begin
+    length[0] = end - begin
+    return 0
+
+
+cdef void *allocate(size_t count, size_t size) except NULL:
+    cdef void *memory = calloc(count or 1, size)
+    if memory == NULL:
+        raise MemoryError()
+    return memory

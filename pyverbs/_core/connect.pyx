@@ -1,0 +1,161 @@
+# qp.endpoint() and qp.connect(): from a port's attributes and a peer's Endpoint to a QP in RTS.
+
+cdef enum:
+    MAX_CACHED_ADDRESSES = 1024
+
+
+@cython.internal
+@cython.final
+cdef class Link:
+    """What endpoint() and connect() have settled for a QP, until it is reset."""
+    cdef Endpoint own, peer
+    cdef uint8_t port
+    cdef object gid_index  # as the caller forced it, or None
+    cdef AHAttr options  # sl, hop_limit and traffic_class
+    cdef dict addresses  # for UD: AHs by Endpoint, oldest first
+
+
+cdef list gid_rows(Context context, uint8_t port):
+    """Read anew each time: the table changes as addresses come and go."""
+    cdef GIDEntry entry
+    return [routes.Row(entry.gid_index, gid_bytes(&entry.c.gid.gid), entry.gid_type == IBV_GID_TYPE_ROCE_V2)
+            for entry in context.query_gid_table() if entry.port_num == port]
+
+
+cdef int move_to_init(QP qp, uint8_t port, uint32_t qkey) except -1:
+    cdef QPAttr attr = QPAttr(port_num=port)
+    attr.qkey = qkey
+    attr.qp_access_flags = IBV_ACCESS_REMOTE_WRITE  # each MR's own flags are what protects it
+    if qp.qp_type == IBV_QPT_RC:
+        attr.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC
+    return qp.advance(attr, IBV_QPS_INIT)
+
+
+cdef Endpoint own_endpoint(QP qp, object port, object gid_index, object qkey, Endpoint peer):
+    qp.live()
+    port = port if port is None else as_range(port, 1, UINT8_MAX, "port")
+    gid_index = gid_index if gid_index is None else as_uint(gid_index, UINT8_MAX, "gid_index")
+    qkey = qkey if qkey is None else as_u32(qkey, "qkey")
+    cdef Link link = qp.link
+    if link.own is None:
+        settle(qp, link, port, gid_index, qkey, peer)
+    elif port not in (None, link.port) or qkey not in (None, link.own.qkey) or (
+            gid_index not in (None, link.gid_index)
+            and bytes(qp.pd.context.query_gid(link.port, gid_index)) != link.own.first):
+        raise ArgumentError("this QP has already given out an endpoint with another port, GID or Q_Key; pass those "
+                            "to its first endpoint() call")
+    elif gid_index is not None:
+        link.gid_index = gid_index
+    return link.own
+
+
+cdef int settle(QP qp, Link link, object port, object gid_index, object qkey, Endpoint peer) except -1:
+    cdef Context context = qp.pd.context
+    if context.res().device.context.device.transport_type == IBV_TRANSPORT_IWARP:
+        raise UnsupportedError(f"{context.name} is an iWARP device, whose QPs connect only through RDMA CM")
+    cdef QPAttr now = qp.query(transitions.required(qp.qp_type, IBV_QPS_RESET, IBV_QPS_INIT) | IBV_QP_SQ_PSN)[0]
+    cdef bint started = now.qp_state != IBV_QPS_RESET, fresh = now.qp_state <= IBV_QPS_INIT
+    if not fresh and (port not in (None, now.port_num) or qp.datagram and qkey not in (None, now.qkey)):
+        raise ArgumentError("this QP is past INIT, with another port or Q_Key; leave those arguments out")
+    if port is None:
+        port = started and now.port_num or context.port_num
+    if qkey is None:
+        qkey = now.qkey if started and qp.datagram else DEFAULT_QKEY
+    attr = context.query_port(port)
+    if attr.state != IBV_PORT_ACTIVE:
+        raise discovery.port_is_down(context.name, port, attr.state)
+    flags = TAKES_PROBES if fresh and qp.qp_type == IBV_QPT_RC else 0
+    if attr.link_layer == IBV_LINK_LAYER_ETHERNET:
+        rows = routes.offer(gid_rows(context, port), gid_index, [] if peer is None else peer.gids(),
+                            f"port {port} of {context.name}")
+        gids = [row.gid for row in rows]
+        flags |= 0 if rows[0].v2 else ROCE_V1
+    else:
+        gids = [context.query_gid(port, gid_index or 0)]
+    psn = int.from_bytes(os.urandom(3), "big") if fresh else now.sq_psn & MAX_24_BITS
+    own = Endpoint(qp.qp_num, psn, attr.lid, gids[0], names.mtu_to_str(attr.active_mtu) or None, qp_type=qp.qp_type,
+                   qkey=qkey, max_rd_atomic=min(context.query_device().max_qp_rd_atom, UINT8_MAX),
+                   alt_gid=gids[1] if len(gids) > 1 else None, flags=flags)
+    if fresh:
+        move_to_init(qp, port, qkey)
+    if qp.datagram and now.qp_state < IBV_QPS_RTS:
+        now.sq_psn = psn
+        qp.advance(now, IBV_QPS_RTS)
+    link.port, link.gid_index, link.addresses = port, gid_index, {}
+    link.options = AHAttr(gr=GlobalRoute(hop_limit=64))
+    link.own = own
+    return 0
+
+
+cdef AHAttr path_to(Context context, Link link, Endpoint peer):
+    cdef AHAttr path = same_bytes(AHAttr, link.options)
+    port = context.query_port(link.port)
+    path.port_num = link.port
+    if port.link_layer == IBV_LINK_LAYER_ETHERNET:
+        row, gid = routes.pair(gid_rows(context, link.port), link.own.gids(), peer.gids(), link.gid_index,
+                               not (peer.flags | link.own.flags) & ROCE_V1)
+        path.is_global, path.sgid_index, path.dgid = 1, row.position, gid
+        return path
+    has_gid = peer.first != NO_GID
+    if not peer.lid:
+        raise ArgumentError("this port is InfiniBand and the peer's endpoint has no LID; check that the peer is on "
+                            "InfiniBand too, and that a subnet manager has configured its port")
+    path.dlid = peer.lid
+    if port.flags & IBV_QPF_GRH_REQUIRED or has_gid and (link.gid_index or peer.first[:8] != link.own.first[:8]):
+        if not has_gid:
+            raise ArgumentError("this port needs a GID to reach a peer, and the peer's endpoint has none; give it one")
+        path.is_global, path.sgid_index, path.dgid = 1, link.gid_index or 0, peer.first
+    return path
+
+
+cdef int connect_to(QP qp, Endpoint peer, QPAttr attr, object port, object gid_index, object mtu) except -1:
+    if peer.qp_type not in (None, qp.qp_type):
+        raise ArgumentError(f"this QP is {names.qp_type_to_str(qp.qp_type)} and the peer's is "
+                            f"{names.qp_type_to_str(peer.qp_type)}; create both with the same qp_type")
+    if not qp.datagram and qp.qp_state > IBV_QPS_INIT:
+        raise ArgumentError(f"this QP is in state {transitions.state_name(qp.qp_state)} and cannot connect again; "
+                            "make a new one, or modify() it to IBV_QPS_RESET and exchange new endpoints")
+    cdef Endpoint own = own_endpoint(qp, port, gid_index, None, peer)
+    cdef Link link = qp.link
+    link.options, link.addresses = attr.ah_attr, {}
+    if qp.datagram:
+        address_of(qp, peer)
+    else:
+        limits = qp.pd.context.query_device()
+        attr.path_mtu = min([size for size in (mtu, own.mtu, peer.mtu) if size] or [1024]).bit_length() - 8
+        attr.dest_qp_num, attr.rq_psn, attr.sq_psn = peer.qp_num, peer.psn, own.psn
+        attr.max_dest_rd_atomic = own.max_rd_atomic
+        attr.max_rd_atomic = min(limits.max_qp_init_rd_atom, peer.max_rd_atomic)
+        attr.ah_attr = path_to(qp.pd.context, link, peer)
+        qp.advance(attr, IBV_QPS_RTS)
+    link.peer = peer
+    return 0
+
+
+cdef AH address_of(QP qp, Endpoint peer):
+    own_endpoint(qp, None, None, None, peer)
+    cdef dict addresses = qp.link.addresses
+    ah = addresses.get(peer.packed)
+    if ah is None:
+        if peer.qp_type not in (None, IBV_QPT_UD):
+            raise ArgumentError(f"datagrams reach only UD QPs, and the peer's is {names.qp_type_to_str(peer.qp_type)}")
+        ah = addresses[peer.packed] = AH(qp.pd, attr=path_to(qp.pd.context, qp.link, peer))
+        if len(addresses) > MAX_CACHED_ADDRESSES:
+            addresses.pop(next(iter(addresses)), None)
+    return <AH>ah
+
+
+cdef AH address_datagram(QP qp, pv_request *request, object to):
+    """Fills in a request's destination. Returns its AH, which must be held over the post."""
+    qp.live()
+    if not qp.datagram:
+        raise ArgumentError("to= is for UD QPs; this one sends only to the QP that it is connected to")
+    if to is None:
+        to = qp.link.peer
+        if to is None:
+            raise ArgumentError("a datagram needs a destination; pass to=endpoint, or call qp.connect(endpoint) first")
+    expect(to, Endpoint, "to")
+    cdef AH ah = address_of(qp, <Endpoint>to)
+    request.ah = &ah.resource.handle
+    request.remote_qpn, request.remote_qkey = (<Endpoint>to).qp_num, (<Endpoint>to).qkey
+    return ah

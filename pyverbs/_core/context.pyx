@@ -1,0 +1,236 @@
+# An open device, and its queries.
+
+cdef set open_contexts = set()  # the roots of the resource trees
+
+
+@cython.internal
+@cython.final
+@cython.no_gc
+cdef class ContextResource(Resource):
+    cdef pv_device device
+    cdef str name
+    cdef list spare_channels  # see channel.pyx
+
+    cdef int destroy(self) noexcept nogil:
+        pv_free_sleepers(&self.device)
+        return self.verbs.ibv_close_device(self.device.context)
+
+    cdef int release(self) except -1:
+        open_contexts.discard(self)
+        return 0
+
+    cdef void read_async_events(self) noexcept:
+        with nogil:
+            if not pv_enter(&self.handle):
+                pv_read_async_events(&self.device)
+                pv_leave(&self.handle)
+
+
+cdef class Context(Handle):
+    """An open device: Context(name="mlx5_0"). open_device() also finds one."""
+    cdef uint8_t port
+
+    def __init__(self, *, name=None, **kwargs):
+        self.check_new()
+        no_more_keywords({key: value for key, value in kwargs.items() if value is not None}, "Context()")
+        if name is None:
+            raise ArgumentError("Context needs name=; pyverbs.open_device() chooses a device by itself")
+        if not isinstance(name, (str, bytes)):
+            raise ArgumentTypeError(f"a device's name must be str, not {type_name(name)}")
+        name = os.fsdecode(name)
+        cdef DeviceList found = list_devices(name)
+        known = found.names()
+        if name not in known:
+            raise discovery.no_device(name, known)
+        cdef ibv_device *device = found.devices[<int>known.index(name)]
+        cdef ContextResource res = ContextResource.__new__(ContextResource)
+        cdef Owner owner = res.link("Context", ())
+        cdef int error
+        res.name, res.spare_channels = str(name), []
+        res.verbs = res.device.verbs = &found.backend.verbs
+        pthread_mutex_init(&res.device.lock, NULL)
+        with nogil:
+            error = pv_enter(&res.handle) or pv_created(&res.handle, res.verbs.ibv_open_device(device))
+        if res.failed(error):
+            raise discovery.cannot_open(name, os.fsdecode(<bytes>device.dev_name), error)
+        res.device.context = <ibv_context *>res.handle.object
+        pv_never_block(res.device.context.async_fd)
+        open_contexts.add(res)
+        self.adopt(owner)
+
+    cdef inline ContextResource res(self):
+        return <ContextResource>self.live()
+
+    cdef str describe(self):
+        return repr(self.name)
+
+    @property
+    def name(self):
+        return self.res().name
+
+    @property
+    def context(self):
+        """The address of the ibv_context."""
+        return <uintptr_t>self.res().device.context
+
+    @property
+    def cmd_fd(self):
+        return self.res().device.context.cmd_fd
+
+    @property
+    def num_comp_vectors(self):
+        return self.res().device.context.num_comp_vectors
+
+    @property
+    def port_num(self):
+        """The port that qp.endpoint() and qp.connect() use by default."""
+        self.live()
+        if not self.port:
+            self.port = self.active_port(None)
+        return self.port or 1
+
+    cdef uint8_t active_port(self, object wanted) except? 0:
+        for port in range(1, self.query_device().phys_port_cnt + 1):
+            if wanted in (None, port) and self.query_port(port).state == IBV_PORT_ACTIVE:
+                return port
+        return 0
+
+    def query_device(self):
+        cdef DeviceAttr attr = DeviceAttr.__new__(DeviceAttr)
+        cdef ContextResource res = self.res()
+        cdef int error
+        with nogil:
+            error = pv_enter(&res.handle) or pv_finish(
+                &res.handle, res.verbs.ibv_query_device(res.device.context, &attr.c.device))
+        if res.failed(error):
+            raise explain.failure(f"query device {res.name}", error)
+        return attr
+
+    def query_device_ex(self, ex_input=None):
+        cdef DeviceAttrEx attr = DeviceAttrEx.__new__(DeviceAttrEx)
+        cdef ContextResource res = self.res()
+        cdef int error
+        if ex_input is not None:
+            expect(ex_input, QueryDeviceExInput, "ex_input")
+            if ex_input.comp_mask:
+                raise explain.failure(f"query EX device {res.name}", c.EINVAL, "comp_mask has no defined bit; pass 0")
+        with nogil:
+            error = pv_enter(&res.handle) or pv_finish(
+                &res.handle, pv_query_device_ex(res.verbs, res.device.context, &attr.c.device_ex))
+        if res.failed(error):
+            raise explain.failure(f"query EX device {res.name}", error)
+        return attr
+
+    def query_port(self, port_num):
+        cdef uint32_t port = as_u32(port_num, "port_num")
+        cdef PortAttr attr = PortAttr.__new__(PortAttr)
+        cdef ContextResource res = self.res()
+        cdef int error = c.EINVAL
+        if port <= UINT8_MAX:
+            with nogil:
+                error = pv_enter(&res.handle) or pv_finish(
+                    &res.handle, pv_query_port(res.verbs, res.device.context, port, &attr.c.port))
+        if res.failed(error):
+            raise explain.failure(f"query port {port}", error, explain.port_fault(self, port))
+        return attr
+
+    def query_pkey(self, port_num, index):
+        """Returns the P_Key at `index`, in network byte order, as in C."""
+        cdef uint32_t port = as_u32(port_num, "port_num")
+        cdef int row = as_int(index, "index"), error = c.EINVAL
+        cdef uint16_t pkey = 0
+        cdef ContextResource res = self.res()
+        if port <= UINT8_MAX and row >= 0:
+            with nogil:
+                error = pv_enter(&res.handle) or pv_finish(
+                    &res.handle, res.verbs.ibv_query_pkey(res.device.context, port, row, &pkey))
+        if res.failed(error):
+            raise explain.failure(f"query pkey {row} of port {port}", error, explain.pkey_fault(self, port, row))
+        return pkey
+
+    def get_pkey_index(self, port_num, pkey):
+        """Returns the index of a P_Key that is given in network byte order."""
+        cdef uint8_t port = as_uint(port_num, UINT8_MAX, "port_num")
+        cdef uint16_t key = as_uint(pkey, UINT16_MAX, "pkey")
+        cdef ContextResource res = self.res()
+        cdef int error, row = -1
+        need_symbol(res.verbs.ibv_get_pkey_index, "ibv_get_pkey_index")
+        with nogil:
+            error = pv_enter(&res.handle)
+            if not error:
+                row = res.verbs.ibv_get_pkey_index(res.device.context, port, key)
+                error = pv_finish(&res.handle, min(row, 0))
+        if res.failed(error):
+            raise explain.failure(f"get the index of pkey {key:#06x}", error,
+                                  explain.port_fault(self, port) or f"the table of port {port} does not hold it")
+        return row
+
+    def query_gid(self, port_num, index):
+        """Returns the GID at `index`: all zeros for an empty row."""
+        cdef uint32_t port = as_u32(port_num, "port_num")
+        cdef int row = as_int(index, "index"), error = c.EINVAL
+        cdef GID gid = GID.__new__(GID)
+        cdef ContextResource res = self.res()
+        if port <= UINT8_MAX and row >= 0:
+            with nogil:
+                error = pv_enter(&res.handle) or pv_finish(
+                    &res.handle, res.verbs.ibv_query_gid(res.device.context, port, row, &gid.c))
+        if res.failed(error):
+            raise explain.failure(f"query gid {row} of port {port}", error, explain.gid_fault(self, port, row))
+        return gid
+
+    def query_gid_ex(self, port_num, gid_index, flags=0):
+        """Returns a row of the GID table. An empty one raises, with ENODATA."""
+        cdef uint32_t port = as_u32(port_num, "port_num"), row = as_u32(gid_index, "gid_index")
+        cdef uint32_t bits = as_u32(flags, "flags")
+        cdef GIDEntry entry = GIDEntry.__new__(GIDEntry)
+        cdef ContextResource res = self.res()
+        cdef int error
+        need_symbol(res.verbs._ibv_query_gid_ex, "ibv_query_gid_ex")
+        with nogil:
+            error = pv_enter(&res.handle) or pv_finish(&res.handle, res.verbs._ibv_query_gid_ex(
+                res.device.context, port, row, &entry.c.gid, bits, sizeof(ibv_gid_entry)))
+        if res.failed(error):
+            raise explain.failure(f"query gid {row} of port {port}", error,
+                                  "flags must be 0" if bits else explain.gid_fault(self, port, row))
+        return entry
+
+    def query_gid_type(self, port_num, index):
+        """Returns an ibv_gid_type_sysfs: 1 for RoCE v2, and 0 for anything else."""
+        try:
+            return int(self.query_gid_ex(port_num, index).gid_type == IBV_GID_TYPE_ROCE_V2)
+        except PyverbsRDMAError as error:
+            if error.error_code != c.ENODATA:
+                raise
+            return 0
+
+    def query_gid_table(self, max_entries=None, flags=0):
+        """Returns the rows in use, of all ports. Raises if there are more than `max_entries`."""
+        cdef uint32_t bits = as_u32(flags, "flags")
+        cdef size_t room = sum([self.query_port(port + 1).gid_tbl_len
+                                for port in range(self.query_device().phys_port_cnt)])
+        if max_entries is not None:
+            room = min(room, as_u64(max_entries, "max_entries"))
+        cdef ContextResource res = self.res()
+        cdef ssize_t count = 0
+        cdef int error
+        cdef GIDEntry entry
+        cdef list table = []
+        need_symbol(res.verbs._ibv_query_gid_table, "ibv_query_gid_table")
+        cdef ibv_gid_entry *rows = <ibv_gid_entry *>allocate(room, sizeof(ibv_gid_entry))
+        try:
+            with nogil:
+                error = pv_enter(&res.handle)
+                if not error:
+                    count = res.verbs._ibv_query_gid_table(res.device.context, rows, room, bits, sizeof(rows[0]))
+                    error = pv_finish(&res.handle, min(count, 0))
+            if res.failed(error):
+                cause = "flags must be 0" if bits else f"it may hold more than {room} rows; leave out max_entries"
+                raise explain.failure("query gid tables of the device", error, cause if error == c.EINVAL else None)
+            for i in range(count):
+                entry = GIDEntry.__new__(GIDEntry)
+                entry.c.gid = rows[i]
+                table.append(entry)
+        finally:
+            free(rows)
+        return table

@@ -1,0 +1,219 @@
+# Completion queues.
+
+cdef enum:
+    POLL_STEP = 64
+    DEFAULT_SPIN_NS = 50000
+
+
+@cython.internal
+@cython.final
+@cython.no_gc
+cdef class CQResource(Resource):
+    cdef pv_cq c
+    cdef ContextResource context
+    cdef set lingering  # the queues that hold objects until a request completes
+    cdef set watched  # see keepalive.pyx
+    cdef int64_t next_check
+
+    def __cinit__(self):
+        self.lingering, self.watched = set(), set()
+        self.c.handle = &self.handle
+        pthread_mutex_init(&self.c.lock, NULL)
+
+    def __dealloc__(self):
+        free(self.c.queues)
+        free(self.c.backlog)
+
+    cdef int on_shut(self) except -1:
+        pv_wake(self.c.device, &self.c.notices)
+        return 0
+
+    cdef int destroy(self) noexcept nogil:
+        pv_barrier(&self.c.lock)
+        return self.verbs.ibv_destroy_cq(<ibv_cq *>self.handle.object)
+
+    cdef inline int poll(self, ibv_wc *wcs, int most, bint hold_gil) noexcept:
+        if hold_gil:
+            return pv_poll(&self.c, wcs, most)
+        with nogil:
+            return pv_poll(&self.c, wcs, most)
+
+    cdef inline int after_poll(self) except -1:
+        cdef Queue queue
+        if self.lingering:
+            for queue in list(self.lingering):
+                queue.let_go()
+        return 0
+
+    cdef object poll_error(self, int outcome):
+        if outcome == PV_OVERRUN:
+            return CQOverrunError(
+                "this CQ overran, and completions were lost; make a new one with room for every receive and signaled "
+                "send that its QPs can have in flight", c.EOVERFLOW)
+        if outcome == PV_DEVICE_GONE:
+            return PyverbsRDMAError(f"the device {self.context.name} failed or was removed; see dmesg, and open it "
+                                    "again once it is back", c.EIO)
+        if outcome == PV_PROVIDER:
+            return PyverbsRDMAError("Failed to poll CQ: the provider gave no reason; see dmesg", c.EIO)
+        return self.refusal(outcome)
+
+    cdef object completion_error(self, WC wc):
+        """A flush only says that the QP broke earlier, so the QP is asked why."""
+        cdef QPResource qp
+        if wc.c.status == IBV_WC_WR_FLUSH_ERR:
+            for qp in list(self.children):
+                if qp.number == wc.c.qp_num and pv_state(&qp.handle) == PV_OK:
+                    return statuses.error_for(wc, *qp.diagnose())
+        return statuses.error_for(wc, None, None)
+
+
+cdef class CQ(Handle):
+    """A queue with room for at least `cqe` completions.
+
+    With hold_gil=True, poll() and poll_into() keep the GIL, which is faster beside a busy Python thread.
+    """
+    cdef readonly Context context
+    cdef readonly CompChannel comp_channel
+    cdef readonly object cq_context
+    cdef readonly bint hold_gil
+
+    def __init__(self, context, cqe, cq_context=None, channel=None, comp_vector=0, *, bint hold_gil=False):
+        self.check_new()
+        expect(context, Context, "context")
+        cdef int size = as_int(cqe, "cqe"), vector = as_int(comp_vector, "comp_vector"), error = c.EINVAL
+        cdef CQResource res = CQResource.__new__(CQResource)
+        cdef Owner events
+        res.context = (<Context>context).res()
+        res.c.device = &res.context.device
+        if channel is None:
+            events = spare_channel(res.context)
+        else:
+            expect(channel, CompChannel, "channel")
+            events = own((<CompChannel>channel).live())
+            if (<ChannelResource>events.resource).context is not res.context:
+                raise ArgumentError("the channel belongs to another Context; make both from the same one")
+        cdef Owner owner = res.link("CQ", (res.context,) if events is None else (res.context, events.resource))
+        cdef ibv_comp_channel *wakes = NULL if events is None else <ibv_comp_channel *>events.resource.handle.object
+        if size > 0 and vector >= 0:
+            with nogil:
+                error = pv_enter(&res.handle) or pv_created(
+                    &res.handle, res.verbs.ibv_create_cq(res.c.device.context, size, &res.c.notices, wakes, vector))
+        if res.failed(error):
+            raise explain.failure("create a CQ", error, explain.cq_fault(context, size, vector, error))
+        res.c.cq = <ibv_cq *>res.handle.object
+        self.adopt(owner)
+        self.context, self.comp_channel, self.cq_context, self.hold_gil = context, channel, cq_context, hold_gil
+
+    cdef inline CQResource res(self):
+        return <CQResource>self.live()
+
+    cdef str describe(self):
+        return f"{self.cqe} entries on {self.context.name!r}"
+
+    @property
+    def cqe(self):
+        return self.res().c.cq.cqe
+
+    @property
+    def cq(self):
+        """The address of the ibv_cq."""
+        return <uintptr_t>self.res().c.cq
+
+    def resize(self, cqe):
+        cdef int size = as_int(cqe, "cqe"), error = c.EINVAL
+        cdef CQResource res = self.res()
+        if size > 0:
+            with nogil:
+                error = pv_enter(&res.handle)
+                if not error:
+                    pthread_mutex_lock(&res.c.lock)
+                    error = pv_finish(&res.handle, res.verbs.ibv_resize_cq(res.c.cq, size))
+                    pthread_mutex_unlock(&res.c.lock)
+        if res.failed(error):
+            cause = explain.cq_fault(self.context, size, 0, error)
+            if cause is None and error == c.EINVAL:
+                cause = f"it may hold more than {size} completions now; poll them first"
+            raise explain.failure("resize CQ", error, cause)
+
+    def poll(self, num_entries=1):
+        """Returns (count, list of WC) for up to `num_entries` completions. Never blocks."""
+        cdef int wanted = as_uint(num_entries, INT32_MAX, "num_entries"), step, count, i
+        cdef CQResource res = self.res()
+        cdef ibv_wc wcs[POLL_STEP]
+        cdef list found = []
+        while wanted:
+            step = min(wanted, <int>POLL_STEP)
+            count = res.poll(wcs, step, self.hold_gil)
+            if count < 0 and not found:
+                raise res.poll_error(count)
+            for i in range(count):
+                found.append(wc_of(&wcs[i]))
+            wanted = wanted - step if count == step else 0
+        res.after_poll()
+        return len(found), found
+
+    def poll_into(self, out):
+        """Fills `out`, a Completions, and returns how many it now holds. Never blocks, never allocates."""
+        expect(out, Completions, "out")
+        cdef Completions into = <Completions>out
+        cdef CQResource res = self.res()
+        into.claim(res)
+        cdef int count = res.poll(into.wcs, into.capacity, self.hold_gil)
+        into.busy = False
+        if count < 0:
+            raise res.poll_error(count)
+        into.count = count
+        res.after_poll()
+        return count
+
+    def wait(self, out, timeout=None, *, spin=None):
+        """Like poll_into(), but waits for at least one completion, or raises TimeoutError after `timeout` seconds.
+
+        It polls for `spin` seconds (50 microseconds by default) and then sleeps, all without the GIL.
+        """
+        expect(out, Completions, "out")
+        cdef Completions into = <Completions>out
+        cdef pv_wait wait = pv_wait(as_nanoseconds(timeout, "timeout"),
+                                    DEFAULT_SPIN_NS if spin is None else as_nanoseconds(spin, "spin"), 0)
+        cdef CQResource res = self.res()
+        cdef int count = 0
+        into.claim(res)
+        try:
+            while True:
+                if res.watched:
+                    check_peers(res)
+                with nogil:
+                    count = pv_wait_completions(&res.c, into.wcs, into.capacity, &wait)
+                if count:
+                    break
+                res.after_poll()
+                PyErr_CheckSignals()
+        finally:
+            into.busy = False
+        if count == PV_TIMED_OUT:
+            raise WaitTimeoutError(f"no completion came within {timeout} s; one comes for each signaled request, and "
+                                   "for each receive once the peer has sent", c.ETIMEDOUT)
+        if count < 0:
+            raise res.poll_error(count)
+        into.count = count
+        res.after_poll()
+        return count
+
+    def req_notify(self, bint solicited_only=False):
+        """Asks for one event on the CQ's channel, at the next completion."""
+        cdef CQResource res = self.res()
+        cdef int error
+        if self.comp_channel is None:
+            return
+        with nogil:
+            error = pv_enter(&res.handle)
+            if not error:
+                pv_ask_event(res.c.device, &res.c.notices)
+                error = pv_finish(&res.handle, ibv_req_notify_cq(res.c.cq, solicited_only))
+        if res.failed(error):
+            raise explain.failure("request notification", error)
+
+    def ack_events(self, num_events):
+        """Does nothing more than check its argument: events are acknowledged as they are read."""
+        as_u32(num_events, "num_events")
+        self.live()

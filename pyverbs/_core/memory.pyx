@@ -1,0 +1,83 @@
+# The memory behind an MR. It is an object of its own because it may have to outlive the MR.
+
+cdef enum:
+    HUGE_PAGE = 2 << 20
+
+
+@cython.internal
+@cython.final
+@cython.no_gc
+cdef class Memory:
+    cdef char *address
+    cdef uint64_t length
+    cdef bint writable
+    cdef size_t mapped  # the bytes to unmap, if the memory is ours
+    cdef object source  # the user's object, if it is theirs
+    cdef list guards  # what keeps `source` from freeing or moving it
+
+    def __dealloc__(self):
+        if self.mapped:
+            munmap(self.address, self.mapped)
+
+
+cdef Memory bare_memory(uint64_t address, uint64_t length):
+    cdef Memory memory = Memory.__new__(Memory)
+    memory.address, memory.length, memory.writable = <char *><uintptr_t>address, length, True
+    return memory
+
+
+cdef Memory new_memory(uint64_t length, bint huge):
+    """Zeroed pages of their own, which no other object shares."""
+    cdef Memory memory = bare_memory(0, length)
+    cdef size_t size = (length + HUGE_PAGE - 1) // HUGE_PAGE * HUGE_PAGE if huge else length
+    cdef void *address = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                              MAP_PRIVATE | MAP_ANONYMOUS | (MAP_HUGETLB if huge else 0), -1, 0)
+    cdef int error = c.errno
+    if address == MAP_FAILED:
+        raise explain.failure(f"allocate {explain.size(length)} for an MR", error,
+                              "too few huge pages are free; raise vm.nr_hugepages" if huge else
+                              "the process cannot have that much memory; register less")
+    memory.address, memory.mapped = <char *>address, size
+    return memory
+
+
+cdef Memory borrow_memory(object source):
+    cdef Memory memory = Memory.__new__(Memory)
+    cdef Py_buffer *exported
+    if PyObject_CheckBuffer(source) or not hasattr(source, "__dlpack__"):
+        keeper = buffers.view_of(source)
+        exported = PyMemoryView_GET_BUFFER(keeper)
+        memory.address, memory.length, memory.writable = <char *>exported.buf, exported.len, not exported.readonly
+    else:
+        keeper = buffers.capsule_of(source)
+        read_capsule(keeper, memory)
+    if not memory.length:
+        raise ArgumentError(f"this {type_name(source)} is empty; an MR needs at least one byte")
+    memory.source = source
+    memory.guards = [keeper, *buffers.resize_guards(source)]
+    return memory
+
+
+cdef int read_capsule(object capsule, Memory memory) except -1:
+    """The capsule is left unconsumed, so its own destructor frees the tensor."""
+    cdef DLManagedTensorVersioned *managed
+    cdef DLTensor *tensor
+    memory.writable = True
+    if PyCapsule_IsValid(capsule, "dltensor_versioned"):
+        managed = <DLManagedTensorVersioned *>PyCapsule_GetPointer(capsule, "dltensor_versioned")
+        if managed.major != 1:
+            raise ArgumentError(f"the tensor uses DLPack {managed.major}; only version 1 is understood")
+        if managed.flags & DL_IS_COPIED:
+            raise ArgumentError("the tensor exported a copy of itself, which transfers would not share with it")
+        tensor, memory.writable = &managed.dl_tensor, not managed.flags & DL_READ_ONLY
+    elif PyCapsule_IsValid(capsule, "dltensor"):
+        tensor = <DLTensor *>PyCapsule_GetPointer(capsule, "dltensor")
+    else:
+        raise ArgumentTypeError(f"__dlpack__() gave {type_name(capsule)}, not an unused DLPack capsule")
+    if tensor.device_type not in (DL_CPU, DL_CUDA_HOST, DL_ROCM_HOST):
+        raise ArgumentError("the tensor is not in CPU memory; move it there, as with tensor.cpu()")
+    shape = [tensor.shape[i] for i in range(tensor.ndim)]
+    strides = None if tensor.strides == NULL else [tensor.strides[i] for i in range(tensor.ndim)]
+    memory.length = buffers.dense_size(shape, strides, tensor.bits * tensor.lanes)
+    memory.address = <char *>tensor.data + tensor.byte_offset
+    return 0

@@ -1,0 +1,225 @@
+# Memory regions, and slices of them.
+
+@cython.internal
+@cython.final
+@cython.no_gc
+cdef class MRResource(Resource):
+    cdef pv_region region
+    cdef PDResource pd
+    cdef Memory memory
+    cdef uint32_t access
+
+    cdef bint still_in_use(self) except -1:
+        return self.region.used and self.pd.hold_while_used(self, self.region.span.key, NULL)
+
+    cdef int on_shut(self) except -1:
+        # Deregistered at once but freed late: mlx5 copies small receives into the buffer while polling.
+        pv_keys_remove(&self.pd.keys, &self.region)
+        if self.region.used:
+            self.pd.hold_while_used(self.memory, self.region.span.key, NULL)
+        return 0
+
+    cdef int destroy(self) noexcept nogil:
+        return self.verbs.ibv_dereg_mr(<ibv_mr *>self.handle.object)
+
+    cdef int release(self) except -1:
+        self.memory = None
+        return 0
+
+    cdef ibv_mr *register(self, ibv_pd *pd, char *address, uint64_t length) noexcept nogil:
+        if self.access & IBV_ACCESS_OPTIONAL_RANGE and self.verbs.ibv_reg_mr_iova2 != NULL:
+            return self.verbs.ibv_reg_mr_iova2(pd, address, length, <uintptr_t>address, self.access)
+        return self.verbs.ibv_reg_mr(pd, address, length, self.access & ~IBV_ACCESS_OPTIONAL_RANGE)
+
+
+cdef class MR(Handle):
+    """Registered memory: `length` new zeroed bytes, or those at `address`, which nothing can check.
+
+    pd.register() makes one of an existing buffer. mr[a:b] is a range of its bytes; memoryview(mr) shows them.
+    """
+    cdef readonly PD pd
+    cdef object anchor
+
+    def __init__(self, creator, length=0, access=0, address=None, bint implicit=False, **kwargs):
+        self.check_new()
+        no_more_keywords(kwargs, "MR()")
+        expect(creator, PD, "creator")
+        cdef uint64_t size = as_u64(length, "length")
+        cdef uint32_t flags = as_u32(access, "access")
+        cdef uint64_t start = 0 if address is None else as_u64(address, "address")
+        if implicit:
+            memory = bare_memory(0, UINT64_MAX)
+        elif not size:
+            raise explain.failure("register a MR", c.EINVAL, "its length is 0; give at least 1")
+        elif start:
+            memory = bare_memory(start, size)
+        else:
+            memory = new_memory(size, flags & IBV_ACCESS_HUGETLB)
+        self.register(creator, memory, flags)
+
+    cdef int register(self, PD pd, Memory memory, uint32_t access) except -1:
+        cdef MRResource res = MRResource.__new__(MRResource)
+        res.pd, res.memory, res.access = pd.res(), memory, access
+        cdef Owner owner = res.link("MR", (res.pd,))
+        cdef ibv_pd *domain = <ibv_pd *>res.pd.handle.object
+        cdef int error
+        with nogil:
+            error = pv_enter(&res.handle) or pv_created(
+                &res.handle, res.register(domain, memory.address, memory.length))
+        if res.failed(error):
+            raise explain.cannot_register(pd.context, memory.length, access, error)
+        self.adopt(owner)
+        res.region.span = pv_span(<uintptr_t>memory.address, memory.length, (<ibv_mr *>res.handle.object).lkey,
+                                  memory.writable, memory.address != NULL)
+        pv_keys_add(&res.pd.keys, &res.region)
+        self.pd = pd
+        return 0
+
+    cdef inline MRResource res(self):
+        return <MRResource>self.live()
+
+    cdef str describe(self):
+        return (f"{self.length} bytes at {self.buf:#x}, lkey={self.lkey:#x}, rkey={self.rkey:#x}, "
+                f"access={explain.flag_names(enums.ibv_access_flags, self.access)}")
+
+    @property
+    def buf(self):
+        """The address of the first byte."""
+        return self.res().region.span.base
+
+    @property
+    def length(self):
+        return self.res().region.span.length
+
+    @property
+    def lkey(self):
+        return self.res().region.span.key
+
+    @property
+    def rkey(self):
+        return (<ibv_mr *>self.live().handle.object).rkey
+
+    @property
+    def handle(self):
+        return (<ibv_mr *>self.live().handle.object).handle
+
+    @property
+    def access(self):
+        return self.res().access
+
+    def __len__(self):
+        return self.length
+
+    def __bool__(self):
+        return True
+
+    def __getitem__(self, key):
+        return self.slice(key, 0, self.res().region.span.length)
+
+    cdef MRSlice slice(self, object key, uint64_t offset, uint64_t size):
+        cdef MRSlice part = MRSlice.__new__(MRSlice)
+        slice_bounds(key, size, "this MR", &part.offset, &part.length)
+        part.resource = self.res()
+        part.offset += offset
+        part.mr = self
+        return part
+
+    def remote(self):
+        """Returns what a peer needs to reach this memory. The MR is not collected while the result lives."""
+        return remote_of(self, self.buf, self.length, self.rkey)
+
+    cdef char *reach(self, uint64_t offset, uint64_t length, bint writing) except NULL:
+        """The result is good until Python code next runs."""
+        cdef pv_span *span = &self.res().region.span
+        if not span.mapped:
+            raise ArgumentError("an implicit MR has no memory of its own to read or write")
+        if offset > span.length or length > span.length - offset:
+            raise BoundsError(f"{length} bytes at offset {offset} do not lie within the {span.length} of this MR")
+        if writing and not span.writable:
+            raise ArgumentError("this MR is of read-only memory; register a writable buffer")
+        return <char *><uintptr_t>span.base + offset
+
+    def read(self, length, offset=0):
+        """Returns a copy of `length` bytes."""
+        cdef uint64_t count = as_u64(length, "length"), start = as_u64(offset, "offset")
+        return PyBytes_FromStringAndSize(self.reach(start, count, False), count)
+
+    def write(self, data, length=None, offset=0):
+        """Copies in the first `length` bytes of `data`, a buffer or a str (as UTF-8)."""
+        if isinstance(data, str):
+            data = data.encode()
+        view = buffers.view_of(data)
+        cdef Py_buffer *source = PyMemoryView_GET_BUFFER(view)
+        cdef uint64_t size = source.len, start = as_u64(offset, "offset")
+        cdef uint64_t count = size if length is None else as_u64(length, "length")
+        # Programs for rdma-core's pyverbs may count a string's final NUL.
+        if count > size + isinstance(data, (bytes, bytearray)):
+            raise BoundsError(f"cannot write {count} bytes from data that has {size}; pass a smaller length")
+        cdef char *target = self.reach(start, count, True)
+        memmove(target, source.buf, min(count, size))
+        if count > size:
+            target[size] = 0
+
+    cdef int export(self, Py_buffer *view, uint64_t offset, uint64_t length, int flags) except -1:
+        cdef Memory memory = self.res().memory
+        if flags & PyBUF_WRITABLE and not memory.writable:
+            raise BufferError("this MR is of read-only memory")
+        view.buf = self.reach(offset, length, False)
+        view.obj = memory  # so that a view outlives close()
+        view.len, view.itemsize, view.ndim, view.readonly = length, 1, 1, not memory.writable
+        view.format = <char *>"B" if flags & PyBUF_FORMAT else NULL
+        view.shape = &view.len if flags & PyBUF_ND else NULL
+        view.strides = &view.itemsize if flags & PyBUF_STRIDES == PyBUF_STRIDES else NULL
+        view.suboffsets = view.internal = NULL
+        # numpy.ndarray(buffer=mr) gives the view back at once, and holds only the MR.
+        self.anchor = memory if memory.source is None else memory.source
+        return 0
+
+    def __getbuffer__(self, Py_buffer *view, int flags):
+        self.export(view, 0, self.res().region.span.length, flags)
+
+    def __releasebuffer__(self, Py_buffer *view):
+        pass  # its presence tells NumPy to keep the view
+
+
+@cython.final
+cdef class MRSlice(PyverbsObject):
+    """A range of an MR's bytes, from mr[a:b]: the local side of a request."""
+    cdef readonly MR mr
+    cdef MRResource resource
+    cdef readonly uint64_t offset, length
+
+    def __init__(self):
+        raise ArgumentTypeError("an MRSlice comes from slicing an MR, as in mr[0:8]")
+
+    @property
+    def addr(self):
+        return self.whole().buf + self.offset
+
+    @property
+    def lkey(self):
+        return self.whole().lkey
+
+    cdef MR whole(self):
+        if self.mr is None:
+            raise ClosedError("this MRSlice was never initialised; slice an MR, as in mr[0:8]")
+        return self.mr
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, key):
+        return self.whole().slice(key, self.offset, self.length)
+
+    def remote(self):
+        """Returns what a peer needs to address these bytes. Its key opens the whole MR."""
+        return remote_of(self.mr, self.addr, self.length, self.mr.rkey)
+
+    def __getbuffer__(self, Py_buffer *view, int flags):
+        self.whole().export(view, self.offset, self.length, flags)
+
+    def __releasebuffer__(self, Py_buffer *view):
+        pass
+
+    def __repr__(self):
+        return f"<MRSlice [{self.offset}:{self.offset + self.length}] of {self.mr!r}>"

@@ -1,0 +1,73 @@
+# A peer's memory, as a value that can be sent to another process.
+
+cdef object REMOTE_FORMAT = struct.Struct(">cBQQI")  # b"R", version, address, length, key
+
+
+cdef tuple unpack_value(object data, object form, bytes tag, str kind):
+    """Reads the byte form of a RemoteBuffer or an Endpoint, and returns what follows its tag and version."""
+    cdef bytes raw
+    with buffers.view_of(data) as view:
+        if view.nbytes > 1024:
+            raise ArgumentError(f"the bytes of {kind} are {form.size} long, not {view.nbytes}")
+        raw = view.tobytes()
+    if raw and raw[:1] != tag:
+        raise ArgumentError(f"these are not the bytes of {kind}; pass what its to_bytes() returned")
+    if len(raw) > 1 and raw[1] != 1:
+        raise ArgumentError(f"this is version {raw[1]} of {kind}, and only 1 is understood; upgrade pyverbs-ng")
+    if len(raw) != form.size:
+        raise ArgumentError(f"the bytes of {kind} are {form.size} long, not {len(raw)}")
+    return form.unpack(raw)[2:]
+
+
+@cython.final
+cdef class RemoteBuffer(PyverbsObject):
+    """A range of a peer's registered memory, from its mr.remote(). It slices by bytes."""
+    cdef readonly uint64_t addr, length
+    cdef readonly uint32_t rkey
+    cdef object origin  # the MR, in the process that has it
+
+    SIZE = REMOTE_FORMAT.size
+
+    def __cinit__(self, addr, length, rkey):
+        self.addr = as_u64(addr, "addr")
+        self.length = as_uint(length, UINT64_MAX - self.addr, "length")
+        self.rkey = as_u32(rkey, "rkey")
+
+    def __init__(self, addr, length, rkey):
+        pass  # immutable, so all is done in __cinit__
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, key):
+        cdef uint64_t start, length
+        slice_bounds(key, self.length, "this RemoteBuffer", &start, &length)
+        return remote_of(self.origin, self.addr + start, length, self.rkey)
+
+    def to_bytes(self):
+        return REMOTE_FORMAT.pack(b"R", 1, self.addr, self.length, self.rkey)
+
+    @classmethod
+    def from_bytes(cls, data):
+        return cls(*unpack_value(data, REMOTE_FORMAT, b"R", "a RemoteBuffer"))
+
+    def __reduce__(self):
+        return RemoteBuffer, (self.addr, self.length, self.rkey)
+
+    def __eq__(self, other):
+        return self.to_bytes() == other.to_bytes() if isinstance(other, RemoteBuffer) else NotImplemented
+
+    def __hash__(self):
+        return hash(self.to_bytes())
+
+    def __repr__(self):
+        return f"RemoteBuffer(addr={self.addr:#x}, length={self.length}, rkey={self.rkey:#x})"
+
+
+publish(RemoteBuffer, "pyverbs.RemoteBuffer")
+
+
+cdef RemoteBuffer remote_of(object origin, object addr, object length, object rkey):
+    cdef RemoteBuffer remote = RemoteBuffer.__new__(RemoteBuffer, addr, length, rkey)
+    remote.origin = origin
+    return remote

@@ -1,0 +1,102 @@
+# The direct path's arguments as a pv_request. QPs and batches share this.
+
+cdef enum:
+    MAX_PARTS = 64  # buffers in one request
+    ATOMIC_SIZE = 8
+
+
+cdef struct Draft:
+    pv_request request
+    uint64_t total
+    ibv_sge sges[MAX_PARTS]
+
+
+cdef inline int begin(Draft *draft, uint32_t opcode, object wr_id, bint signaled, bint fence) except -1:
+    cdef uint64_t number = as_u64(wr_id, "wr_id")
+    memset(&draft.request, 0, sizeof(draft.request))
+    draft.request.wr_id, draft.request.opcode, draft.request.sges, draft.total = number, opcode, draft.sges, 0
+    draft.request.flags = IBV_SEND_SIGNALED * signaled | IBV_SEND_FENCE * fence
+    return 0
+
+
+cdef inline int set_options(Draft *draft, object imm, uint32_t imm_opcode, bint inline, bint solicited) except -1:
+    draft.request.flags |= IBV_SEND_INLINE * inline | IBV_SEND_SOLICITED * solicited
+    if imm is not None:
+        draft.request.opcode, draft.request.imm = imm_opcode, htobe32(as_u32(imm, "imm"))
+    return 0
+
+
+cdef inline int add_sge(Draft *draft, uint64_t address, uint64_t length, uint32_t key) except -1:
+    if length > UINT32_MAX:
+        raise RangeError(f"one buffer of a request is limited to 4 GiB, and this has {length} bytes; slice it")
+    if draft.request.num_sge == MAX_PARTS:
+        raise RangeError(f"one request takes at most {MAX_PARTS} buffers; post several")
+    if length:  # some devices read a length of 0 as 2 GiB
+        draft.sges[draft.request.num_sge] = ibv_sge(address, length, key)
+        draft.request.num_sge += 1
+        draft.total += length
+    return 0
+
+
+cdef inline int add_slice(Draft *draft, MRSlice part) except -1:
+    if part.resource is None:
+        part.whole()
+    part.resource.check_open()
+    return add_sge(draft, part.resource.region.span.base + part.offset, part.length, part.resource.region.span.key)
+
+
+cdef int add_part(Draft *draft, object part, list regions) except -1:
+    cdef pv_span *span
+    if type(part) is MRSlice:
+        add_slice(draft, <MRSlice>part)
+        part = (<MRSlice>part).mr
+    elif isinstance(part, MR):
+        span = &(<MR>part).res().region.span
+        add_sge(draft, span.base, span.length, span.key)
+    else:
+        hint = "; register it with pd.register(), or give it to qp.send() or qp.write() alone, with inline=True"
+        raise ArgumentTypeError(f"local memory must be an MR, a slice of one, or a list of those, not "
+                                f"{type_name(part)}{hint if PyObject_CheckBuffer(part) else ''}")
+    if regions is not None:
+        regions.append(part)
+    return 0
+
+
+cdef inline int gather(Draft *draft, object local, list regions) except -1:
+    """Adds the SGEs for `local`, and its MRs to `regions` unless that is None."""
+    if type(local) is MRSlice and regions is None:
+        return add_slice(draft, <MRSlice>local)
+    if not isinstance(local, (list, tuple)):
+        return add_part(draft, local, regions)
+    for part in local:
+        add_part(draft, part, regions)
+    return 0
+
+
+cdef inline int aim(Draft *draft, object remote) except -1:
+    expect(remote, RemoteBuffer, "remote")
+    cdef RemoteBuffer target = <RemoteBuffer>remote
+    if draft.total > target.length:
+        raise BoundsError(f"the local memory has {draft.total} bytes and the remote buffer only {target.length}; "
+                          f"slice the local side, as in mr[:{target.length}]")
+    draft.request.remote_addr, draft.request.rkey = target.addr, target.rkey
+    return 0
+
+
+cdef uint64_t as_operand(object value, str name) except? 0xbad:
+    """An atomic's operand is 64 bits, signed or not."""
+    number = whole_number(value, name)
+    if not -1 - INT64_MAX <= number <= UINT64_MAX:
+        raise RangeError(f"{name} must fit in 64 bits, and {show_number(number)} does not")
+    return number & UINT64_MAX
+
+
+cdef int aim_atomic(Draft *draft, object local, object remote, list regions) except -1:
+    gather(draft, local, regions)
+    if draft.total != ATOMIC_SIZE or draft.request.num_sge != 1:
+        raise ArgumentError(f"an atomic returns the old value into one run of 8 bytes, and the local memory has "
+                            f"{draft.total} in {draft.request.num_sge}; slice it, as in mr[:8]")
+    aim(draft, remote)
+    if draft.request.remote_addr % ATOMIC_SIZE:
+        raise ArgumentError(f"an atomic's remote address must be a multiple of 8, not {draft.request.remote_addr:#x}")
+    return 0

@@ -1,0 +1,70 @@
+# cython: language_level=3, auto_pickle=False, binding=False, embedsignature=True, embedsignature.format=clinic
+# cython: always_allow_keywords=True, nonecheck=True
+"""The verbs objects. One extension, so that they reach each other's C state directly; a file for each."""
+
+cimport cython
+from cpython.buffer cimport PyBUF_FORMAT, PyBUF_ND, PyBUF_STRIDES, PyBUF_WRITABLE, PyObject_CheckBuffer
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
+from cpython.pylifecycle cimport Py_IsInitialized
+from libc cimport errno as c
+from libc.stdint cimport (
+    INT32_MAX, INT64_MAX, UINT8_MAX, UINT16_MAX, UINT32_MAX, UINT64_MAX,
+    int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t,
+)
+from libc.stdlib cimport calloc, free, malloc
+from libc.string cimport memcpy, memmove, memset
+from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlclose, dlerror, dlopen
+from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_HUGETLB, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
+
+from dlpack cimport *
+from fastpath cimport *
+from libibverbs cimport *
+from librdmacm cimport *
+
+import os
+import struct
+from heapq import heappop, heappush
+from operator import index as to_index
+
+from pyverbs import libibverbs_enums as enums
+from pyverbs._core import buffers, discovery, explain, names, routes, statuses, transitions
+from pyverbs._core.errors import (
+    ArgumentError, ArgumentTypeError, BoundsError, ClosedError, CQOverrunError, NoDeviceError, PyverbsRDMAError,
+    QueueFullError, RangeError, UnsupportedError, WaitTimeoutError,
+)
+
+include "arguments.pyx"
+include "base.pyx"
+include "resource.pyx"
+include "fields.pyx"
+include "loader.pyx"
+include "device.pyx"
+include "device_attr.pyx"
+include "context.pyx"
+include "pd.pyx"
+include "memory.pyx"
+include "mr.pyx"
+include "remote.pyx"
+include "addr.pyx"
+include "ah.pyx"
+include "channel.pyx"
+include "wc.pyx"
+include "cq.pyx"
+include "wr.pyx"
+include "request.pyx"
+include "batch.pyx"
+include "queue.pyx"
+include "qp_attr.pyx"
+include "qp_resource.pyx"
+include "post.pyx"
+include "qp.pyx"
+include "endpoint.pyx"
+include "connect.pyx"
+include "keepalive.pyx"
+
+pv_watch_forks()

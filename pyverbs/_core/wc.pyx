@@ -1,0 +1,217 @@
+# Completions: one as an object, and many in a reusable array.
+
+cdef enum:
+    MAX_ITEMS = 1 << 22  # of a Completions or a batch: the deepest queue of any device
+
+cdef dict STATUSES = {int(status): status for status in enums.ibv_wc_status}
+cdef dict OPCODES = {int(opcode): opcode for opcode in enums.ibv_wc_opcode}
+cdef object SUCCESS = STATUSES[IBV_WC_SUCCESS]
+
+
+cdef class WC(PyverbsObject):
+    """A work completion. A failed one still has its wr_id, opcode and qp_num."""
+    cdef ibv_wc c
+
+    def __init__(self, wr_id=0, status=0, opcode=0, vendor_err=0, byte_len=0, qp_num=0, src_qp=0, imm_data=0,
+                 wc_flags=0, pkey_index=0, slid=0, sl=0, dlid_path_bits=0):
+        self.wr_id, self.status, self.opcode, self.vendor_err = wr_id, status, opcode, vendor_err
+        self.byte_len, self.qp_num, self.src_qp, self.imm_data = byte_len, qp_num, src_qp, imm_data
+        self.wc_flags, self.pkey_index, self.slid, self.sl = wc_flags, pkey_index, slid, sl
+        self.dlid_path_bits = dlid_path_bits
+
+    @property
+    def status(self):
+        return SUCCESS if self.c.status == IBV_WC_SUCCESS else STATUSES.get(self.c.status, self.c.status)
+
+    @status.setter
+    def status(self, value):
+        self.c.status = as_u32(value, "status")
+
+    @property
+    def opcode(self):
+        return OPCODES.get(self.c.opcode, self.c.opcode)
+
+    @opcode.setter
+    def opcode(self, value):
+        self.c.opcode = as_u32(value, "opcode")
+
+    @property
+    def imm(self):
+        """The number that the peer gave as imm=, or None. `imm_data` has it in network byte order."""
+        return be32toh(self.c.imm_data) if self.c.wc_flags & IBV_WC_WITH_IMM else None
+
+    @property
+    def wr_id(self):
+        return self.c.wr_id
+
+    @wr_id.setter
+    def wr_id(self, value):
+        self.c.wr_id = as_u64(value, "wr_id")
+
+    @property
+    def vendor_err(self):
+        return self.c.vendor_err
+
+    @vendor_err.setter
+    def vendor_err(self, value):
+        self.c.vendor_err = as_u32(value, "vendor_err")
+
+    @property
+    def byte_len(self):
+        return self.c.byte_len
+
+    @byte_len.setter
+    def byte_len(self, value):
+        self.c.byte_len = as_u32(value, "byte_len")
+
+    @property
+    def imm_data(self):
+        return self.c.imm_data
+
+    @imm_data.setter
+    def imm_data(self, value):
+        self.c.imm_data = as_u32(value, "imm_data")
+
+    @property
+    def qp_num(self):
+        return self.c.qp_num
+
+    @qp_num.setter
+    def qp_num(self, value):
+        self.c.qp_num = as_u32(value, "qp_num")
+
+    @property
+    def src_qp(self):
+        return self.c.src_qp
+
+    @src_qp.setter
+    def src_qp(self, value):
+        self.c.src_qp = as_u32(value, "src_qp")
+
+    @property
+    def wc_flags(self):
+        return self.c.wc_flags
+
+    @wc_flags.setter
+    def wc_flags(self, value):
+        self.c.wc_flags = as_u32(value, "wc_flags")
+
+    @property
+    def pkey_index(self):
+        return self.c.pkey_index
+
+    @pkey_index.setter
+    def pkey_index(self, value):
+        self.c.pkey_index = as_uint(value, UINT16_MAX, "pkey_index")
+
+    @property
+    def slid(self):
+        return self.c.slid
+
+    @slid.setter
+    def slid(self, value):
+        self.c.slid = as_uint(value, UINT16_MAX, "slid")
+
+    @property
+    def sl(self):
+        return self.c.sl
+
+    @sl.setter
+    def sl(self, value):
+        self.c.sl = as_uint(value, UINT8_MAX, "sl")
+
+    @property
+    def dlid_path_bits(self):
+        return self.c.dlid_path_bits
+
+    @dlid_path_bits.setter
+    def dlid_path_bits(self, value):
+        self.c.dlid_path_bits = as_uint(value, UINT8_MAX, "dlid_path_bits")
+
+    def __repr__(self):
+        imm = "" if self.imm is None else f", imm={self.imm}"
+        return (f"WC(wr_id={self.wr_id}, status={self.status!s}, opcode={self.opcode!s}, "
+                f"byte_len={self.byte_len}, qp_num={self.qp_num}{imm})")
+
+
+cdef inline WC wc_of(const ibv_wc *source):
+    cdef WC wc = WC.__new__(WC)
+    wc.c = source[0]
+    return wc
+
+
+cdef const char *WC_FORMAT = (b"T{=Q:wr_id:I:status:I:opcode:I:vendor_err:I:byte_len:>I:imm:=I:qp_num:I:src_qp:"
+                              b"I:wc_flags:H:pkey_index:H:slid:B:sl:B:dlid_path_bits:xx}")
+
+
+@cython.final
+cdef class Completions(PyverbsObject):
+    """Room for `capacity` completions, which each cq.poll_into() or cq.wait() overwrites.
+
+    It is a sequence of the WCs last received. numpy.asarray() shows them as a structured array, without a copy.
+    """
+    cdef ibv_wc *wcs
+    cdef int count
+    cdef readonly int capacity
+    cdef bint busy
+    cdef CQResource source
+
+    def __cinit__(self, capacity=64):
+        self.capacity = as_range(capacity, 1, MAX_ITEMS, "capacity")
+        self.wcs = <ibv_wc *>allocate(self.capacity, sizeof(ibv_wc))
+
+    def __init__(self, capacity=64):
+        pass  # all is done in __cinit__, so a second call cannot move the array
+
+    def __dealloc__(self):
+        free(self.wcs)
+
+    cdef inline int claim(self, CQResource source) except -1:
+        if self.busy:
+            raise ArgumentError("another call is filling this Completions; give each thread its own")
+        if self.source is not source:
+            self.source = source
+        self.busy, self.count = True, 0
+        return 0
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, key):
+        if isinstance(key, slice):
+            return list(self)[key]
+        position = key if PyLong_Check(key) else whole_number(key, "an index")
+        cdef int overflow
+        cdef long long i = PyLong_AsLongLongAndOverflow(position, &overflow)
+        if overflow or not -self.count <= i < self.count:
+            raise BoundsError(f"there is no completion {show_number(position)}: the last poll gave {self.count}")
+        return wc_of(&self.wcs[i + self.count if i < 0 else i])
+
+    def __iter__(self):
+        return iter([wc_of(&self.wcs[i]) for i in range(self.count)])
+
+    def check(self):
+        """Raises CompletionError, with the cause and the cure, for the first completion that failed."""
+        cdef int i
+        for i in range(self.count):
+            if self.wcs[i].status != IBV_WC_SUCCESS:
+                raise self.source.completion_error(wc_of(&self.wcs[i]))
+
+    def __getbuffer__(self, Py_buffer *view, int flags):
+        if flags & PyBUF_WRITABLE:
+            raise BufferError("completions are read-only")
+        cdef Py_ssize_t *shape = <Py_ssize_t *>allocate(1, sizeof(Py_ssize_t))
+        shape[0] = self.count
+        view.buf, view.obj, view.internal = self.wcs, self, shape
+        view.len, view.itemsize, view.ndim, view.readonly = self.count * sizeof(ibv_wc), sizeof(ibv_wc), 1, True
+        view.format = <char *>WC_FORMAT if flags & PyBUF_FORMAT else NULL
+        view.shape = shape if flags & PyBUF_ND else NULL
+        view.strides = &view.itemsize if flags & PyBUF_STRIDES == PyBUF_STRIDES else NULL
+        view.suboffsets = NULL
+
+    def __releasebuffer__(self, Py_buffer *view):
+        free(view.internal)
+
+    def __repr__(self):
+        shown = [repr(wc_of(&self.wcs[i])) for i in range(min(self.count, 3))] + ["..."] * (self.count > 3)
+        return f"<Completions {self.count} of {self.capacity}: [{', '.join(shown)}]>"

@@ -1,0 +1,21 @@
+"""Completion queues, where rdma-core's pyverbs has them."""
+
+from pyverbs._core.names import (
+    cqe_flags_to_str,
+    cqe_opcode_to_str,
+    cqe_status_to_str,
+    create_wc_flags_to_str,
+    flags_to_str,
+)
+from pyverbs._core.verbs import CQ, WC, CompChannel
+
+__all__ = [
+    "CQ",
+    "WC",
+    "CompChannel",
+    "cqe_flags_to_str",
+    "cqe_opcode_to_str",
+    "cqe_status_to_str",
+    "create_wc_flags_to_str",
+    "flags_to_str",
+]

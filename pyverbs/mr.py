@@ -1,0 +1,5 @@
+"""Memory regions, where rdma-core's pyverbs has them."""
+
+from pyverbs._core.verbs import MR
+
+__all__ = ["MR"]

@@ -1,0 +1,5 @@
+"""The three base errors, where rdma-core's pyverbs has them."""
+
+from pyverbs._core.errors import PyverbsError, PyverbsRDMAError, PyverbsUserError
+
+__all__ = ["PyverbsError", "PyverbsRDMAError", "PyverbsUserError"]

@@ -1,0 +1,82 @@
+"""Builds the extension, and the constants, from the RDMA headers of this machine."""
+
+import os
+import runpy
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
+
+ROOT = Path(__file__).parent
+
+# What is needed, a program that compiles only if it is there, and its apt and dnf packages.
+NEEDS = [
+    ("a C compiler", "#include <stdlib.h>", "build-essential", "gcc"),
+    ("<infiniband/verbs.h>", "#include <infiniband/verbs.h>", "libibverbs-dev", "rdma-core-devel"),
+    ("<rdma/rdma_cma.h>", "#include <rdma/rdma_cma.h>", "librdmacm-dev", "rdma-core-devel"),
+    (
+        "the headers of rdma-core 34 or later",
+        "#include <infiniband/verbs.h>\nint n = sizeof(((struct ibv_device_attr_ex *)0)->phys_port_cnt_ex);",
+        "libibverbs-dev",
+        "rdma-core-devel",
+    ),
+]
+
+
+def compiles(program: str) -> bool:
+    command = shlex.split(" ".join([os.environ.get("CC", "cc"), os.getenv("CPPFLAGS", ""), os.getenv("CFLAGS", "")]))
+    if not shutil.which(command[0]):
+        return False
+    result = subprocess.run([*command, "-fsyntax-only", "-xc", "-"], input=program.encode(), capture_output=True)
+    return result.returncode == 0
+
+
+def prepare() -> None:
+    """Stops with the package to install if a header is missing; else writes the constants."""
+    for what, program, apt, dnf in NEEDS:
+        if not compiles(program):
+            packages = " ".join(dict.fromkeys([apt, "libibverbs-dev", "librdmacm-dev"]))
+            raise SystemExit(
+                f"error: building pyverbs needs {what}. Install it with\n"
+                f"  apt install {packages}    (Debian, Ubuntu)\n"
+                f"  dnf install {' '.join(dict.fromkeys([dnf, 'rdma-core-devel']))}    (Fedora, RHEL)"
+            )
+    runpy.run_path(str(ROOT / "tools/constants.py"))["generate"](ROOT / "pyverbs")
+
+
+class BuildPy(build_py):
+    def run(self) -> None:
+        prepare()
+        super().run()
+
+
+class BuildExt(build_ext):
+    def run(self) -> None:
+        prepare()
+        super().run()
+
+    def build_extension(self, extension: Extension) -> None:
+        # Late, so that an sdist lists the .pyx and holds no generated C.
+        (translated,) = cythonize([extension], build_dir="build/cython", include_path=["include"])
+        extension.sources = translated.sources
+        super().build_extension(extension)
+
+
+setup(
+    cmdclass={"build_py": BuildPy, "build_ext": BuildExt},
+    ext_modules=[
+        Extension(
+            "pyverbs._core.verbs",
+            ["pyverbs/_core/verbs.pyx"],
+            include_dirs=["include"],
+            depends=sorted(str(path) for path in Path("include").glob("*.h")),
+            libraries=["dl", "pthread"],
+            extra_compile_args=["-O2", "-g0", "-fvisibility=hidden", "-fno-plt"],
+        )
+    ],
+)
