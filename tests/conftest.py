@@ -9,6 +9,7 @@ pytest_plugins = [
     "tests.support.devices",
     "tests.support.interpreters",
     "tests.support.isolation",
+    "tests.support.pairs",
 ]
 
 # An emulated guest is too slow for deadlines, and its checkout is read-only.
