@@ -1,17 +1,44 @@
 """The binding's own cost: the device does nothing, so all that is timed is the way to it."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from benchmarks import contenders
 from benchmarks.workloads import BATCH
 
-ROUNDS = 100
-ROUND_NS = 10_000_000
+ROUNDS = 200
+ROUND_NS = 5_000_000
 WARM_UP = 64 * BATCH
 
 
+@pytest.fixture(scope="module")
+def samples(request, results, library):
+    """Nanoseconds per operation, round by round, for each selected contender and workload.
+
+    They take turns, because a shared machine's speed drifts by more than the ratios can bear.
+    """
+    selected = [item.callspec.params for item in request.session.items if item.name.startswith("test_overhead[")]
+    wanted = {params["contender"] for params in selected}
+    results.missing = {contender for contender in wanted if contender.is_missing()}
+    cases = [(p["contender"], p["workload"]) for p in selected if p["contender"] not in results.missing]
+
+    with ExitStack() as stack:
+        workers = {who: stack.enter_context(contenders.start(who, library)) for who in wanted - results.missing}
+
+        def time_each(contender, workload, count):
+            return workers[contender].time(workload, count) / count
+
+        counts = {case: BATCH * max(1, int(ROUND_NS / time_each(*case, WARM_UP) / BATCH)) for case in cases}
+        taken = {case: [] for case in cases}
+        for _ in range(1 if request.config.getoption("benchmark_disable") else ROUNDS):
+            for case in cases:
+                taken[case].append(time_each(*case, counts[case]))
+    return taken
+
+
 class Clock:
-    """Moves by a worker's time per operation, so that this is what pytest-benchmark records."""
+    """Moves by each sample in turn, so that pytest-benchmark records the workers' times."""
 
     seconds = 0.0
 
@@ -19,32 +46,24 @@ class Clock:
     def read(cls):
         return cls.seconds
 
+    @classmethod
+    def advance(cls, nanoseconds):
+        cls.seconds += next(nanoseconds) / 1e9
+
 
 @pytest.mark.benchmark(timer=Clock.read)
 @pytest.mark.parametrize(
     ("contender", "workload"),
     [
         pytest.param(contender, workload, id=f"{contender.key}-{workload}")
-        # A workload at a time, so that figures which are compared are taken close together.
-        for workload in contenders.WORKLOADS
         for contender in contenders.CONTENDERS
-        if workload in contender.workloads
+        for workload in contender.workloads
     ],
 )
-def test_overhead(benchmark, results, library, contender, workload):
-    if contender.is_missing():
-        results.missing.add(contender)
+def test_overhead(benchmark, results, samples, contender, workload):
+    if contender in results.missing:
         pytest.skip(f"{contender.title} is missing: {contender.needs[1]}")
-
-    samples = []
-    with contenders.start(contender, library) as worker:
-        count = BATCH * max(1, ROUND_NS * WARM_UP // BATCH // worker.time(workload, WARM_UP))
-
-        def one_round():
-            samples.append(worker.time(workload, count) / count)
-            Clock.seconds += samples[-1] / 1e9
-
-        benchmark.pedantic(one_round, rounds=ROUNDS)
-    # Noise only ever adds time.
-    results.nanoseconds[contender, workload] = min(samples)
-    assert min(samples) > 0
+    rounds = samples[contender, workload]
+    assert min(rounds) > 0
+    benchmark.pedantic(Clock.advance, args=(iter(rounds),), rounds=len(rounds))
+    results.nanoseconds[contender, workload] = min(rounds)  # noise only ever adds time

@@ -2,14 +2,13 @@
 
 from itertools import pairwise, repeat
 
+from pyverbs import enums
 from pyverbs.cq import CQ
 from pyverbs.device import Context
 from pyverbs.mr import MR
 from pyverbs.pd import PD
 from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
 from pyverbs.wr import SGE, SendWR
-
-from pyverbs import enums
 
 from . import BATCH, DEPTH, REMOTE_ADDRESS, REMOTE_KEY, Loop
 
