@@ -4,6 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+unexport PYTHONDONTWRITEBYTECODE
 
 sources = $(sort $(shell find $(1) -type f \( $(foreach suffix,$(2),-name '*.$(suffix)' -o) -false \)))
 BUILD_INPUTS := setup.py pyproject.toml tools/constants.py $(call sources,include pyverbs,h pyx pxd pxi)
@@ -49,8 +50,10 @@ test-host: setup
 	$(BIN)/python -m pytest benchmarks -q --benchmark-disable
 	$(BIN)/python -m pytest -p no:benchmark tests
 
+# Collecting here first caches the bytecode, which takes the guest a minute or more to compile.
 test-guest: setup
 	@tools/packages.sh test guest
+	@$(BIN)/python -m pytest -p no:benchmark tests --collect-only >/dev/null || true
 	@tests/guest/run 'python -m pytest -p no:benchmark tests --device rxe0 -m device'; status=$$?; \
 	if [ $$status = $(NO_GUEST) ] && [ -z "$$CI" ]; then \
 		echo 'The tests on soft-RoCE were NOT run, because no guest can be booted here.'; \

@@ -15,7 +15,8 @@ from tests.guest.image import Image
 
 HERE = Path(__file__).resolve().parent
 QEMU = ("qemu-system-x86_64", "qemu-system-x86")
-BOOT_TIMEOUT = 300
+BOOT_TIMEOUT = 120
+BOOT_ATTEMPTS = 4
 COVERED = ("/run", "/dev/shm")
 
 
@@ -28,6 +29,17 @@ def check_host() -> None:
 
 def run(image: Image, command: str, *, timeout: int, memory: int, out: Path | None) -> int:
     """Gives the command's exit status. The timeout counts from the end of the boot."""
+    # A booting kernel patches its own code, and QEMU now and then runs a stale copy on the other
+    # CPU, which panics. The command has not begun by then, so it is safe to start over.
+    for _ in range(BOOT_ATTEMPTS - 1):
+        try:
+            return boot(image, command, timeout, memory, out)
+        except NoGuestError:
+            print("guest: the boot failed; trying again", file=sys.stderr)
+    return boot(image, command, timeout, memory, out)
+
+
+def boot(image: Image, command: str, timeout: int, memory: int, out: Path | None) -> int:
     with tempfile.TemporaryDirectory(prefix="pyverbs-guest-") as folder:
         job = Path(folder)
         write_job(job, command)
