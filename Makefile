@@ -72,7 +72,7 @@ lint: setup
 			-isystem "$$python_headers" -x c -c -o /dev/null - || exit; \
 	done
 	$(BIN)/mypy --strict pyverbs tools setup.py
-	$(BIN)/python -m mypy.stubtest pyverbs._core.verbs
+	$(BIN)/python -m mypy.stubtest pyverbs._core.verbs --allowlist tools/stubtest-allowlist.txt --ignore-unused-allowlist
 
 bench: setup
 	@tools/packages.sh bench

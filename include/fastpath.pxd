@@ -76,14 +76,18 @@ cdef extern from "pv_loader.h" nogil:
         int (*ibv_destroy_ah)(ibv_ah *ah) nogil
 
     const char *pv_bind_verbs(pv_verbs *table, void *library)
-    int pv_query_port(const pv_verbs *verbs, ibv_context *context, uint8_t port, ibv_port_attr *attr)
+    int pv_query_port(const pv_verbs *verbs, ibv_context *context, uint8_t port, ibv_port_attr *attr, size_t size)
     int pv_query_device_ex(const pv_verbs *verbs, ibv_context *context, ibv_device_attr_ex *attr)
 
 cdef extern from "pv_field.h" nogil:
+    struct pv_newer_port_attr:
+        uint32_t active_speed_ex
+
     union pv_layouts:
         ibv_device_attr device
         ibv_device_attr_ex device_ex
         ibv_port_attr port
+        pv_newer_port_attr newer_port
         ibv_gid_entry gid
         ibv_global_route route
         ibv_grh grh

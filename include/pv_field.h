@@ -4,11 +4,18 @@
 
 #include <infiniband/verbs.h>
 
+/* What newer libraries add to ibv_port_attr, so that a build against older headers reports it too. */
+struct pv_newer_port_attr {
+	char older[52];
+	uint32_t active_speed_ex;
+};
+
 /* Every attribute object embeds the whole union, so no field can reach outside any of them. */
 union pv_layouts {
 	struct ibv_device_attr device;
 	struct ibv_device_attr_ex device_ex;
 	struct ibv_port_attr port;
+	struct pv_newer_port_attr newer_port;
 	struct ibv_gid_entry gid;
 	struct ibv_global_route route;
 	struct ibv_grh grh;

@@ -51,13 +51,13 @@ static inline const char *pv_bind_cm(struct pv_cm *table, void *library)
 }
 
 static inline int pv_query_port(const struct pv_verbs *verbs, struct ibv_context *context, uint8_t port,
-				struct ibv_port_attr *attr)
+				struct ibv_port_attr *attr, size_t size)
 {
 	struct verbs_context *extended = verbs_get_ctx_op(context, query_port);
 
-	memset(attr, 0, sizeof(*attr));
+	memset(attr, 0, size);
 	if (extended)
-		return extended->query_port(context, port, attr, sizeof(*attr));
+		return extended->query_port(context, port, attr, size);
 	return verbs->ibv_query_port(context, port, (struct _compat_ibv_port_attr *)attr);
 }
 

@@ -129,7 +129,7 @@ cdef class Context(Handle):
         if port <= UINT8_MAX:
             with nogil:
                 error = pv_enter(&res.handle) or pv_finish(
-                    &res.handle, pv_query_port(res.verbs, res.device.context, port, &attr.c.port))
+                    &res.handle, pv_query_port(res.verbs, res.device.context, port, &attr.c.port, sizeof(attr.c)))
         if res.failed(error):
             raise explain.failure(f"query port {port}", error, explain.port_fault(self, port))
         return attr

@@ -149,6 +149,7 @@ cdef class PortAttr(Struct):
     link_layer = reported(at(layout.port.link_layer))
     flags = reported(at(layout.port.flags))
     port_cap_flags2 = reported(at(layout.port.port_cap_flags2))
+    active_speed_ex = reported(at(layout.newer_port.active_speed_ex))
 
 
 cdef class GIDEntry(Struct):

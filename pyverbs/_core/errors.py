@@ -15,19 +15,22 @@ class PyverbsError(Exception):
         if error_code != -1:
             msg = f"{msg}. Errno: {error_code}, {os.strerror(error_code)}"
         Exception.__init__(self, msg)
-        if isinstance(self, OSError) and error_code != -1:
-            self.errno = error_code
+        _set_errno(self, None if error_code == -1 else error_code)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The default would call __init__ again, which decorates the message and loses the code.
         return _restore, (type(self), self.args, getattr(self, "errno", None)), self.__dict__
 
 
+def _set_errno(error: Exception, code: int | None) -> None:
+    if isinstance(error, OSError):
+        error.errno = code
+
+
 def _restore(kind: type[PyverbsError], args: tuple[object, ...], code: int | None) -> PyverbsError:
     error = kind.__new__(kind)
     error.args = args
-    if isinstance(error, OSError):
-        error.errno = code
+    _set_errno(error, code)
     return error
 
 

@@ -46,7 +46,9 @@ cdef object post_error(QPResource res, Queue queue, int outcome, const pv_reques
     if outcome == PV_FULL or outcome == PV_PROVIDER and report.error == c.ENOMEM:
         kind, code = QueueFullError, c.ENOMEM
         cause = (f"the {side} queue is full, with {pv_in_flight(&queue.c)} requests in flight; poll the CQ or raise "
-                 f"max_{side}_wr{'' if queue.c.receives else ' (unsignaled requests stay until a later one is polled)'}")
+                 f"max_{side}_wr")
+        if not queue.c.receives:
+            cause += " (an unsignaled request stays until a later, signaled one has been polled)"
     elif outcome == PV_PROVIDER:
         code, cause = abs(report.error), "the provider refused it; check its flags against the QP's type"
     elif outcome == PV_NOT_READY:
@@ -133,7 +135,7 @@ cdef int post_chain(QP qp, bint receive, WorkRequest head, object bad_wr) except
         post(qp, receive, requests, count, PV_ANY_KEY)
     except PyverbsRDMAError as error:
         request = head
-        for i in range(error.posted):
+        for _ in range(error.posted):
             request = request.next if request is not None else None
         if bad_wr is not None and request is not None:
             (<WorkRequest>bad_wr).copy_from(request)

@@ -13,7 +13,6 @@ _Int: TypeAlias = SupportsIndex
 _Gid: TypeAlias = GID | str | bytes | bytearray
 _Local: TypeAlias = MR | MRSlice | Sequence[MR | MRSlice]
 
-@disjoint_base
 class PyverbsObject:
     def __init__(self) -> None: ...
     def __enter__(self) -> Self: ...
@@ -248,6 +247,8 @@ class PortAttr(Struct):
     def flags(self) -> int: ...
     @property
     def port_cap_flags2(self) -> int: ...
+    @property
+    def active_speed_ex(self) -> int: ...
 
 class DeviceAttrEx(Struct):
     comp_mask: int

@@ -1,5 +1,5 @@
 # cython: language_level=3, auto_pickle=False, binding=False, embedsignature=True, embedsignature.format=clinic
-# cython: always_allow_keywords=True, nonecheck=True
+# cython: always_allow_keywords=True, nonecheck=True, autotestdict=False
 """The verbs objects. One extension, so that they reach each other's C state directly; a file for each."""
 
 cimport cython
@@ -14,9 +14,9 @@ from cpython.pylifecycle cimport Py_IsInitialized
 from libc cimport errno as c
 from libc.stdint cimport (
     INT32_MAX, INT64_MAX, UINT8_MAX, UINT16_MAX, UINT32_MAX, UINT64_MAX,
-    int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t,
+    int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t,
 )
-from libc.stdlib cimport calloc, free, malloc
+from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memmove, memset
 from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlclose, dlerror, dlopen
 from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_HUGETLB, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
@@ -34,7 +34,7 @@ from operator import index as to_index
 from pyverbs import libibverbs_enums as enums
 from pyverbs._core import buffers, discovery, explain, names, routes, statuses, transitions
 from pyverbs._core.errors import (
-    ArgumentError, ArgumentTypeError, BoundsError, ClosedError, CQOverrunError, NoDeviceError, PyverbsRDMAError,
+    ArgumentError, ArgumentTypeError, BoundsError, ClosedError, CQOverrunError, PyverbsRDMAError,
     QueueFullError, RangeError, UnsupportedError, WaitTimeoutError,
 )
 

@@ -38,7 +38,8 @@ cdef class WC(PyverbsObject):
     @property
     def imm(self):
         """The number that the peer gave as imm=, or None. `imm_data` has it in network byte order."""
-        return be32toh(self.c.imm_data) if self.c.wc_flags & IBV_WC_WITH_IMM else None
+        cdef bint received = self.c.opcode & IBV_WC_RECV  # some providers flag the sender's completion too
+        return be32toh(self.c.imm_data) if received and self.c.wc_flags & IBV_WC_WITH_IMM else None
 
     @property
     def wr_id(self):

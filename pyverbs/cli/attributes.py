@@ -191,7 +191,7 @@ def _port(number: int, port: pyverbs.PortAttr, gids: list[pyverbs.GIDEntry]) -> 
         **_plain(port, "bad_pkey_cntr qkey_viol_cntr sm_sl pkey_tbl_len gid_tbl_len subnet_timeout init_type_reply"),
         "active_width": _named(port.active_width, _WIDTHS),
         # Speeds from XDR up overflow the old field; only newer libraries have the wide one.
-        "active_speed": _named(getattr(port, "active_speed_ex", 0) or port.active_speed, _SPEEDS),
+        "active_speed": _named(port.active_speed_ex or port.active_speed, _SPEEDS),
         "phys_state": _named(port.phys_state, _PHYSICAL_STATES),
         "gids": [_gid(entry) for entry in gids if entry.port_num == number],
     }
