@@ -13,6 +13,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).parent
+TUNING = [] if "-O" in os.getenv("CFLAGS", "") else ["-O2", "-g0"]  # CFLAGS=-O0 builds three times as fast
 
 # What is needed, a program that compiles only if it is there, and its apt and dnf packages.
 NEEDS = [
@@ -76,7 +77,7 @@ setup(
             include_dirs=["include"],
             depends=sorted(str(path) for path in Path("include").glob("*.h")),
             libraries=["dl", "pthread"],
-            extra_compile_args=["-O2", "-g0", "-fvisibility=hidden", "-fno-plt"],
+            extra_compile_args=[*TUNING, "-fvisibility=hidden", "-fno-plt"],
         )
     ],
 )
