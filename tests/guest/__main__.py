@@ -45,6 +45,7 @@ def parse_arguments() -> argparse.Namespace:
     option("kernel", None, newest, type=series, metavar="SERIES")
     option("timeout", "600", "default: 600", type=positive, metavar="SECONDS")
     option("memory", "2048", "default: 2048", type=positive, metavar="MIB")
+    option("cpus", "2", "default: 2", type=positive, metavar="COUNT")
     option("out", None, "a writable folder, $OUT in the guest", type=Path, metavar="DIR")
     parser.add_argument("command", help="a command line for bash")
     arguments = parser.parse_args()
@@ -62,13 +63,8 @@ def main() -> int:
         signal.signal(number, lambda caught, _: sys.exit(128 + caught))
     try:
         machine.check_host()
-        status = machine.run(
-            image.prepare(arguments.kernel),
-            arguments.command,
-            timeout=arguments.timeout,
-            memory=arguments.memory,
-            out=arguments.out,
-        )
+        options = machine.Options(arguments.timeout, arguments.memory, arguments.cpus, arguments.out)
+        status = machine.run(image.prepare(arguments.kernel), arguments.command, options)
     except GuestError as error:
         print(f"guest: {error}", file=sys.stderr)
         return error.status

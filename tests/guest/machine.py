@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from tests.guest import PATH, GuestError, GuestTimeoutError, NoGuestError, find_program
@@ -20,6 +21,14 @@ BOOT_ATTEMPTS = 4
 COVERED = ("/run", "/dev/shm")
 
 
+@dataclass(frozen=True)
+class Options:
+    timeout: int  # seconds
+    memory: int  # MiB
+    cpus: int
+    out: Path | None
+
+
 def check_host() -> None:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise NoGuestError("it runs this machine's programs, which must be for Linux on x86-64")
@@ -27,32 +36,32 @@ def check_host() -> None:
     find_program("rdma", "iproute2")
 
 
-def run(image: Image, command: str, *, timeout: int, memory: int, out: Path | None) -> int:
+def run(image: Image, command: str, options: Options) -> int:
     """Gives the command's exit status. The timeout counts from the end of the boot."""
     # A booting kernel patches its own code, and QEMU now and then runs a stale copy on the other
     # CPU, which panics. The command has not begun by then, so it is safe to start over.
     for _ in range(BOOT_ATTEMPTS - 1):
         try:
-            return boot(image, command, timeout, memory, out)
+            return boot(image, command, options)
         except NoGuestError:
             print("guest: the boot failed; trying again", file=sys.stderr)
-    return boot(image, command, timeout, memory, out)
+    return boot(image, command, options)
 
 
-def boot(image: Image, command: str, timeout: int, memory: int, out: Path | None) -> int:
+def boot(image: Image, command: str, options: Options) -> int:
     with tempfile.TemporaryDirectory(prefix="pyverbs-guest-") as folder:
         job = Path(folder)
         write_job(job, command)
         with (job / "qemu").open("wb") as complaints:
             qemu = subprocess.Popen(
-                qemu_command(image, job, out or job / "out", memory),
+                qemu_command(image, job, options),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=complaints,
             )
         with qemu:
             try:
-                ended = relay(qemu, job / "started", timeout)
+                ended = relay(qemu, job / "started", options.timeout)
             finally:
                 qemu.kill()
 
@@ -62,7 +71,7 @@ def boot(image: Image, command: str, timeout: int, memory: int, out: Path | None
             how = "it stopped" if ended else f"it took over {BOOT_TIMEOUT} s"
             raise NoGuestError(f"{how} before rxe0 was up\n{last_words(job)}")
         if not ended:
-            raise GuestTimeoutError(f"the command was stopped after {timeout} s\n{last_words(job)}")
+            raise GuestTimeoutError(f"the command was stopped after {options.timeout} s\n{last_words(job)}")
         raise GuestError(f"it died under the command\n{last_words(job)}")
 
 
@@ -80,7 +89,7 @@ def write_job(job: Path, command: str) -> None:
     (job / "out").mkdir()
 
 
-def qemu_command(image: Image, job: Path, out: Path, memory: int) -> list[str]:
+def qemu_command(image: Image, job: Path, options: Options) -> list[str]:
     def escape(path: Path) -> str:
         return str(path.absolute()).replace(",", ",,")
 
@@ -93,7 +102,7 @@ def qemu_command(image: Image, job: Path, out: Path, memory: int) -> list[str]:
     return [
         find_program(*QEMU),
         # Emulated, because on nested hosts /dev/kvm opens and then guests fault.
-        *("-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", str(memory)),
+        *("-accel", "tcg,thread=multi", "-cpu", "max", "-smp", str(options.cpus), "-m", str(options.memory)),
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"),
         *("-kernel", str(image.kernel), "-initrd", str(image.initramfs)),
         # The timer check fails at random on a busy host.
@@ -102,7 +111,7 @@ def qemu_command(image: Image, job: Path, out: Path, memory: int) -> list[str]:
         *("-serial", "chardev:console", "-serial", "stdio"),
         *share("host", Path("/"), ",readonly=on,multidevs=remap"),
         *share("job", job),
-        *share("out", out),
+        *share("out", options.out or job / "out"),
     ]
 
 
