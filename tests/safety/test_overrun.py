@@ -1,0 +1,63 @@
+"""More completions than a CQ holds."""
+
+import contextlib
+import time
+
+import pytest
+
+import pyverbs as v
+from tests.support.pairs import PATIENCE, Side, connect
+
+pytestmark = pytest.mark.isolated
+
+
+@pytest.fixture
+def overrun(pd, device):
+    """A Side whose CQ has had more completions than it holds, and their number."""
+    # The peer has a Context of its own, or its wait would read the event that ours must find.
+    a, b = connect(Side(pd, cqe=4, max_send_wr=512), Side(v.PD(v.open_device(device))))
+    count = 2 * a.cq.cqe + 8
+    for i in range(count):
+        a.qp.write(a.mr[:1], b.remote, wr_id=i)
+    a.qp.write(a.mr[:1], b.remote, imm=0, signaled=False)
+    b.qp.recv(b.mr)
+    with contextlib.suppress(TimeoutError):  # a device may stop the QP at the overrun
+        b.cq.wait(v.Completions(1), 5)
+    time.sleep(0.1)  # for the acknowledgements
+    return a, count
+
+
+def drain(take, count):
+    seen, deadline = [], time.monotonic() + 10
+    with pytest.raises(v.CQOverrunError, match="completions were lost; make a new one"):
+        while len(seen) < count and time.monotonic() < deadline:
+            seen += [wc.wr_id for wc in take()]
+    assert seen == sorted(set(seen))
+
+
+@pytest.mark.parametrize("call", ["poll", "poll_into", "wait"])
+def test_an_overrun_is_reported(overrun, call):
+    a, count = overrun
+    out = v.Completions(3)
+    takes = {
+        "poll": lambda: a.cq.poll()[1],
+        "poll_into": lambda: out[: a.cq.poll_into(out)],
+        "wait": lambda: out[: a.cq.wait(out, PATIENCE)],
+    }
+    drain(takes[call], count)
+
+
+def test_a_resize_does_not_hide_an_overrun(overrun):
+    a, count = overrun
+    with contextlib.suppress(v.PyverbsRDMAError):  # a device may refuse to resize a broken CQ
+        a.cq.resize(256)
+    drain(lambda: a.cq.poll()[1], count)
+
+
+def test_a_full_cq_is_no_overrun(pd):
+    a, b = connect(Side(pd, cqe=4, max_send_wr=512), Side(pd))
+    for i in range(a.cq.cqe):
+        a.qp.write(a.mr[:1], b.remote, wr_id=i)
+    time.sleep(0.2)
+    assert [wc.wr_id for wc in a.reap(a.cq.cqe)] == list(range(a.cq.cqe))
+    assert a.cq.poll() == (0, [])
