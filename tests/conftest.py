@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 from hypothesis import HealthCheck, settings
@@ -23,3 +24,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 set_hypothesis_home_dir(os.path.join(tempfile.gettempdir(), f"pyverbs-hypothesis-{os.getuid()}"))
+
+# A run started in the background inherits an ignored SIGINT, and tests of Ctrl-C would hang.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -18,12 +18,11 @@ set +e
 mkfifo /run/output
 cat /run/output >&3 &
 relay=$!
-setsid bash /run/job/command >/run/output 2>&1 3>&- &
-leader=$!
-wait $leader
+# In the foreground: a background command would inherit an ignored SIGINT.
+setsid --wait bash -c 'echo $$ >/run/leader; exec bash /run/job/command' >/run/output 2>&1 3>&-
 echo $? >/run/job/status
 
 # What the command left running would hold the pipe open.
-kill -KILL -- -$leader 2>/dev/null
+kill -KILL -- "-$(cat /run/leader)" 2>/dev/null
 timeout 10 tail --pid=$relay --sleep-interval=0.05 -f /dev/null
 exit 0
