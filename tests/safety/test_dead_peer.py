@@ -1,13 +1,14 @@
-"""The peer is killed."""
+"""The peer is killed, or breaks the connection."""
 
 import contextlib
 import multiprocessing
 import signal
+import time
 
 import pytest
 
 import pyverbs as v
-from tests.support.pairs import Side
+from tests.support.pairs import Side, connect
 
 pytestmark = pytest.mark.isolated
 
@@ -66,3 +67,12 @@ def test_a_silent_peer_is_not_taken_for_dead(pd, device):
             side.cq.wait(v.Completions(1), 0.7)
         side.qp.write(side.mr, remote, wr_id=6)
         assert side.reap()[0].wr_id == 6
+
+
+def test_a_receive_on_a_qp_that_broke_unnoticed_does_not_wait_for_ever(pd):
+    a, b = connect(Side(pd), Side(pd), keepalive=0.05, grace=0)
+    a.qp.write(a.mr[:8], v.RemoteBuffer(b.mr.buf + len(b.mr), 8, b.mr.rkey))
+    a.failure()
+    time.sleep(0.1)  # so that the device has finished flushing
+    b.qp.recv(b.mr, wr_id=8)
+    assert b.failure().wr_id == 8

@@ -116,3 +116,8 @@ def test_objects_of_two_contexts(world, ctx):
         world.pd.create_qp(v.CQ(ctx, 1))
     with pytest.raises(v.PyverbsError, match="another Context"):
         v.CQ(ctx, 1, channel=world.channel)
+
+
+def test_an_implicit_mr_without_on_demand_paging(pd):
+    with pytest.raises(v.PyverbsRDMAError, match=r"implicit MR.*IBV_ACCESS_ON_DEMAND"):
+        v.MR(pd, implicit=True)

@@ -16,7 +16,7 @@ def overrun(pd, device):
     """A Side whose CQ has had more completions than it holds, and their number."""
     # The peer has a Context of its own, or its wait would read the event that ours must find.
     a, b = connect(Side(pd, cqe=4, max_send_wr=512), Side(v.PD(v.open_device(device))))
-    count = 2 * a.cq.cqe + 8
+    count = 2 * a.cq.cqe + 64
     for i in range(count):
         a.qp.write(a.mr[:1], b.remote, wr_id=i)
     a.qp.write(a.mr[:1], b.remote, imm=0, signaled=False)
@@ -61,3 +61,26 @@ def test_a_full_cq_is_no_overrun(pd):
     time.sleep(0.2)
     assert [wc.wr_id for wc in a.reap(a.cq.cqe)] == list(range(a.cq.cqe))
     assert a.cq.poll() == (0, [])
+
+
+def test_a_keepalive_probe_takes_no_room_from_receives(pd):
+    a, b = connect(Side(pd, cqe=7), Side(pd), keepalive=0, grace=0)
+    for i in range(a.cq.cqe):
+        a.qp.recv(a.mr, wr_id=i)
+    with pytest.raises(TimeoutError):
+        a.cq.wait(v.Completions(1), 0)  # probes, and does not stay for the answer
+    for _ in range(a.cq.cqe):
+        b.qp.send(b.mr[:1])
+    b.reap(a.cq.cqe)
+    assert [wc.wr_id for wc in a.reap(a.cq.cqe)] == list(range(a.cq.cqe))
+
+
+def test_keepalive_probes_do_not_fill_a_send_cq_that_nobody_polls(pd):
+    sends, receives, mr = v.CQ(pd.context, 1), v.CQ(pd.context, 64), pd.register(bytearray(8))
+    qps = [pd.create_qp(sends, receives, max_send_wr=1, max_recv_wr=1) for _ in range(6)]
+    for qp in qps:
+        qp.connect(qp.endpoint(), keepalive=0.5, grace=0)
+        qp.recv(mr)
+    with pytest.raises(TimeoutError):
+        receives.wait(v.Completions(1), 1.2)
+    assert sends.poll() == (0, [])
