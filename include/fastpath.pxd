@@ -132,6 +132,7 @@ cdef extern from "pv_queue.h" nogil:
 
     bint pv_queue_allocate(pv_queue *queue)
     uint32_t pv_in_flight(const pv_queue *queue)
+    bint pv_probing(const pv_queue *queue)
     bint pv_pending(const pv_queue *queue, uint32_t sequence)
     bint pv_last_use(pv_queue *queue, uint32_t key, const pv_handle *ah, uint32_t *sequence)
     bint pv_take_heard(pv_queue *queue)

@@ -245,7 +245,7 @@ static inline bool pv_post_probe(struct pv_queue *queue)
 	pthread_mutex_lock(&queue->lock);
 	head = queue->head;
 	if (!pv_closing(queue->handle) && pv_load(queue->qp->state) == IBV_QPS_RTS &&
-	    !(queue->probed && pv_pending(queue, queue->probe)) && pv_in_flight(queue) <= queue->depth) {
+	    !pv_probing(queue) && pv_in_flight(queue) <= queue->depth) {
 		queue->slots[head & queue->mask] = (struct pv_slot){ .probe = true };
 		wr.wr_id = queue->token | head;
 		pv_store(queue->head, head + 1);

@@ -75,6 +75,11 @@ static inline bool pv_pending(const struct pv_queue *queue, uint32_t sequence)
 	return sequence - tail < pv_load(queue->head) - tail;
 }
 
+static inline bool pv_probing(const struct pv_queue *queue)
+{
+	return pv_load(queue->probed) && pv_pending(queue, pv_load(queue->probe));
+}
+
 static inline bool pv_slot_refers(const struct pv_queue *queue, uint32_t sequence, uint32_t key,
 				  const struct pv_handle *ah)
 {

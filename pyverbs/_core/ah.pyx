@@ -31,10 +31,10 @@ cdef class AH(Handle):
         cdef bint answer = attr is None
         if (attr is None) == (wc is None):
             raise ArgumentError("AH needs either attr=, or wc= with grh= and port_num=")
+        read_grh(grh, &header)
         if answer:
             expect(wc, WC, "wc")
             received = (<WC>wc).c
-            read_grh(grh, &header)
             self.destination = f"the sender of request {received.wr_id}"
         else:
             expect(attr, AHAttr, "attr")

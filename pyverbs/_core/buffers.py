@@ -50,7 +50,7 @@ def dense_size(shape: list[int], strides: list[int] | None, bits: int) -> int:
 
 
 def resize_guards(source: Any) -> list[object]:
-    """Returns objects that, while they live, keep NumPy and PyTorch from moving exported memory."""
+    """Returns objects that, while they live, keep the owner of exported memory from moving it."""
     numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
     guards: list[object] = []
     while source is not None:
@@ -65,5 +65,8 @@ def resize_guards(source: Any) -> list[object]:
                 guards.append(torch.empty(0, dtype=torch.uint8).set_(source.untyped_storage()).numpy())
             break
         else:
+            # numpy.ndarray(buffer=source) holds no view of it, so it could be resized or unmapped.
+            with contextlib.suppress(TypeError, ValueError, BufferError):
+                guards.append(memoryview(source))
             break
     return guards

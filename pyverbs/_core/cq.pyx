@@ -3,6 +3,11 @@
 cdef enum:
     POLL_STEP = 64
     DEFAULT_SPIN_NS = 50000
+    LEAST_SPARE = 16
+
+
+cdef inline int spare_for(int size) noexcept nogil:
+    return min(max(size // 4, <int>LEAST_SPARE), INT32_MAX - size)
 
 
 @cython.internal
@@ -13,10 +18,12 @@ cdef class CQResource(Resource):
     cdef ContextResource context
     cdef set lingering  # the queues that hold objects until a request completes
     cdef set watched  # see keepalive.pyx
+    cdef set probing  # the send queues whose probe may still take one of the spare entries
+    cdef int spare  # entries beyond the user's, so that a probe never overruns the CQ
     cdef int64_t next_check
 
     def __cinit__(self):
-        self.lingering, self.watched = set(), set()
+        self.lingering, self.watched, self.probing = set(), set(), set()
         self.c.handle = &self.handle
         pthread_mutex_init(&self.c.lock, NULL)
 
@@ -31,6 +38,23 @@ cdef class CQResource(Resource):
     cdef int destroy(self) noexcept nogil:
         pv_barrier(&self.c.lock)
         return self.verbs.ibv_destroy_cq(<ibv_cq *>self.handle.object)
+
+    cdef ibv_cq *create(self, int size, ibv_comp_channel *wakes, int vector) noexcept nogil:
+        self.spare = spare_for(size)
+        cdef ibv_cq *cq = self.verbs.ibv_create_cq(self.c.device.context, size + self.spare, &self.c.notices, wakes,
+                                                   vector)
+        if cq == NULL and c.errno == c.EINVAL:  # at the device's limit
+            self.spare = 0
+            return self.verbs.ibv_create_cq(self.c.device.context, size, &self.c.notices, wakes, vector)
+        return cq
+
+    cdef int resize(self, int size) noexcept nogil:
+        """The first call gets the device's verdict on the user's size."""
+        cdef int error = self.verbs.ibv_resize_cq(self.c.cq, size)
+        if not error:
+            self.spare = 0 if self.verbs.ibv_resize_cq(self.c.cq, size + spare_for(size)) else spare_for(size)
+            pv_read_async_events(self.c.device)  # a poll looks for an overrun only in a CQ that was full
+        return error
 
     cdef inline int poll(self, ibv_wc *wcs, int most, bint hold_gil) noexcept:
         if hold_gil:
@@ -67,6 +91,7 @@ cdef class CQResource(Resource):
         return statuses.error_for(wc, None, None)
 
 
+@cython.trashcan(True)  # cq_context can start a long chain
 cdef class CQ(Handle):
     """A queue with room for at least `cqe` completions.
 
@@ -96,8 +121,7 @@ cdef class CQ(Handle):
         cdef ibv_comp_channel *wakes = NULL if events is None else <ibv_comp_channel *>events.resource.handle.object
         if size > 0 and vector >= 0:
             with nogil:
-                error = pv_enter(&res.handle) or pv_created(
-                    &res.handle, res.verbs.ibv_create_cq(res.c.device.context, size, &res.c.notices, wakes, vector))
+                error = pv_enter(&res.handle) or pv_created(&res.handle, res.create(size, wakes, vector))
         if res.failed(error):
             raise explain.failure("create a CQ", error, explain.cq_fault(context, size, vector, error))
         res.c.cq = <ibv_cq *>res.handle.object
@@ -112,7 +136,8 @@ cdef class CQ(Handle):
 
     @property
     def cqe(self):
-        return self.res().c.cq.cqe
+        cdef CQResource res = self.res()
+        return res.c.cq.cqe - res.spare
 
     @property
     def cq(self):
@@ -127,7 +152,7 @@ cdef class CQ(Handle):
                 error = pv_enter(&res.handle)
                 if not error:
                     pthread_mutex_lock(&res.c.lock)
-                    error = pv_finish(&res.handle, res.verbs.ibv_resize_cq(res.c.cq, size))
+                    error = pv_finish(&res.handle, res.resize(size))
                     pthread_mutex_unlock(&res.c.lock)
         if res.failed(error):
             cause = explain.cq_fault(self.context, size, 0, error)

@@ -3,6 +3,8 @@
 class Device(PyverbsObject):
     """A device of this host, not opened. `name` is bytes, as in rdma-core's pyverbs."""
 
+    _values = (b"", 0, 0, 0, -1)
+
     def __init__(self, name, guid, node_type, transport_type, index):
         self._values = (name, guid, node_type, transport_type, index)
 

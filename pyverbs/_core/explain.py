@@ -139,6 +139,9 @@ def _access_fault(context: Any, access: int, code: int) -> str | None:
 
 
 def cannot_register(context: Any, length: int, access: int, code: int) -> PyverbsRDMAError:
+    if length == 2**64 - 1:
+        cause = "it needs IBV_ACCESS_ON_DEMAND, and a device with implicit on-demand paging; register ranges instead"
+        return failure("register an implicit MR", code, _access_fault(context, access, code) or cause)
     cause = _access_fault(context, access, code) or _memlock_fault(code)
     if not cause and code == errno.EFAULT:
         cause = "the range is not all mapped, or not writable, or is a file that cannot be pinned; use ordinary memory"

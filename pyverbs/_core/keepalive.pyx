@@ -18,6 +18,17 @@ cdef int watch(QPResource qp, int64_t interval, int64_t grace) except -1:
     return 0
 
 
+cdef int reap_probes(CQResource cq) except -1:
+    """Frees the spare entries that finished probes take: nobody may be polling this CQ."""
+    cdef Queue queue
+    for queue in list(cq.probing):
+        with nogil:
+            pv_stash(&cq.c, &queue.c)
+        if not pv_probing(&queue.c):
+            cq.probing.discard(queue)
+    return 0
+
+
 cdef int check_peers(CQResource cq) except -1:
     cdef int64_t now = pv_roughly_now()
     cdef QPResource qp
@@ -25,19 +36,21 @@ cdef int check_peers(CQResource cq) except -1:
     if now < cq.next_check:
         return 0
     cq.next_check = now + CHECK_EVERY_NS
-    cdef dict room = {}  # probes complete on the users' CQs, and must not fill them
+    cdef set reaped = set()
     for qp in list(cq.watched):
         if pv_state(&qp.handle):
             continue
         if pv_take_heard(&qp.receives.c) | pv_take_heard(&qp.sends.c):
             qp.probe_due = later(now, qp.probe_interval)
         elif now >= qp.probe_due and pv_in_flight(&qp.receives.c):
-            left = room.get(qp.sends.cq, max(qp.sends.cq.c.cq.cqe // 4, 1))
-            if not left:
+            if qp.sends.cq not in reaped:
+                reaped.add(qp.sends.cq)
+                reap_probes(qp.sends.cq)
+            if len(qp.sends.cq.probing) >= max(qp.sends.cq.spare, 1):
                 continue
             with nogil:
-                pv_stash(&qp.sends.cq.c, &qp.sends.c)  # nobody may be polling for the last probe
                 posted = pv_post_probe(&qp.sends.c)
-            room[qp.sends.cq] = left - posted
+            if posted and not qp.finished:
+                qp.sends.cq.probing.add(qp.sends)
             qp.probe_due = later(now, qp.probe_interval)
     return 0

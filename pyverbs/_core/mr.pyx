@@ -147,7 +147,10 @@ cdef class MR(Handle):
     def write(self, data, length=None, offset=0):
         """Copies in the first `length` bytes of `data`, a buffer or a str (as UTF-8)."""
         if isinstance(data, str):
-            data = data.encode()
+            try:
+                data = data.encode()
+            except UnicodeEncodeError as error:
+                raise ArgumentError(f"data has no UTF-8 form ({error.reason}); pass bytes") from None
         view = buffers.view_of(data)
         cdef Py_buffer *source = PyMemoryView_GET_BUFFER(view)
         cdef uint64_t size = source.len, start = as_u64(offset, "offset")

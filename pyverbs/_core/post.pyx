@@ -21,7 +21,7 @@ cdef inline int post(QP qp, bint receive, const pv_request *requests, uint32_t c
     if outcome == PV_NOT_READY and ready_after_all(qp, receive and trust == PV_KNOWN_KEY):
         outcome = submit(queue, requests, count, trust, qp.hold_gil, &report)
     if outcome:
-        error = post_error(res, queue, outcome, &requests[report.posted], &report, count)
+        error = post_error(res, queue, outcome, &requests[min(report.posted, max(count, 1) - 1)], &report, count)
         error.posted = report.posted
         raise error
     return 0
@@ -49,8 +49,10 @@ cdef object post_error(QPResource res, Queue queue, int outcome, const pv_reques
                  f"max_{side}_wr")
         if not queue.c.receives:
             cause += " (an unsignaled request stays until a later, signaled one has been polled)"
+    elif outcome == PV_PROVIDER and abs(report.error) == c.EACCES:
+        code, cause = c.EACCES, "the process has changed its user since it opened the device; open it again"
     elif outcome == PV_PROVIDER:
-        code, cause = abs(report.error), "the provider refused it; check its flags against the QP's type"
+        code, cause = abs(report.error), "the provider refused it; check its flags and SGEs against its opcode"
     elif outcome == PV_NOT_READY:
         cause = (f"the QP is in state {transitions.state_name(state)}; call qp.connect(), or bring it to "
                  f"{'INIT with to_init()' if queue.c.receives else 'RTS with to_rts()'}")
@@ -128,7 +130,8 @@ cdef int post_chain(QP qp, bint receive, WorkRequest head, object bad_wr) except
             elif request.c.num_sge:
                 memcpy(sges, request.c.sges, request.c.num_sge * sizeof(ibv_sge))
             sges += request.c.num_sge
-            if addresses is not None and request.ah is not None and request.ah.resource is not None:
+            # Closing an AH waits only for the posts of its own PD, so no other may look at it.
+            if addresses is not None and request.ah is not None and request.ah.pd is qp.pd:
                 addresses.append(request.ah)
                 requests[i].ah = &request.ah.resource.handle
             request = request.next

@@ -26,6 +26,7 @@ cdef CQ optional_cq(object cq, str name):
     return <CQ>cq
 
 
+@cython.trashcan(True)  # qp_context can start a long chain
 cdef class QPInitAttr(Struct):
     """What a QP is created with. Creation writes back the sizes that the device gave."""
     cdef CQ sends, receives

@@ -45,6 +45,7 @@ cdef class QPResource(Resource):
     cdef int release(self) except -1:
         self.pd.qps.discard(self)
         self.receives.cq.watched.discard(self)
+        self.sends.cq.probing.discard(self.sends)
         self.sends.let_go_of_all()
         self.receives.let_go_of_all()
         return 0
