@@ -56,6 +56,8 @@ cdef extern from "pv_loader.h" nogil:
                                         uint32_t flags, size_t entry_size) nogil
         int (*ibv_query_pkey)(ibv_context *context, uint8_t port, int index, uint16_t *pkey) nogil
         int (*ibv_get_pkey_index)(ibv_context *context, uint8_t port, uint16_t pkey) nogil
+        int (*ibv_attach_mcast)(ibv_qp *qp, const ibv_gid *gid, uint16_t lid) nogil
+        int (*ibv_detach_mcast)(ibv_qp *qp, const ibv_gid *gid, uint16_t lid) nogil
         ibv_pd *(*ibv_alloc_pd)(ibv_context *context) nogil
         int (*ibv_dealloc_pd)(ibv_pd *pd) nogil
         ibv_mr *(*ibv_reg_mr)(ibv_pd *pd, void *address, size_t length, int access) nogil

@@ -24,14 +24,25 @@
 
 /* Older libraries lack these. They stay NULL, and the call that needs one says so. */
 #define PV_NEWER_VERBS(X) \
+	X(ibv_attach_mcast) X(ibv_detach_mcast) \
 	X(ibv_get_device_index) X(ibv_get_pkey_index) X(ibv_reg_mr_iova2) \
 	X(_ibv_query_gid_ex) X(_ibv_query_gid_table)
 
-#define PV_CM(X) X(rdma_get_devices) X(rdma_free_devices)
+#define PV_CM(X) \
+	X(rdma_get_devices) X(rdma_free_devices) X(rdma_create_event_channel) X(rdma_destroy_event_channel) \
+	X(rdma_get_cm_event) X(rdma_ack_cm_event) X(rdma_create_id) X(rdma_destroy_id) X(rdma_migrate_id) \
+	X(rdma_bind_addr) X(rdma_resolve_addr) X(rdma_resolve_route) X(rdma_set_option) X(rdma_init_qp_attr) \
+	X(rdma_listen) X(rdma_connect) X(rdma_accept) X(rdma_reject) X(rdma_establish) X(rdma_notify) \
+	X(rdma_disconnect) X(rdma_join_multicast_ex) X(rdma_leave_multicast) X(rdma_freeaddrinfo)
+
+/* Older headers lack these two. */
+int rdma_resolve_addrinfo(struct rdma_cm_id *, const char *, const char *, const struct rdma_addrinfo *);
+int rdma_query_addrinfo(struct rdma_cm_id *, struct rdma_addrinfo **);
+#define PV_NEWER_CM(X) X(rdma_set_local_ece) X(rdma_get_remote_ece) X(rdma_resolve_addrinfo) X(rdma_query_addrinfo)
 
 #define PV_SLOT(name) __typeof__(name) *name;
 struct pv_verbs { PV_VERBS(PV_SLOT) PV_NEWER_VERBS(PV_SLOT) };
-struct pv_cm { PV_CM(PV_SLOT) };
+struct pv_cm { PV_CM(PV_SLOT) PV_NEWER_CM(PV_SLOT) };
 
 #define PV_BIND(name) table->name = (__typeof__(name) *)dlsym(library, #name);
 #define PV_REQUIRE(name) PV_BIND(name) if (!table->name) return #name;
@@ -47,6 +58,7 @@ static inline const char *pv_bind_verbs(struct pv_verbs *table, void *library)
 static inline const char *pv_bind_cm(struct pv_cm *table, void *library)
 {
 	PV_CM(PV_REQUIRE)
+	PV_NEWER_CM(PV_BIND)
 	return NULL;
 }
 

@@ -66,5 +66,8 @@ include "qp.pyx"
 include "endpoint.pyx"
 include "connect.pyx"
 include "keepalive.pyx"
+include "cm_channel.pyx"
+include "cm_id.pyx"
+include "cm_group.pyx"
 
 pv_watch_forks()

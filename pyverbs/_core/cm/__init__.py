@@ -1,0 +1,1 @@
+"""The classes of pyverbs.cmid, over the thin calls in cm_*.pyx."""

@@ -1,0 +1,94 @@
+"""The parameters of a connection and of a multicast join."""
+
+from typing import TYPE_CHECKING
+
+from pyverbs._core import buffers
+from pyverbs._core.cm.address import AddrInfo, checked_info
+from pyverbs._core.errors import BoundsError
+from pyverbs._core.verbs import PyverbsObject, checked_uint
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+MAX_PRIVATE_DATA = 255
+
+
+class _Number:
+    """An attribute that is checked as it is set."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: object, owner: type) -> int:
+        return int(vars(instance).get(self.name, 0)) if instance is not None else 0
+
+    def __set__(self, instance: object, value: int) -> None:
+        vars(instance)[self.name] = checked_uint(value, self.most, f"{type(instance).__name__}.{self.name}")
+
+
+def private_bytes(data: "Buffer | str | None") -> bytes:
+    view = buffers.view_of(data.encode() if isinstance(data, str) else b"" if data is None else data)
+    if view.nbytes > MAX_PRIVATE_DATA:
+        raise BoundsError(f"private data is limited to {MAX_PRIVATE_DATA} bytes, and this has {view.nbytes}")
+    return view.tobytes()
+
+
+class ConnParam(PyverbsObject):
+    """What connect() and accept() offer the peer.
+
+    `resources` and `depth` count the reads and atomics in flight, from the peer and to it; 255 is the most possible.
+    """
+
+    resources = _Number(0xFF)
+    depth = _Number(0xFF)
+    flow_control = _Number(0xFF)
+    retry = _Number(0xFF)
+    rnr_retry = _Number(0xFF)
+    srq = _Number(0xFF)
+    qpn = _Number(0xFFFFFFFF)
+    _data = b""
+
+    def __init__(
+        self,
+        resources: int = 1,
+        depth: int = 1,
+        flow_control: int = 0,
+        retry: int = 5,
+        rnr_retry: int = 5,
+        srq: int = 0,
+        qp_num: int = 0,
+        data_len: int = 0,
+        *,
+        private_data: "Buffer | str | None" = None,
+    ) -> None:
+        self.resources, self.depth, self.flow_control = resources, depth, flow_control
+        self.retry, self.rnr_retry, self.srq, self.qpn = retry, rnr_retry, srq, qp_num
+        self._data = private_bytes(private_data).ljust(checked_uint(data_len, MAX_PRIVATE_DATA, "data_len"), b"\0")
+
+    @property
+    def private_data(self) -> bytes:
+        return self._data
+
+    def set_private_data(self, data: "Buffer | str") -> None:
+        self._data = private_bytes(data)
+
+    def __repr__(self) -> str:
+        return (
+            f"ConnParam(resources={self.resources}, depth={self.depth}, flow_control={self.flow_control}, "
+            f"retry={self.retry}, rnr_retry={self.rnr_retry}, srq={self.srq}, qp_num={self.qpn}, "
+            f"private_data={self._data!r})"
+        )
+
+
+class JoinMCAttrEx(PyverbsObject):
+    """A multicast group, and how to join it."""
+
+    comp_mask = _Number(0xFFFFFFFF)
+    join_flags = _Number(0xFFFFFFFF)
+
+    def __init__(self, addr: AddrInfo, comp_mask: int = 0, join_flags: int = 0) -> None:
+        self.addr = checked_info(addr, "addr")
+        self.comp_mask, self.join_flags = comp_mask, join_flags

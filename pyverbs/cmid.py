@@ -1,0 +1,22 @@
+"""RDMA CM: the binding of librdmacm, where rdma-core's pyverbs has it."""
+
+from pyverbs._core.cm.address import AddrInfo, lookup
+from pyverbs._core.cm.cmid import CMID
+from pyverbs._core.cm.errors import AddressError, RefusedError, ResetError, UnreachableError
+from pyverbs._core.cm.events import CMEvent, CMEventChannel, UDParam
+from pyverbs._core.cm.params import ConnParam, JoinMCAttrEx
+
+__all__ = [
+    "CMID",
+    "AddrInfo",
+    "AddressError",
+    "CMEvent",
+    "CMEventChannel",
+    "ConnParam",
+    "JoinMCAttrEx",
+    "RefusedError",
+    "ResetError",
+    "UDParam",
+    "UnreachableError",
+    "lookup",
+]
