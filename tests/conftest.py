@@ -7,6 +7,7 @@ from hypothesis.configuration import set_hypothesis_home_dir
 
 pytest_plugins = [
     "pytester",
+    "tests.support.addresses",
     "tests.support.devices",
     "tests.support.interpreters",
     "tests.support.isolation",

@@ -61,7 +61,9 @@ class CMID(Transfers, Member):
             self._port_space = creator.port_space if isinstance(creator, AddrInfo) else port_space
             self._raw = RawId(self._channel._raw, self._port_space)
         else:
-            raise ArgumentTypeError(f"creator must be AddrInfo, CMEventChannel or CMEvent, not {type(creator).__name__}")
+            raise ArgumentTypeError(
+                f"creator must be AddrInfo, CMEventChannel or CMEvent, not {type(creator).__name__}"
+            )
         events.owners[self._raw.token] = self
         if isinstance(creator, AddrInfo):
             try:

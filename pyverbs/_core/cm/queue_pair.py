@@ -82,7 +82,9 @@ class QPOwner(IdBase):
         limits = qp.pd.context.query_device()
         for state in (e.IBV_QPS_INIT, e.IBV_QPS_RTR, e.IBV_QPS_RTS):  # INIT again: the access flags are known now
             attr, mask = self.init_qp_attr(state)
-            attr.max_dest_rd_atomic = min(attr.max_dest_rd_atomic, limits.max_qp_rd_atom) if resources == 0xFF else resources
+            attr.max_dest_rd_atomic = (
+                min(attr.max_dest_rd_atomic, limits.max_qp_rd_atom) if resources == 0xFF else resources
+            )
             attr.max_rd_atomic = min(attr.max_rd_atomic, limits.max_qp_init_rd_atom) if depth == 0xFF else depth
             attr.retry_cnt = min(attr.retry_cnt, MOST_RETRIES)
             if mask:  # iWARP's kernel driver takes the last step itself
