@@ -13,7 +13,18 @@ from tests.guest import NoGuestError, find_program, kernel
 from tests.guest.kernel import call
 
 INIT = Path(__file__).with_name("init.sh")
-MODULES = ["virtio_pci", "9pnet_virtio", "9p", "dummy", "veth", "ib_uverbs", "rdma_ucm", "ib_umad", "rdma_rxe"]
+MODULES = [
+    "virtio_pci",
+    "9pnet_virtio",
+    "9p",
+    "dummy",
+    "veth",
+    "sch_netem",
+    "ib_uverbs",
+    "rdma_ucm",
+    "ib_umad",
+    "rdma_rxe",
+]
 # Where this module exists, soft-RoCE needs it without declaring so.
 CRC_MODULE = "crc32_generic"
 DECOMPRESSORS = {".xz": ("xz", "xz-utils"), ".zst": ("zstd", "zstd")}
