@@ -1,0 +1,127 @@
+/* The key table, and the only code that turns a key and an address into a pointer. */
+#include "key.h"
+
+/* Slots are used in rotation and kept half empty, so a stale key stays invalid for long. */
+struct key *key_new(struct ibv_pd *pd)
+{
+	__auto_type keys = &self.keys;
+	struct key *key;
+
+	if (keys->used == MAX_KEYS)
+		return fail_null(ENOMEM);
+	if (keys->used >= keys->size / 2) {
+		uint32_t size = keys->size ? 2 * keys->size : 4096;
+		struct key **slots = reallocarray(keys->slots, size, sizeof(*slots));
+
+		if (!slots)
+			return NULL;
+		memset(slots + keys->size, 0, (size - keys->size) * sizeof(*slots));
+		/* Random, so that a program that mixes up its key with its peer's fails here too. */
+		if (!keys->size)
+			keys->cursor = random32();
+		keys->slots = slots;
+		keys->size = size;
+	}
+	key = calloc(1, sizeof(*key));
+	if (!key)
+		return NULL;
+	do
+		keys->cursor++;
+	while (keys->cursor % keys->size == 0 || keys->slots[keys->cursor % keys->size]);
+	key->value = keys->cursor % keys->size << 8 | (keys->cursor / keys->size & 0xff);
+	key->pd = pd;
+	((struct pd *)pd)->users++;
+	keys->used++;
+	return keys->slots[key->value >> 8] = key;
+}
+
+void key_free(struct key *key)
+{
+	((struct pd *)key->pd)->users--;
+	self.keys.slots[key->value >> 8] = NULL;
+	self.keys.used--;
+	free(key);
+}
+
+struct key *key_slot(uint32_t value)
+{
+	return value >> 8 < self.keys.size ? self.keys.slots[value >> 8] : NULL;
+}
+
+struct key *key_find(struct ibv_pd *pd, uint32_t value)
+{
+	struct key *key = key_slot(value);
+
+	return key && key->value == value && key->pd == pd ? key : NULL;
+}
+
+char *key_reach(const struct key *key, uint64_t addr, uint64_t length, unsigned access)
+{
+	if (!key || !key->memory || (key->access & access) != access || addr < key->start || length > key->length ||
+	    addr - key->start > key->length - length)
+		return NULL;
+	return key->memory + (addr - key->start);
+}
+
+void *remote_memory(struct qp *qp, uint32_t value, uint64_t addr, uint64_t length, unsigned access)
+{
+	struct key *key = key_find(qp->ibv.pd, value);
+
+	return key && key->qp && key->qp != qp ? NULL : key_reach(key, addr, length, access);
+}
+
+/* Programs poll on a message's last byte or word, so it lands last, and in one piece. */
+void place(void *to, const void *from, size_t size)
+{
+	char *end = (char *)to + size;
+	uint64_t word;
+
+	if (size >= 8 && (uintptr_t)end % 8 == 0) {
+		memcpy(to, from, size - 8);
+		memcpy(&word, (const char *)from + size - 8, 8);
+		__atomic_store_n((uint64_t *)(void *)end - 1, word, __ATOMIC_RELEASE);
+	} else if (size) {
+		memcpy(to, from, size - 1);
+		__atomic_store_n(end - 1, ((const char *)from)[size - 1], __ATOMIC_RELEASE);
+	}
+}
+
+/* Keys are looked up for every packet, so a deregistered region is never touched again. */
+static bool copy_list(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t count, uint64_t offset, char *packet,
+		      uint32_t size, unsigned access)
+{
+	for (; size && count; sge++, count--) {
+		struct key *key;
+		char *memory;
+		uint32_t part;
+
+		if (offset >= sge->length) {
+			offset -= sge->length;
+			continue;
+		}
+		key = key_find(pd, sge->lkey);
+		memory = key_reach(key, sge->addr, sge->length, access);
+		if (!memory || key->is_window)
+			return false;
+		part = MIN(size, sge->length - offset);
+		if (access)
+			place(memory + offset, packet, part);
+		else
+			memcpy(packet, memory + offset, part);
+		packet += part;
+		size -= part;
+		offset = 0;
+	}
+	return !size;
+}
+
+bool gather(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t count, uint64_t offset, void *to, uint32_t size)
+{
+	return copy_list(pd, sge, count, offset, to, size, 0);
+}
+
+bool scatter(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t count, uint64_t offset, const void *from,
+	     uint32_t size)
+{
+	return copy_list(pd, sge, count, offset, (char *)from, size, IBV_ACCESS_LOCAL_WRITE);
+}

@@ -1,0 +1,183 @@
+/* Multicast groups. A member process takes a seat, which is a socket named after the group, and a
+ * sender keeps a link to every seat that is taken. */
+#include <stdio.h>
+#include <sys/socket.h>
+
+#include "shm.h"
+
+#define NAME_SIZE 48
+
+struct group {
+	struct watch seat;
+	LIST_ENTRY(group) entry;
+	union ibv_gid gid;
+	struct qp *qps[MAX_GROUP_QPS];
+	unsigned count;
+};
+
+static const char *seat_name(char *name, const union ibv_gid *gid, unsigned seat)
+{
+	snprintf(name, NAME_SIZE, "group/%016llx%016llx/%u", (unsigned long long)be64toh(gid->global.subnet_prefix),
+		 (unsigned long long)be64toh(gid->global.interface_id), seat);
+	return name;
+}
+
+static bool serves(const struct link *link, const union ibv_gid *gid, bool dialed)
+{
+	return link->dialed == dialed && !link->broken && !memcmp(&link->group, gid, sizeof(*gid));
+}
+
+/* The first member at or after *seat. Empty seats are tried for every datagram, so that a join
+ * counts from the moment it returns. */
+struct link *group_next_member(const union ibv_gid *gid, uint32_t *seat)
+{
+	struct link *link = NULL;
+	char name[NAME_SIZE];
+	int fd = -1;
+
+	for (; *seat < MAX_GROUP_NODES; ++*seat) {
+		int error;
+
+		for (link = self.links; link; link = link->next)
+			if (serves(link, gid, true) && link->node == (int)*seat && !link->in->writer_left)
+				break;
+		if (link || (fd < 0 && (fd = socket_new()) < 0))
+			break;
+		error = socket_dial(fd, seat_name(name, gid, *seat));
+		if (error == ECONNREFUSED)
+			continue;
+		if (error)
+			close(fd);
+		else
+			link = link_dial(fd);
+		fd = -1;
+		if (link) {
+			link->group = *gid;
+			link->node = *seat;
+			break;
+		}
+	}
+	if (fd >= 0)
+		close(fd);
+	return link;
+}
+
+static struct group *find(const union ibv_gid *gid)
+{
+	struct group *group;
+
+	LIST_FOREACH(group, &self.groups, entry)
+		if (!memcmp(&group->gid, gid, sizeof(*gid)))
+			break;
+	return group;
+}
+
+void group_deliver(const union ibv_gid *gid, const struct packet *packet, const void *payload)
+{
+	struct group *group = packet->dest == MULTICAST_QPN ? find(gid) : NULL;
+
+	for (unsigned i = 0; group && i < group->count; i++) {
+		struct qp *qp = group->qps[i];
+
+		if (packet->source != qp->ibv.qp_num || !(qp->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB))
+			receive_datagram(qp, packet, payload);
+	}
+}
+
+static void seat_ready(struct watch *seat)
+{
+	for (struct link *link; (link = link_accept(seat));)
+		link->group = OUTER(seat, struct group, seat)->gid;
+}
+
+static struct group *join(const union ibv_gid *gid)
+{
+	struct group *group;
+	char name[NAME_SIZE];
+	unsigned groups = 0, seat = 0;
+	int error;
+
+	LIST_FOREACH(group, &self.groups, entry)
+		groups++;
+	if (groups == MAX_GROUPS || !(group = calloc(1, sizeof(*group))))
+		return fail_null(ENOMEM);
+	error = watch_add(&group->seat, socket_new(), seat_ready);
+	while (!error && socket_bind(group->seat.fd, seat_name(name, gid, seat)))
+		error = ++seat == MAX_GROUP_NODES ? ENOMEM : 0;
+	if (error || (listen(group->seat.fd, SOMAXCONN) && (error = errno))) {
+		watch_close(&group->seat);
+		free(group);
+		return fail_null(error);
+	}
+	group->gid = *gid;
+	LIST_INSERT_HEAD(&self.groups, group, entry);
+	return group;
+}
+
+static unsigned position(const struct group *group, const struct qp *qp)
+{
+	unsigned i = 0;
+
+	while (i < group->count && group->qps[i] != qp)
+		i++;
+	return i;
+}
+
+static int leave(struct group *group, struct qp *qp)
+{
+	unsigned i = position(group, qp);
+
+	if (i == group->count)
+		return EINVAL;
+	group->qps[i] = group->qps[--group->count];
+	qp->groups--;
+	if (group->count)
+		return 0;
+	for (struct link *link = self.links; link; link = link->next)
+		if (serves(link, &group->gid, false)) {
+			link_leave(link);
+			link_break(link);
+		}
+	watch_close(&group->seat);
+	LIST_REMOVE(group, entry);
+	free(group);
+	return 0;
+}
+
+void groups_release(struct qp *qp)
+{
+	for (struct group *group = LIST_FIRST(&self.groups), *next; group && qp->groups; group = next) {
+		next = LIST_NEXT(group, entry);
+		leave(group, qp);
+	}
+}
+
+int ibv_attach_mcast(struct ibv_qp *ibv, const union ibv_gid *gid, uint16_t lid)
+{
+	struct qp *qp = (struct qp *)ibv;
+	struct group *group;
+	ENTER(ibv->context, fail(EIO));
+
+	if (ibv->qp_type != IBV_QPT_UD || !gid_is_multicast(gid))
+		return fail(EINVAL);
+	group = find(gid) ?: join(gid);
+	if (!group)
+		return errno;
+	if (position(group, qp) < group->count)
+		return 0;
+	if (group->count == MAX_GROUP_QPS)
+		return fail(ENOMEM);
+	group->qps[group->count++] = qp;
+	qp->groups++;
+	return 0;
+}
+
+int ibv_detach_mcast(struct ibv_qp *ibv, const union ibv_gid *gid, uint16_t lid)
+{
+	struct group *group;
+	ENTER(ibv->context, fail(EIO));
+
+	progress();
+	group = find(gid);
+	return fail(group ? leave(group, (struct qp *)ibv) : EINVAL);
+}

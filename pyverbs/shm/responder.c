@@ -1,0 +1,235 @@
+/* Carrying out a peer's requests. Every packet is checked in full: the peer is not trusted. */
+#include "shm.h"
+
+/* Outcomes, besides IBV_WC_SUCCESS and the statuses that a NAK carries. */
+enum { DROP = -1, NOT_READY = -2, RING_FULL = -3, UNFINISHED = -4 };
+
+static bool receiving(const struct qp *qp, const struct packet *packet)
+{
+	return qp && qp->ibv.qp_type == packet->transport && qp->attr.qp_state >= IBV_QPS_RTR &&
+	       qp->attr.qp_state != IBV_QPS_ERR && !qp->overran;
+}
+
+static bool is_last(const struct packet *packet)
+{
+	return packet->offset + packet->size == packet->total;
+}
+
+static void answer(struct link *link, const struct packet *request, uint8_t op, uint8_t code, uint32_t offset,
+		   uint32_t size)
+{
+	ring_commit(link, &(struct packet){ .op = op, .code = code, .size = size, .dest = request->source,
+					    .psn = request->psn, .attempt = request->attempt, .offset = offset });
+}
+
+/* Copies into the held receive. If that fails, completes it with the error. */
+static enum ibv_wc_status store(struct qp *qp, const struct packet *packet, const void *payload)
+{
+	struct recv *recv = qp->rx.recv;
+	struct ibv_pd *pd = qp->ibv.srq ? qp->ibv.srq->pd : qp->ibv.pd;
+	enum ibv_wc_status status = IBV_WC_SUCCESS;
+	uint64_t room = 0;
+
+	for (uint32_t i = 0; i < recv->num_sge; i++)
+		room += recv->sge[i].length;
+	if (packet->total > room)
+		status = IBV_WC_LOC_LEN_ERR;
+	else if (!scatter(pd, recv->sge, recv->num_sge, packet->offset, payload, packet->size))
+		status = IBV_WC_LOC_PROT_ERR;
+	if (status)
+		recv_complete(qp, (struct ibv_wc){ .status = status }, false);
+	return status;
+}
+
+static void deliver(struct qp *qp, const struct packet *packet)
+{
+	bool datagram = qp->ibv.qp_type == IBV_QPT_UD;
+	unsigned flags = packet->flags & WITH_IMM ? IBV_WC_WITH_IMM :
+			 packet->flags & WITH_INVALIDATE && !datagram ? IBV_WC_WITH_INV : 0;
+
+	recv_complete(qp, (struct ibv_wc){
+		.opcode = packet->op == OP_WRITE ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV, .byte_len = packet->total,
+		.imm_data = flags ? packet->imm : 0, .wc_flags = flags | (datagram ? IBV_WC_GRH : 0),
+		.src_qp = datagram ? packet->source & MASK24 : 0 }, packet->flags & SOLICITED);
+}
+
+void receive_datagram(struct qp *qp, const struct packet *packet, const void *payload)
+{
+	enum ibv_wc_status status;
+
+	if (!receiving(qp, packet) || packet->op != OP_SEND || packet->key != qp->attr.qkey || packet->offset ||
+	    !is_last(packet) || packet->size < GRH_BYTES || packet->size > GRH_BYTES + PORT_MTU || !recv_take(qp))
+		return;
+	status = store(qp, packet, payload);
+	if (!status)
+		deliver(qp, packet);
+	else if (status != IBV_WC_LOC_LEN_ERR)	/* a stranger's long datagram must not stop the QP */
+		qp_fail(qp);
+}
+
+static int serve_send(struct qp *qp, const struct packet *packet, const void *payload)
+{
+	enum ibv_wc_status status;
+
+	if (!recv_take(qp))
+		return NOT_READY;
+	status = store(qp, packet, payload);
+	if (status) {
+		qp_fail(qp);
+		return status == IBV_WC_LOC_LEN_ERR ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_OP_ERR;
+	}
+	if (!is_last(packet))
+		return 0;
+	if (packet->flags & WITH_INVALIDATE && !window_invalidate(qp, packet->imm))
+		return IBV_WC_REM_ACCESS_ERR;
+	deliver(qp, packet);
+	return 0;
+}
+
+/* Here and for reads, a request for no bytes needs no key. */
+static int serve_write(struct qp *qp, const struct packet *packet, const void *payload)
+{
+	char *memory = remote_memory(qp, packet->key, packet->addr, packet->total, IBV_ACCESS_REMOTE_WRITE);
+	bool notifies = packet->flags & WITH_IMM && is_last(packet);
+
+	if (!(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE))
+		return IBV_WC_REM_INV_REQ_ERR;
+	if (packet->total && !memory)
+		return IBV_WC_REM_ACCESS_ERR;
+	if (notifies && !recv_take(qp))
+		return NOT_READY;
+	if (packet->size)
+		place(memory + packet->offset, payload, packet->size);
+	if (notifies)
+		deliver(qp, packet);
+	return 0;
+}
+
+/* The request stays in the ring, and is checked anew, until link->served has reached its end. */
+static int serve_read(struct link *link, struct qp *qp, const struct packet *packet)
+{
+	char *memory = remote_memory(qp, packet->key, packet->addr, packet->total, IBV_ACCESS_REMOTE_READ);
+
+	if (!(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_READ) || link->served > packet->total)
+		return IBV_WC_REM_INV_REQ_ERR;
+	if (packet->total && !memory)
+		return IBV_WC_REM_ACCESS_ERR;
+	uint32_t size = MIN(packet->total - link->served, MAX_PAYLOAD);
+	void *payload = ring_reserve(link, size);
+
+	if (!payload)
+		return RING_FULL;
+	if (size)
+		memcpy(payload, memory + link->served, size);
+	answer(link, packet, OP_DATA, 0, link->served, size);
+	link->served += size;
+	return link->served == packet->total ? 0 : UNFINISHED;
+}
+
+static int serve_atomic(struct link *link, struct qp *qp, const struct packet *packet, void *result)
+{
+	void *memory = remote_memory(qp, packet->key, packet->addr, 8, IBV_ACCESS_REMOTE_ATOMIC);
+	uint64_t before = packet->operand;
+
+	if (!(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_ATOMIC))
+		return IBV_WC_REM_INV_REQ_ERR;
+	if (!memory)
+		return IBV_WC_REM_ACCESS_ERR;
+	if ((packet->addr | (uintptr_t)memory) % 8)
+		return IBV_WC_REM_INV_REQ_ERR;
+	if (packet->op == OP_FETCH_ADD)
+		before = __atomic_fetch_add((uint64_t *)memory, packet->operand, __ATOMIC_SEQ_CST);
+	else
+		__atomic_compare_exchange_n((uint64_t *)memory, &before, packet->swap, false, __ATOMIC_SEQ_CST,
+					    __ATOMIC_SEQ_CST);
+	memcpy(result, &before, 8);
+	answer(link, packet, OP_DATA, 0, 0, 8);
+	return 0;
+}
+
+static int execute(struct link *link, struct qp *qp, const struct packet *packet, const void *payload, void *result)
+{
+	bool reliable = packet->transport == IBV_QPT_RC, fetch = packet->op > OP_WRITE;
+	int outcome;
+
+	if (!receiving(qp, packet) || packet->source != qp->attr.dest_qp_num || (reliable && packet->psn != qp->attr.rq_psn))
+		return DROP;
+	if (packet->offset && (packet->offset != qp->rx.offset || packet->total != qp->rx.total || packet->op != qp->rx.op))
+		return DROP;
+	if (packet->op > OP_FETCH_ADD || packet->total > MAX_MESSAGE || packet->size > packet->total - packet->offset ||
+	    (fetch && (!reliable || !qp->attr.max_dest_rd_atomic)))
+		return IBV_WC_REM_INV_REQ_ERR;
+	if (qp->attr.qp_state == IBV_QPS_RTR && !qp->established) {
+		qp->established = true;
+		async_event(qp->ibv.context, qp, IBV_EVENT_COMM_EST);
+	}
+	outcome = packet->op == OP_SEND ? serve_send(qp, packet, payload) :
+		  packet->op == OP_WRITE ? serve_write(qp, packet, payload) :
+		  packet->op == OP_READ ? serve_read(link, qp, packet) : serve_atomic(link, qp, packet, result);
+	qp->rx.offset = 0;
+	if (outcome)
+		return outcome;
+	if (fetch || is_last(packet)) {
+		qp->attr.rq_psn = psn_after(qp, packet->psn, packet->total);
+		if (reliable && !fetch)
+			answer(link, packet, OP_ACK, 0, 0, 0);
+	} else {
+		qp->rx.offset = packet->offset + packet->size;
+		qp->rx.total = packet->total;
+		qp->rx.op = packet->op;
+	}
+	return 0;
+}
+
+static int serve_reliable(struct link *link, struct qp *qp, const struct packet *packet, const void *payload)
+{
+	/* Nothing is carried out that could not be answered. */
+	void *result = ring_reserve(link, 8);
+	int outcome = result ? execute(link, qp, packet, payload, result) : RING_FULL;
+
+	if (outcome == DROP) {
+		answer(link, packet, OP_DROPPED, 0, 0, 0);
+	} else if (outcome == NOT_READY) {
+		answer(link, packet, OP_NOT_READY, qp->attr.min_rnr_timer, 0, 0);
+	} else if (outcome > 0) {
+		answer(link, packet, OP_NAK, outcome, 0, 0);
+		/* An error that a receive completion has reported raises no event. */
+		if (qp->attr.qp_state != IBV_QPS_ERR)
+			async_event(qp->ibv.context, qp,
+				    outcome == IBV_WC_REM_ACCESS_ERR ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+		qp_fail(qp);
+	}
+	return outcome;
+}
+
+bool serve_requests(struct link *link)
+{
+	struct packet packet;
+	const void *payload;
+	uint32_t taken = 0;
+
+	while (taken < RING_BYTES && (payload = ring_peek(link, &packet))) {
+		struct qp *qp = qp_find(packet.dest);
+		int outcome = 0;
+
+		if (packet.transport == IBV_QPT_RC)
+			outcome = serve_reliable(link, qp, &packet, payload);
+		else if (packet.transport == IBV_QPT_UC)
+			execute(link, qp, &packet, payload, NULL);
+		else if (gid_is_multicast(&link->group))
+			group_deliver(&link->group, &packet, payload);
+		else
+			receive_datagram(qp, &packet, payload);
+		if (outcome == RING_FULL)
+			break;
+		taken += outcome == UNFINISHED ? MAX_PAYLOAD : packet_span(packet.size);
+		if (outcome != UNFINISHED) {
+			link->served = 0;
+			ring_consume(link, &packet);
+		}
+	}
+	ring_announce(link);
+	if (taken >= RING_BYTES)
+		engine_continue();
+	return taken;
+}

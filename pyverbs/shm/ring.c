@@ -1,0 +1,94 @@
+/* Putting packets into a ring and taking them out, trusting nothing that the ring says.
+ *
+ * A side stores its position and then loads the other's flag; a sleeper stores its flag and then
+ * loads the position. Both are sequentially consistent, so no wake-up is lost. */
+#include <sys/socket.h>
+
+#include "shm.h"
+
+void ring_doorbell(struct link *link)
+{
+	send(link->watch.fd, "", 1, MSG_NOSIGNAL);
+}
+
+static void wake_peer(struct link *link)
+{
+	if (link->out->reader_asleep && atomic_exchange(&link->out->reader_asleep, false))
+		ring_doorbell(link);
+}
+
+static bool has_room(struct link *link, uint32_t span)
+{
+	uint32_t used = link->head - (link->known_tail = link->out->tail);
+
+	if (used > RING_BYTES)
+		link_break(link);
+	return used <= RING_BYTES - span;
+}
+
+/* Returns where the payload goes, or NULL if the ring is full. */
+void *ring_reserve(struct link *link, uint32_t payload)
+{
+	uint32_t span = packet_span(payload);
+
+	if (link->broken)
+		return NULL;
+	if (link->head - link->known_tail > RING_BYTES - span && !has_room(link, span)) {
+		if (link->blocked)
+			return NULL;
+		link->out->writer_blocked = link->blocked = true;
+		if (!has_room(link, span))
+			return NULL;
+	}
+	/* A small packet that fits must not cancel the wake-up that a large one is waiting for. */
+	if (link->blocked && link->head - link->known_tail <= RING_BYTES - 2 * packet_span(MAX_PAYLOAD))
+		link->out->writer_blocked = link->blocked = false;
+	return link->out->data + link->head % RING_BYTES + sizeof(struct packet);
+}
+
+/* The reader may not see the packet before ring_announce(). */
+void ring_commit(struct link *link, const struct packet *packet)
+{
+	memcpy(link->out->data + link->head % RING_BYTES, packet, sizeof(*packet));
+	link->head += packet_span(packet->size);
+	link->unannounced = true;
+	if (packet->size >= PORT_MTU)
+		ring_announce(link);
+}
+
+void ring_announce(struct link *link)
+{
+	if (!link->unannounced)
+		return;
+	link->unannounced = false;
+	link->out->head = link->head;
+	wake_peer(link);
+}
+
+/* Copies out the next header and returns its payload, or NULL if there is none. */
+const void *ring_peek(struct link *link, struct packet *packet)
+{
+	uint32_t tail = PEEK(link->tail), filled = link->in->head - tail;
+	const uint8_t *at = link->in->data + tail % RING_BYTES;
+
+	if (!filled || link->broken)
+		return NULL;
+	memcpy(packet, at, sizeof(*packet));
+	/* Keeps the compiler from reading the shared bytes again in place of the copy. */
+	__asm__ volatile("" : : "r"(packet) : "memory");
+	if (filled > RING_BYTES || packet->size > MAX_PAYLOAD || packet_span(packet->size) > filled) {
+		link_break(link);
+		return NULL;
+	}
+	return at + sizeof(*packet);
+}
+
+void ring_consume(struct link *link, const struct packet *packet)
+{
+	uint32_t tail = PEEK(link->tail) + packet_span(packet->size);
+
+	POKE(link->tail, tail);
+	link->in->tail = tail;
+	if (link->in->writer_blocked)
+		wake_peer(link);
+}
