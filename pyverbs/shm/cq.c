@@ -145,6 +145,17 @@ void cq_forget_sender(struct qp *qp)
 			entry_at(cq, i)->sender = NULL;
 }
 
+void cq_purge(struct ibv_cq *ibv, struct qp *qp)
+{
+	struct cq *cq = (struct cq *)ibv;
+	uint32_t kept = 0;
+
+	for (uint32_t i = 0; i < cq->count; i++)
+		if (entry_at(cq, i)->wc.qp_num != qp->ibv.qp_num)
+			*entry_at(cq, kept++) = *entry_at(cq, i);
+	cq->count = kept;
+}
+
 /* With no array to fill, the one completion goes to cq->current. */
 int cq_poll(struct cq *cq, int max, struct ibv_wc *wc)
 {

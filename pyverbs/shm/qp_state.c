@@ -131,6 +131,8 @@ int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 	store_values(qp, attr, mask);
 	if (to == IBV_QPS_RESET) {
 		qp_reset(qp);
+		cq_purge(ibv->send_cq, qp);
+		cq_purge(ibv->recv_cq, qp);
 	} else if (to == IBV_QPS_ERR) {
 		qp_fail(qp);
 	} else {

@@ -296,6 +296,7 @@ void windows_release(struct qp *qp);
 /* cq.c and cq_ex.c */
 void complete(struct qp *qp, struct ibv_cq *cq, const struct cqe *cqe, bool solicited);
 void cq_forget_sender(struct qp *qp);
+void cq_purge(struct ibv_cq *cq, struct qp *qp);
 int cq_poll(struct cq *cq, int max, struct ibv_wc *wc);	/* call without the lock */
 int poll_cq(struct ibv_cq *cq, int max, struct ibv_wc *wc);
 int req_notify_cq(struct ibv_cq *cq, int solicited_only);
