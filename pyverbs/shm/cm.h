@@ -13,7 +13,7 @@
 
 /* In the order that ids pass through them. */
 enum cm_state {
-	IDLE, BOUND, LISTENING, ADDR_RESOLVED, ROUTE_RESOLVED,
+	IDLE, BOUND, LISTENING, ADDR_RESOLVED, ROUTE_RESOLVED, DIALING,
 	INCOMING, REQUESTED,	/* passive: before and after the request arrives */
 	CONNECTING, ACCEPTED, ANSWERED, CONNECTED, DISCONNECTED, FINISHED,
 };
@@ -58,7 +58,7 @@ struct cm_id {
 	LIST_ENTRY(cm_id) entry;
 	LIST_HEAD(, membership) memberships;
 	struct ibv_qp_init_attr *qp_template;	/* for rdma_get_request() */
-	unsigned epoch, unacked;
+	unsigned epoch, unacked, dials;
 	uint8_t tos, ack_timeout;
 	bool synchronous, one_family, passive;
 };

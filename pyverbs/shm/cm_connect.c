@@ -3,7 +3,10 @@
 
 #include "cm.h"
 
-#define HANDSHAKE_SECONDS 60
+#define HANDSHAKE_TIMEOUT (60 * SECOND)
+/* A fabric takes time to carry a request, and programs (perftest -R) start listening in that time. */
+#define DIAL_PAUSE (10 * MSEC)
+#define DIALS 15
 
 /* Reasons for a rejection, from the specification's CM chapter. */
 enum { NO_SUCH_SERVICE = 8, BY_CONSUMER = 28 };
@@ -11,7 +14,7 @@ enum { NO_SUCH_SERVICE = 8, BY_CONSUMER = 28 };
 /* Private data is padded to these sizes, by message type, for connections and for datagrams. */
 static const uint8_t private_size[2][4] = { { 56, 196, 0, 148 }, { 180, 136, 0, 136 } };
 
-static int tell(struct cm_id *id, int type, const void *data, uint8_t size)
+static int compose(struct cm_id *id, int type, const void *data, uint8_t size)
 {
 	if (size > private_size[is_datagram(id)][type] || (size && !data))
 		return EINVAL;
@@ -19,9 +22,13 @@ static int tell(struct cm_id *id, int type, const void *data, uint8_t size)
 	memset(id->ours.private_data, 0, MAX_PRIVATE_DATA);
 	if (size)
 		memcpy(id->ours.private_data, data, size);
-	/* If the peer has gone, the hang-up reports it. */
-	send(id->socket.fd, &id->ours, sizeof(id->ours), MSG_NOSIGNAL);
 	return 0;
+}
+
+/* If the peer has gone, the hang-up reports it. */
+static void tell(struct cm_id *id)
+{
+	send(id->socket.fd, &id->ours, sizeof(id->ours), MSG_NOSIGNAL);
 }
 
 static void hang_up(struct cm_id *id, enum cm_state state)
@@ -70,26 +77,45 @@ static void peer_left(struct cm_id *id)
 	}
 }
 
+static void set_timer(struct cm_id *id, int64_t delay)
+{
+	timerfd_settime(id->timer.fd, 0, &(struct itimerspec){ .it_value = { delay / SECOND, delay % SECOND } }, NULL);
+}
+
+static void dial(struct cm_id *id)
+{
+	char name[32];
+	int error = socket_dial(id->socket.fd, port_name(name, id, dest_of(id)));
+
+	if (!error) {
+		id->state = CONNECTING;
+		set_timer(id, HANDSHAKE_TIMEOUT);
+		tell(id);
+	} else if (error != EACCES && ++id->dials < DIALS) {
+		set_timer(id, DIAL_PAUSE);
+	} else {
+		rejected(id, NO_SUCH_SERVICE);
+	}
+}
+
 static void timer_ready(struct watch *timer)
 {
 	struct cm_id *id = OUTER(timer, struct cm_id, timer);
 	uint64_t expirations;
 
-	if (read(timer->fd, &expirations, sizeof(expirations)) > 0) {
+	if (read(timer->fd, &expirations, sizeof(expirations)) < 0)
+		return;
+	if (id->state == DIALING) {
+		dial(id);
+	} else {
 		hang_up(id, FINISHED);
 		cm_post(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
 	}
 }
 
-static int start_timer(struct cm_id *id)
+static int open_timer(struct cm_id *id)
 {
-	int error;
-
-	watch_close(&id->timer);
-	error = watch_add(&id->timer, timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), timer_ready);
-	if (!error)
-		timerfd_settime(id->timer.fd, 0, &(struct itimerspec){ .it_value.tv_sec = HANDSHAKE_SECONDS }, NULL);
-	return error;
+	return watch_add(&id->timer, timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), timer_ready);
 }
 
 static void become_connected(struct cm_id *id)
@@ -106,7 +132,8 @@ static bool hear(struct cm_id *id, const struct cm_message *message)
 		if (!address_size(&message->dest.any) || message->source.any.sa_family != message->dest.any.sa_family ||
 		    !cm_serves(id->listener, &message->dest)) {
 			id->ours.reason = NO_SUCH_SERVICE;
-			tell(id, REJECT, NULL, 0);
+			compose(id, REJECT, NULL, 0);
+			tell(id);
 			return false;
 		}
 		id->theirs = *message;
@@ -206,8 +233,8 @@ static int set_parameters(struct cm_id *id, const struct rdma_conn_param *param)
 		resources = id->passive ? ours->responder_resources : MAX_RD_ATOMIC;
 	if (depth == RDMA_MAX_INIT_DEPTH)
 		depth = id->passive ? ours->initiator_depth : MAX_RD_ATOMIC;
-	if (resources > MAX_RD_ATOMIC || depth > MAX_RD_ATOMIC || (param->private_data_len && !param->private_data) ||
-	    param->private_data_len > private_size[is_datagram(id)][id->passive ? REPLY : REQUEST])
+	if (resources > MAX_RD_ATOMIC || depth > MAX_RD_ATOMIC ||
+	    compose(id, id->passive ? REPLY : REQUEST, param->private_data, param->private_data_len))
 		return EINVAL;
 	ours->responder_resources = resources;
 	ours->initiator_depth = depth;
@@ -228,18 +255,15 @@ static const struct rdma_conn_param defaults = {
 
 static int start_connect(struct cm_id *id, const struct rdma_conn_param *param)
 {
-	char name[32];
 	ENTER_ID(id, EIO);
-	int error = id->state != ROUTE_RESOLVED ? EINVAL : set_parameters(id, param) ?: start_timer(id);
+	int error = id->state != ROUTE_RESOLVED ? EINVAL : set_parameters(id, param) ?: open_timer(id);
 
 	if (error)
 		return error;
-	error = socket_dial(id->socket.fd, port_name(name, id, dest_of(id)));
-	id->state = CONNECTING;
+	id->state = DIALING;
 	id->theirs.type = READY;
-	if (error)
-		rejected(id, NO_SUCH_SERVICE);
-	return error ? 0 : tell(id, REQUEST, param->private_data, param->private_data_len);
+	dial(id);
+	return 0;
 }
 
 int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *param)
@@ -252,10 +276,13 @@ static int start_accept(struct cm_id *id, const struct rdma_conn_param *param)
 	ENTER_ID(id, EIO);
 	int error = id->state != REQUESTED ? EINVAL : set_parameters(id, param);
 
-	if (error || (!is_datagram(id) && (error = cm_connect_qp(id) ?: start_timer(id))))
+	if (error || (!is_datagram(id) && (error = cm_connect_qp(id) ?: open_timer(id))))
 		return error;
 	id->state = is_datagram(id) ? FINISHED : ACCEPTED;
-	return tell(id, REPLY, param->private_data, param->private_data_len);
+	if (id->state == ACCEPTED)
+		set_timer(id, HANDSHAKE_TIMEOUT);
+	tell(id);
+	return 0;
 }
 
 int rdma_accept(struct rdma_cm_id *rdma, struct rdma_conn_param *param)
@@ -272,8 +299,9 @@ int rdma_reject(struct rdma_cm_id *rdma, const void *data, uint8_t size)
 	CM_ENTER(id);
 
 	id->ours.reason = BY_CONSUMER;
-	if (fail(id->state != REQUESTED && id->state != ANSWERED ? EINVAL : tell(id, REJECT, data, size)))
+	if (fail(id->state != REQUESTED && id->state != ANSWERED ? EINVAL : compose(id, REJECT, data, size)))
 		return -1;
+	tell(id);
 	hang_up(id, FINISHED);
 	return 0;
 }
@@ -284,7 +312,9 @@ int cm_establish(struct cm_id *id)
 	if (id->state != ANSWERED)
 		return id->state == DISCONNECTED ? 0 : EINVAL;
 	id->state = CONNECTED;
-	return tell(id, READY, NULL, 0);
+	compose(id, READY, NULL, 0);
+	tell(id);
+	return 0;
 }
 
 int rdma_establish(struct rdma_cm_id *rdma)

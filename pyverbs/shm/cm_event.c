@@ -17,12 +17,16 @@ struct rdma_event_channel *rdma_create_event_channel(void)
 
 void rdma_destroy_event_channel(struct rdma_event_channel *rdma)
 {
+	/* Freed late: rping and its copies destroy a channel while a thread is on its way to wait on it. */
+	static struct cm_channel *recent[8];
+	static unsigned count;
 	struct cm_channel *channel = (struct cm_channel *)rdma;
 	LOCKED;
 
 	if (channel->events.epoch == epoch) {
 		events_close(&channel->events);
-		free(channel);
+		free(recent[++count % COUNT(recent)]);
+		recent[count % COUNT(recent)] = channel;
 	}
 }
 

@@ -162,7 +162,7 @@ void engine_continue(void)
 		timer_at(now_ns() + SPIN);
 }
 
-/* Runs without the lock: only this thread frees links or maps their rings late. */
+/* Runs without the lock: only this thread frees links. */
 static bool spin_for_packets(unsigned polls)
 {
 	for (int64_t end = now_ns() + SPIN; PEEK(engine.polls) == polls && now_ns() < end;)
@@ -281,6 +281,17 @@ int engine_start(void)
 	return 0;
 }
 
+/* Lets peers tell an exit from a kill, even those whose links are still waiting to be accepted. */
+__attribute__((destructor)) static void say_goodbye(void)
+{
+	LOCKED;
+
+	if (engine.running)
+		engine.listener.ready(&engine.listener);
+	for (struct link *link = self.links; link; link = link->next)
+		link_leave(link);
+}
+
 void engine_stop(void)
 {
 	lock();
@@ -290,20 +301,11 @@ void engine_stop(void)
 		unlock();
 		pthread_join(engine.thread, NULL);
 		lock();
-		while (self.links) {
-			link_leave(self.links);
+		say_goodbye();
+		while (self.links)
 			link_free(self.links);
-		}
 		close_descriptors();
 	}
 	unlock();
 }
 
-/* Tells peers an exit from a kill. */
-__attribute__((destructor)) static void say_goodbye(void)
-{
-	LOCKED;
-
-	for (struct link *link = self.links; link; link = link->next)
-		link_leave(link);
-}

@@ -7,16 +7,19 @@
  * yet lets us withdraw events. */
 int events_open(struct events *events)
 {
-	TAILQ_INIT(&events->queue);
-	events->epoch = epoch;
-	return socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, events->fds) ? errno : 0;
+	int fds[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds))
+		return errno;
+	*events = (struct events){ TAILQ_HEAD_INITIALIZER(events->queue), { fds[0], fds[1] }, epoch };
+	return 0;
 }
 
 void events_close(struct events *events)
 {
 	for (struct event *event; (event = TAILQ_FIRST(&events->queue)); free(event))
 		TAILQ_REMOVE(&events->queue, event, entry);
-	close(events->fds[0]);
+	close(atomic_exchange(&events->fds[0], -1));
 	close(events->fds[1]);
 }
 
@@ -61,13 +64,17 @@ struct event *events_take(struct events *events)
 {
 	if (events->epoch != epoch)
 		return fail_null(EIO);
-	for (int fd = events->fds[0];;) {
+	for (;;) {
 		struct event *event;
 		char byte;
-		ssize_t size = recv(fd, &byte, 1, MSG_PEEK);
+		ssize_t size = recv(events->fds[0], &byte, 1, MSG_PEEK);
 
-		if (size <= 0)
-			return fail_null(size ? errno : EIO);
+		/* Closing a device's channel does not wake its reader, and programs exit with one blocked. */
+		if (!size || (size < 0 && errno == EBADF && events->fds[0] < 0))
+			for (;;)
+				pause();
+		if (size < 0)
+			return NULL;
 		lock();
 		event = TAILQ_FIRST(&events->queue);
 		if (event) {

@@ -29,9 +29,19 @@ static int map_rings(struct link *link, int memory)
 	return 0;
 }
 
+static int receive_rings(struct link *link)
+{
+	int memory = socket_receive_fd(link->watch.fd), error = memory < 0 ? errno : map_rings(link, memory);
+
+	if (memory >= 0)
+		close(memory);
+	return error;
+}
+
+/* Marks the coming hang-up as orderly. */
 void link_leave(struct link *link)
 {
-	if (link->rings)
+	if (link->rings || !receive_rings(link))
 		link->out->writer_left = true;
 }
 
@@ -79,10 +89,8 @@ static void link_ready(struct watch *watch)
 	ssize_t size;
 
 	if (!link->rings) {
-		int memory = socket_receive_fd(watch->fd), error = memory < 0 ? errno : map_rings(link, memory);
+		int error = receive_rings(link);
 
-		if (memory >= 0)
-			close(memory);
 		if (error && error != EAGAIN)
 			link_free(link);
 		if (error)

@@ -185,8 +185,12 @@ static int serve_reliable(struct link *link, struct qp *qp, const struct packet 
 {
 	/* Nothing is carried out that could not be answered. */
 	void *result = ring_reserve(link, 8);
-	int outcome = result ? execute(link, qp, packet, payload, result) : RING_FULL;
+	int outcome;
 
+	/* As on one wire, a reply does not overtake the acknowledgement of what it replies to. */
+	if (qp && qp->link && qp->sq.done != qp->sq.next)
+		take_answers(qp->link);
+	outcome = result ? execute(link, qp, packet, payload, result) : RING_FULL;
 	if (outcome == DROP) {
 		answer(link, packet, OP_DROPPED, 0, 0, 0);
 	} else if (outcome == NOT_READY) {

@@ -62,7 +62,7 @@ struct event {
 /* A queue whose fds[0] is readable exactly while it holds an event. */
 struct events {
 	TAILQ_HEAD(, event) queue;
-	int fds[2];
+	_Atomic int fds[2];
 	unsigned epoch;
 };
 
@@ -70,7 +70,7 @@ struct events {
 struct link {
 	struct watch watch;
 	struct link *next;
-	struct rings *rings;	/* NULL until the dialer's first message */
+	struct rings *_Atomic rings;	/* NULL until the dialer's first message */
 	struct ring *in, *out;
 	uint32_t head, known_tail;	/* of `out` */
 	_Atomic uint32_t tail;		/* of `in` */
@@ -163,7 +163,7 @@ struct qp {
 	uint64_t send_ops;
 	uint32_t create_flags;
 	unsigned groups, unacked;
-	bool signal_all, busy, established, overran;
+	bool signal_all, busy, established, overran, has_windows;
 };
 
 /* All that a forked child starts afresh. */

@@ -80,6 +80,7 @@ bool window_bind(struct qp *qp, const struct send *send)
 		window->qp = type2 ? qp : NULL;
 		window->region = region;
 		region->windows++;
+		qp->has_windows |= type2;
 	}
 	return true;
 }
@@ -97,7 +98,7 @@ bool window_invalidate(struct qp *qp, uint32_t value)
 
 void windows_release(struct qp *qp)
 {
-	for (uint32_t i = 0; i < self.keys.size; i++)
+	for (uint32_t i = 0; qp->has_windows && i < self.keys.size; i++)
 		if (self.keys.slots[i] && self.keys.slots[i]->qp == qp)
 			unbind(self.keys.slots[i]);
 }

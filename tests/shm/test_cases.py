@@ -13,9 +13,8 @@ from tools.build_shm import SOURCES, build
 
 FILES = sorted(Path(__file__).with_name("cases").glob("*.c"))
 CASES = [name for path in FILES for name in re.findall(r"^CASE\((\w+)\)", path.read_text(), re.MULTILINE)]
-FLAGS = ["-D_GNU_SOURCE", "-O1", "-fno-strict-aliasing", "-Wall", "-Werror", "-pthread", f"-I{SOURCES}"]
-# Children of threaded parents open the device, and ThreadSanitizer sleeps for a second at exit.
-TSAN_OPTIONS = "halt_on_error=1 die_after_fork=0 atexit_sleep_ms=0"
+FLAGS = ["-D_GNU_SOURCE", "-O1", "-fno-strict-aliasing", "-Wall", "-Werror", "-pthread", "-rdynamic", f"-I{SOURCES}"]
+TSAN_OPTIONS = "halt_on_error=1 atexit_sleep_ms=0"
 
 
 @pytest.fixture(scope="module", params=["plain", "address,undefined", "thread"])
@@ -24,7 +23,7 @@ def run_case(request, tmp_path_factory):
     if request.param == "plain":
         flags, library = [], request.getfixturevalue("library")
     else:
-        flags = ["-O1", "-g", f"-fsanitize={request.param}", "-fno-sanitize-recover=all"]
+        flags = ["-O0", "-g1", f"-fsanitize={request.param}", "-fno-sanitize-recover=all"]
         library = build(folder, flags)
     # Linked against the system's libraries, as any program is.
     compiler = shlex.split(os.environ.get("CC") or "cc")

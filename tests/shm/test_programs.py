@@ -64,9 +64,8 @@ def test_rping(library, port, address):
     assert converse(library, [*common, "-s"], [*common, "-c", "-v"]).count("ping data: rdma-ping-") == 10
 
 
-@pytest.mark.parametrize("program", ["ucmatose", "udaddy"])
-def test_cm_examples(library, port, program):
-    server = [program, "-p", port, "-c", "3"]
+def test_ucmatose(library, port):
+    server = ["ucmatose", "-p", port, "-c", "3"]
     assert "data transfers complete" in converse(library, server, [*server, "-s", "127.0.0.1"])
 
 

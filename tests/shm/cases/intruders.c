@@ -255,9 +255,9 @@ static void scribbler(int fd)
 	int count = 0;
 	FILE *maps;
 
+	fill(end->memory, WINDOW, 1);
 	join_over(fd, end);
 	end->peer.addr += WINDOW;
-	fill(end->memory, WINDOW, 1);
 	OK(post(end, IBV_WR_RDMA_WRITE, WINDOW));
 	EXPECT(end, SUCCESS);
 	meet(fd);

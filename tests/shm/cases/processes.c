@@ -183,13 +183,22 @@ CASE(peer_is_stopped)
 }
 
 static struct end *parents_end;
+static bool is_heir;
+
+/* A forked child abandons its copy of the parent's objects on purpose. */
+int __lsan_is_turned_off(void)
+{
+	return is_heir;
+}
 
 static void heir(int fd)
 {
-	PAIR(RC);
-
+	is_heir = true;
 	EQUAL(post(parents_end, IBV_WR_RDMA_WRITE, 8), EIO);
+#ifndef __SANITIZE_THREAD__	/* which cannot start a thread in the child of a threaded parent */
+	PAIR(RC);
 	write_and_read_back(a, 2);
+#endif
 }
 
 CASE(forked_child_leaves_the_parent_alone)
