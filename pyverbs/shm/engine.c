@@ -144,7 +144,7 @@ bool engine_idle_poll(void)
 {
 	if (++engine.idle_polls % 16 == 0)
 		nudge(NUDGE_AFTER);
-	return engine.idle_polls % 256 == 0;
+	return engine.idle_polls % 256 == 0 || self.peer_cpu == sched_getcpu();
 }
 
 void engine_expect_sleep(void)
@@ -189,7 +189,7 @@ static void *run(void *unused)
 
 	for (int count = 0;;) {
 		int timeout = 0;
-		bool moved, polled, spin = false;
+		bool moved, polled, crowded, spin = false;
 
 		lock();
 		for (int i = 0; i < count; i++) {
@@ -206,18 +206,19 @@ static void *run(void *unused)
 		polled = engine.polls != polls && engine.polls - engine.polls_when_armed > POLLS_BEFORE_SLEEP;
 		polls = engine.polls;
 		engine.ticking = polled;
+		crowded = self.peer_cpu == sched_getcpu();
 		if (moved && any_link_blocked())
 			streaming_until = now_ns() + SPIN;
 		if (polled) {
 			want_doorbells(false);
 			timeout = TICK_MS;
-		} else if (now_ns() < streaming_until) {
+		} else if (!crowded && now_ns() < streaming_until) {
 			want_doorbells(false);
-		} else if (moved && !rest) {
+		} else if (!crowded && moved && !rest) {
 			want_doorbells(false);
 			spin = true;
 		} else {
-			rest -= moved;
+			rest -= moved && rest;
 			want_doorbells(true);
 			timeout = progress() ? 0 : -1;
 		}

@@ -77,13 +77,22 @@ void place(void *to, const void *from, size_t size)
 	uint64_t word;
 
 	if (size >= 8 && (uintptr_t)end % 8 == 0) {
-		memcpy(to, from, size - 8);
 		memcpy(&word, (const char *)from + size - 8, 8);
+		memmove(to, from, size - 8);
 		__atomic_store_n((uint64_t *)(void *)end - 1, word, __ATOMIC_RELEASE);
 	} else if (size) {
-		memcpy(to, from, size - 1);
-		__atomic_store_n(end - 1, ((const char *)from)[size - 1], __ATOMIC_RELEASE);
+		char last = ((const char *)from)[size - 1];
+
+		memmove(to, from, size - 1);
+		__atomic_store_n(end - 1, last, __ATOMIC_RELEASE);
 	}
+}
+
+static char *local_memory(struct ibv_pd *pd, const struct ibv_sge *sge, unsigned access)
+{
+	struct key *key = key_find(pd, sge->lkey);
+
+	return key && !key->is_window ? key_reach(key, sge->addr, sge->length, access) : NULL;
 }
 
 /* Keys are looked up for every packet, so a deregistered region is never touched again. */
@@ -91,7 +100,6 @@ static bool copy_list(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t cou
 		      uint32_t size, unsigned access)
 {
 	for (; size && count; sge++, count--) {
-		struct key *key;
 		char *memory;
 		uint32_t part;
 
@@ -99,9 +107,8 @@ static bool copy_list(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t cou
 			offset -= sge->length;
 			continue;
 		}
-		key = key_find(pd, sge->lkey);
-		memory = key_reach(key, sge->addr, sge->length, access);
-		if (!memory || key->is_window)
+		memory = local_memory(pd, sge, access);
+		if (!memory)
 			return false;
 		part = MIN(size, sge->length - offset);
 		if (access)
@@ -113,6 +120,17 @@ static bool copy_list(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t cou
 		offset = 0;
 	}
 	return !size;
+}
+
+/* The bytes at `offset`, if one valid entry holds them all. */
+const void *contiguous(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t count, uint64_t offset, uint32_t size)
+{
+	char *memory;
+
+	for (; count && offset >= sge->length; count--)
+		offset -= sge++->length;
+	memory = count && size <= sge->length - offset ? local_memory(pd, sge, 0) : NULL;
+	return memory ? memory + offset : NULL;
 }
 
 bool gather(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t count, uint64_t offset, void *to, uint32_t size)

@@ -70,6 +70,8 @@ void link_free(struct link *link)
 	}
 	if (self.peers[link->node] == link)
 		self.peers[link->node] = NULL;
+	if (self.loopback == link)
+		self.loopback = NULL;
 	while (before != link && before->next != link)
 		before = before->next;
 	if (before == link)
@@ -176,8 +178,9 @@ struct link *link_to(uint32_t qpn)
 
 static void node_ready(struct watch *listener)
 {
-	while (link_accept(listener))
-		;
+	for (struct link *link; (link = link_accept(listener));)
+		if (socket_peer(link->watch.fd) == getpid())
+			self.loopback = link;
 }
 
 /* Starts at a random number, so that a dead process's QP numbers are unlikely to come back soon.

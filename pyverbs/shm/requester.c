@@ -1,7 +1,7 @@
 /* Turning a send queue into packets, and completing its requests in order. */
 #include "shm.h"
 
-#define BURST (8 * RING_BYTES)	/* sent before the lock is released */
+#define BURST RING_BYTES	/* sent before the lock is released */
 
 static const struct { uint8_t op, flags, completion; } meaning[] = {
 	[IBV_WR_RDMA_WRITE] = { OP_WRITE, 0, IBV_WC_RDMA_WRITE },
@@ -106,6 +106,26 @@ static void advance(struct qp *qp, struct send *send)
 		qp->sq.reads++;
 }
 
+/* Within one process, a large fragment is copied straight from the request's memory. */
+static bool send_in_place(struct qp *qp, struct send *send, struct packet *packet)
+{
+	struct link *back = self.loopback;
+	const void *memory;
+
+	if (packet->size < PORT_MTU || packet->dest >> QP_BITS != self.node || !qp->link || !back || !back->rings ||
+	    back->tail != qp->link->head || !ring_reserve(back, 8))
+		return false;
+	memory = contiguous(qp->ibv.pd, send->sge, send->num_sge, packet->offset, packet->size);
+	if (!memory)
+		return false;
+	/* Serving can complete or fail this very QP, so the queue moves first. */
+	if ((qp->sq.sent += packet->size) == send->length)
+		advance(qp, send);
+	serve(back, packet, memory);
+	ring_announce(back);
+	return true;
+}
+
 /* The send_* steps return the bytes that they used, or 0 if they must wait. */
 static uint32_t send_fragment(struct qp *qp, struct send *send)
 {
@@ -114,6 +134,8 @@ static uint32_t send_fragment(struct qp *qp, struct send *send)
 
 	packet.offset = qp->sq.sent;
 	packet.size = is_fetch(send->opcode) ? 0 : MIN(send->length - packet.offset, MAX_PAYLOAD);
+	if (send_in_place(qp, send, &packet))
+		return packet.size;
 	payload = qp->link ? ring_reserve(qp->link, packet.size) : NULL;
 	if (!payload) {
 		if (qp->ibv.qp_type == IBV_QPT_RC || !deaf(qp->link))

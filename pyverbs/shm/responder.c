@@ -206,6 +206,21 @@ static int serve_reliable(struct link *link, struct qp *qp, const struct packet 
 	return outcome;
 }
 
+int serve(struct link *link, const struct packet *packet, const void *payload)
+{
+	struct qp *qp = qp_find(packet->dest);
+
+	if (packet->transport == IBV_QPT_RC)
+		return serve_reliable(link, qp, packet, payload);
+	if (packet->transport == IBV_QPT_UC)
+		execute(link, qp, packet, payload, NULL);
+	else if (gid_is_multicast(&link->group))
+		group_deliver(&link->group, packet, payload);
+	else
+		receive_datagram(qp, packet, payload);
+	return 0;
+}
+
 bool serve_requests(struct link *link)
 {
 	struct packet packet;
@@ -213,17 +228,8 @@ bool serve_requests(struct link *link)
 	uint32_t taken = 0;
 
 	while (taken < RING_BYTES && (payload = ring_peek(link, &packet))) {
-		struct qp *qp = qp_find(packet.dest);
-		int outcome = 0;
+		int outcome = serve(link, &packet, payload);
 
-		if (packet.transport == IBV_QPT_RC)
-			outcome = serve_reliable(link, qp, &packet, payload);
-		else if (packet.transport == IBV_QPT_UC)
-			execute(link, qp, &packet, payload, NULL);
-		else if (gid_is_multicast(&link->group))
-			group_deliver(&link->group, &packet, payload);
-		else
-			receive_datagram(qp, &packet, payload);
 		if (outcome == RING_FULL)
 			break;
 		taken += outcome == UNFINISHED ? MAX_PAYLOAD : packet_span(packet.size);

@@ -2,9 +2,12 @@
  *
  * A side stores its position and then loads the other's flag; a sleeper stores its flag and then
  * loads the position. Both are sequentially consistent, so no wake-up is lost. */
+#include <sched.h>
 #include <sys/socket.h>
 
 #include "shm.h"
+
+#define WARM_BYTES (64u << 10)
 
 void ring_doorbell(struct link *link)
 {
@@ -21,9 +24,22 @@ static bool has_room(struct link *link, uint32_t span)
 {
 	uint32_t used = link->head - (link->known_tail = link->out->tail);
 
+	self.peer_cpu = PEEK(link->out->reader_cpu);
 	if (used > RING_BYTES)
 		link_break(link);
 	return used <= RING_BYTES - span;
+}
+
+/* Small packets keep to the start of the ring, so the rest costs them neither memory nor cache. */
+static void wrap_early(struct link *link, uint32_t span)
+{
+	uint32_t at = link->head % RING_BYTES;
+
+	if (span < PORT_MTU && at >= WARM_BYTES && at % PORT_MTU < span && has_room(link, RING_BYTES - WARM_BYTES / 2)) {
+		link->out->data[at + offsetof(struct packet, op)] = OP_WRAP;
+		link->head += RING_BYTES - at;
+		link->unannounced = true;
+	}
 }
 
 /* Returns where the payload goes, or NULL if the ring is full. */
@@ -33,6 +49,7 @@ void *ring_reserve(struct link *link, uint32_t payload)
 
 	if (link->broken)
 		return NULL;
+	wrap_early(link, span);
 	if (link->head - link->known_tail > RING_BYTES - span && !has_room(link, span)) {
 		if (link->blocked)
 			return NULL;
@@ -61,8 +78,19 @@ void ring_announce(struct link *link)
 	if (!link->unannounced)
 		return;
 	link->unannounced = false;
+	POKE(link->out->writer_cpu, sched_getcpu());
 	link->out->head = link->head;
 	wake_peer(link);
+}
+
+static void move_tail(struct link *link, uint32_t tail)
+{
+	POKE(link->tail, tail);
+	POKE(link->in->reader_cpu, sched_getcpu());
+	self.peer_cpu = PEEK(link->in->writer_cpu);
+	link->in->tail = tail;
+	if (link->in->writer_blocked)
+		wake_peer(link);
 }
 
 /* Copies out the next header and returns its payload, or NULL if there is none. */
@@ -76,6 +104,10 @@ const void *ring_peek(struct link *link, struct packet *packet)
 	memcpy(packet, at, sizeof(*packet));
 	/* Keeps the compiler from reading the shared bytes again in place of the copy. */
 	__asm__ volatile("" : : "r"(packet) : "memory");
+	if (packet->op == OP_WRAP && tail % RING_BYTES) {
+		move_tail(link, tail + RING_BYTES - tail % RING_BYTES);
+		return ring_peek(link, packet);
+	}
 	if (filled > RING_BYTES || packet->size > MAX_PAYLOAD || packet_span(packet->size) > filled) {
 		link_break(link);
 		return NULL;
@@ -85,10 +117,5 @@ const void *ring_peek(struct link *link, struct packet *packet)
 
 void ring_consume(struct link *link, const struct packet *packet)
 {
-	uint32_t tail = PEEK(link->tail) + packet_span(packet->size);
-
-	POKE(link->tail, tail);
-	link->in->tail = tail;
-	if (link->in->writer_blocked)
-		wake_peer(link);
+	move_tail(link, PEEK(link->tail) + packet_span(packet->size));
 }

@@ -171,8 +171,10 @@ struct process {
 	unsigned contexts, node, handles, qp_cursor;
 	unsigned stopping;	/* no context opens while the last one's thread is being stopped */
 	uint32_t attempts;
+	int peer_cpu;	/* where the latest peer last ran: spinning there would only hold it up */
 	struct qp *qps[MAX_QPS];
 	struct link *_Atomic links, *peers[MAX_NODES];
+	struct link *loopback;	/* the serving end of our link to ourselves */
 	TAILQ_HEAD(, qp) busy;	/* QPs with requests outstanding */
 	LIST_HEAD(, group) groups;
 	struct { struct key **slots; uint32_t size, used, cursor; } keys;
@@ -241,6 +243,7 @@ int socket_new(void);
 int socket_bind(int fd, const char *name);
 int socket_dial(int fd, const char *name);
 int socket_accept(int listener);
+pid_t socket_peer(int fd);
 int socket_send_fd(int socket, int fd);
 int socket_receive_fd(int socket);
 uint32_t random32(void);
@@ -282,6 +285,7 @@ void write_grh(void *grh, const struct ibv_global_route *route, uint32_t payload
 
 /* key.c and window.c */
 void *remote_memory(struct qp *qp, uint32_t key, uint64_t addr, uint64_t length, unsigned access);
+const void *contiguous(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t count, uint64_t offset, uint32_t size);
 bool gather(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t count, uint64_t offset, void *to, uint32_t size);
 bool scatter(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t count, uint64_t offset, const void *from,
 	     uint32_t size);
@@ -337,6 +341,7 @@ void send_flush(struct qp *qp);
 bool take_answers(struct link *link);
 void check_deadlines(void);
 void report_fault(void);
+int serve(struct link *link, const struct packet *packet, const void *payload);
 bool serve_requests(struct link *link);
 void receive_datagram(struct qp *qp, const struct packet *packet, const void *payload);
 

@@ -26,13 +26,14 @@ static socklen_t address_of(struct sockaddr_un *address, const char *name)
 			WIRE_VERSION, geteuid(), name);
 }
 
-/* Anyone can bind or dial an abstract name, so both ends ask who the other is. */
-static bool same_user(int fd)
+/* The process at the other end, or -1 if it is another user's. Anyone can bind or dial an abstract
+ * name, so both ends ask. */
+pid_t socket_peer(int fd)
 {
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
 
-	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid();
+	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid() ? peer.pid : -1;
 }
 
 int socket_new(void)
@@ -56,14 +57,14 @@ int socket_dial(int fd, const char *name)
 
 	if (connect(fd, (struct sockaddr *)&address, size))
 		return errno;
-	return same_user(fd) ? 0 : EACCES;
+	return socket_peer(fd) >= 0 ? 0 : EACCES;
 }
 
 int socket_accept(int listener)
 {
 	int fd;
 
-	while ((fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0 && !same_user(fd))
+	while ((fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0 && socket_peer(fd) < 0)
 		close(fd);
 	return fd;
 }

@@ -11,8 +11,8 @@
 /* Part of every socket's name, so that libraries with different layouts never meet. */
 #define WIRE_VERSION 1
 
-#define RING_BYTES (256u << 10)
-#define MAX_PAYLOAD (32u << 10)
+#define RING_BYTES (2u << 20)
+#define MAX_PAYLOAD (64u << 10)
 
 /* A QP number says which process holds the QP. */
 #define QP_BITS 13
@@ -28,6 +28,7 @@ enum packet_op {
 	OP_NAK,		/* code: the requester's completion status */
 	OP_NOT_READY,	/* code: the responder's RNR timer */
 	OP_DROPPED,	/* where a device would stay silent; saying so rules out duplicates */
+	OP_WRAP = 0xff,	/* the next packet is at the start of the ring */
 };
 
 enum { WITH_IMM = 1, WITH_INVALIDATE = 2, SOLICITED = 4 };
@@ -45,7 +46,9 @@ struct packet {
 
 struct ring {
 	_Alignas(128) _Atomic uint32_t head;
+	_Atomic int writer_cpu;
 	_Alignas(128) _Atomic uint32_t tail;
+	_Atomic int reader_cpu;
 	_Alignas(128) _Atomic uint32_t reader_asleep, writer_blocked, writer_left;
 	/* A packet that starts near the end runs on into the spare room instead of wrapping. */
 	_Alignas(128) uint8_t data[RING_BYTES + sizeof(struct packet) + MAX_PAYLOAD];

@@ -40,6 +40,61 @@ CASE(target_sleeps)
 	reap(child);
 }
 
+#define ECHOES 3000
+
+/* Takes its time to post each receive, so that sends are refused and repeated. */
+static void echo(int fd)
+{
+	struct end *end = open_end(IBV_QPT_RC);
+
+	join_over(fd, end);
+	for (int i = 0; i < ECHOES; i++) {
+		if (i % 50 == 0)
+			usleep(300);
+		OK(receive(end, 0, slice(end, 0, BUFFER)));
+		OK(post(end, IBV_WR_SEND, EXPECT(end, SUCCESS).byte_len));
+		EXPECT(end, SUCCESS);
+	}
+}
+
+CASE(messages_of_every_size_wrap_the_rings)
+{
+	struct child child = spawn(echo);
+	struct end *a = partner_of(child);
+
+	srand(3);
+	for (int i = 0; i < ECHOES; i++) {
+		uint32_t size = rand() % (i % 100 ? 300 : BUFFER / 2);
+
+		fill(a->memory, size, i);
+		OK(receive(a, 0, slice(a, BUFFER / 2, BUFFER / 2)));
+		OK(post(a, IBV_WR_SEND, size));
+		EQUAL(EXPECT(a, SUCCESS).opcode, IBV_WC_SEND);
+		EQUAL(EXPECT(a, SUCCESS).byte_len, size);
+		CHECK(filled(a->memory + BUFFER / 2, size, i));
+	}
+	reap(child);
+}
+
+/* Nobody polls: only doorbells can empty the rings, which these requests overfill both ways. */
+CASE(bulk_transfers_finish_while_both_sides_sleep)
+{
+	struct child child = spawn(sleeper);
+	struct end *a = partner_of(child);
+	struct ibv_sge sge = slice(a, 0, BUFFER);
+
+	OK(ibv_req_notify_cq(a->cq, 0));
+	for (int i = 1; i <= 20; i++) {
+		struct ibv_send_wr wr = request(a, i > 10 ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, &sge);
+
+		wr.send_flags = i == 20 ? IBV_SEND_SIGNALED : 0;
+		OK(submit(a, wr));
+	}
+	CHECK(readable(a->channel->fd, 20000));
+	EXPECT(a, SUCCESS);
+	reap(child);
+}
+
 /* Polls its CQ first, so that the device expects to be polled, and then only watches memory. */
 static void watcher(int fd)
 {
@@ -171,7 +226,7 @@ CASE(peer_is_stopped)
 		EQUAL(waitpid(children[i].pid, NULL, WUNTRACED), children[i].pid);
 	}
 	OK(post(a, IBV_WR_RDMA_WRITE, 8));
-	for (int i = 0; i < 200; i++) {
+	for (int i = 0; i < 1000; i++) {
 		OK(post(b, IBV_WR_SEND, 4096));
 		EXPECT(b, SUCCESS);
 	}
