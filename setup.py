@@ -60,6 +60,9 @@ class BuildExt(build_ext):
     def run(self) -> None:
         prepare()
         super().run()
+        in_place = self.inplace or self.editable_mode
+        package = (ROOT if in_place else Path(self.build_lib)) / "pyverbs"
+        runpy.run_path(str(ROOT / "tools/build_shm.py"))["build"](package / "shm/lib")
 
     def build_extension(self, extension: Extension) -> None:
         # Late, so that an sdist lists the .pyx and holds no generated C.

@@ -3,6 +3,7 @@
 import errno
 import os
 
+from pyverbs import shm
 from pyverbs._core import names
 from pyverbs._core.errors import (
     ArgumentError,
@@ -20,13 +21,15 @@ _PACKAGES = {
 
 def backend_name(device_name: str | None) -> str:
     name = os.environ.get("PYVERBS_BACKEND") or "system"
-    if name != "system":
-        raise ArgumentError(f"PYVERBS_BACKEND is {name!r}; set it to 'system', or leave it unset")
-    return name
+    if name not in ("system", "shm"):
+        raise ArgumentError(f"PYVERBS_BACKEND is {name!r}; set it to 'system' or 'shm', or leave it unset")
+    return "shm" if device_name == shm.DEVICE else name
 
 
 def library_paths(backend: str, soname: str) -> list[str]:
     """Returns what to give dlopen(), in order."""
+    if backend == "shm":
+        return [shm.LIBRARY]
     folders = os.environ.get("LIBRDMAVERBS_DRIVER_PATH") or os.environ.get("OPENIB_DRIVER_PATH") or ""
     paths = [os.path.join(folder, soname) for folder in folders.split(":") if folder]
     return [*filter(os.path.exists, paths), soname]

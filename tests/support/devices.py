@@ -7,7 +7,7 @@ NOTICE = pytest.StashKey[str]()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", metavar="NAME", help="the RDMA device to test (default: the first)")
+    parser.addoption("--device", metavar="NAME", help="the RDMA device to test (default: the first, or else shm0)")
 
 
 def pytest_configure(config):
@@ -30,16 +30,11 @@ def pytest_collection_modifyitems(config, items):
     if named is None and not needy:
         return
 
-    names = list_devices()
+    names = [*list_devices(), "shm0"]
     if named is not None and named not in names:
         raise pytest.UsageError(f"--device: there is no RDMA device {named!r}; found {names}")
-    if names:
-        config.stash[DEVICE] = named or names[0]
-        config.stash[NOTICE] = f"device tests run on {config.stash[DEVICE]}"
-    else:
-        config.stash[NOTICE] = f"no RDMA device: {len(needy)} device tests deselected; `make test` runs them in a guest"
-        items[:] = [item for item in items if not item.get_closest_marker("device")]
-        config.hook.pytest_deselected(items=needy)
+    config.stash[DEVICE] = named or names[0]
+    config.stash[NOTICE] = f"device tests run on {config.stash[DEVICE]}"
 
 
 def pytest_report_collectionfinish(config):

@@ -41,13 +41,13 @@ def test_the_marker_follows_the_fixture(run):
     assert "2 passed, 1 deselected" in run(1, "-m", "device").stdout
 
 
-def test_without_a_device_its_tests_are_deselected(run):
+def test_without_a_device_the_tests_run_on_shm0(run):
     output = run(0).stdout
-    assert "no RDMA device: 2 device tests deselected" in output
-    assert "1 passed, 2 deselected" in output
+    assert "ran on shm0" in output
+    assert "3 passed" in output
 
 
 def test_a_missing_device_is_an_error(run):
     result = run(1, "--device=mlx5_9")
     assert result.returncode == pytest.ExitCode.USAGE_ERROR
-    assert "no RDMA device 'mlx5_9'; found ['null0']" in result.stderr
+    assert "no RDMA device 'mlx5_9'; found ['null0', 'shm0']" in result.stderr
