@@ -59,8 +59,10 @@ int check_address(const struct ibv_ah_attr *attr)
 int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index, struct ibv_gid_entry *entry,
 		      uint32_t flags, size_t size)
 {
-	if (port != 1 || index >= GID_COUNT || flags || size < sizeof(*entry))
+	if (port != 1 || index >= GID_SLOTS || flags || size < sizeof(*entry))
 		return fail(EINVAL);
+	if (index >= GID_COUNT)
+		return fail(ENODATA);
 	*entry = (struct ibv_gid_entry){ port_gids[index], index, 1, IBV_GID_TYPE_ROCE_V2, if_nametoindex("lo") };
 	return 0;
 }
@@ -76,17 +78,17 @@ ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *
 
 int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
 {
-	if (port != 1 || index < 0 || index >= GID_COUNT)
+	if (port != 1 || index < 0 || index >= GID_SLOTS)
 		return fail_minus(EINVAL);
-	*gid = port_gids[index];
+	*gid = index < GID_COUNT ? port_gids[index] : (union ibv_gid){ .raw = { 0 } };
 	return 0;
 }
 
 /* Private to rdma-core, whose own programs call it. */
 int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned index, int *type)
 {
-	*type = 1;	/* RoCE v2, as sysfs counts */
-	return fail_minus(port != 1 || index >= GID_COUNT ? EINVAL : 0);
+	*type = index < GID_COUNT;	/* RoCE v2, as sysfs counts; a hole reads as v1 */
+	return fail_minus(port != 1 || index >= GID_SLOTS ? EINVAL : 0);
 }
 
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
@@ -98,7 +100,7 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	if (error || !(ah = malloc(sizeof(*ah))))
 		return fail_null(error ?: ENOMEM);
 	*ah = (struct ah){ { pd->context, pd, self.handles++ }, attr->grh };
-	((struct pd *)pd)->users++;
+	pd_use(pd, 1);
 	return &ah->ibv;
 }
 
@@ -106,7 +108,7 @@ int ibv_destroy_ah(struct ibv_ah *ah)
 {
 	ENTER(ah->context, 0);
 
-	((struct pd *)ah->pd)->users--;
+	pd_use(ah->pd, -1);
 	free(ah);
 	return 0;
 }

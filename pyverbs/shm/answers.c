@@ -77,7 +77,7 @@ bool take_answers(struct link *link)
 	for (; taken < RING_BYTES && (payload = ring_peek(link, &packet)); taken += packet_span(packet.size)) {
 		struct qp *qp = qp_find(packet.dest);
 
-		if (qp && qp->link == link && qp->ibv.qp_type == IBV_QPT_RC && packet.attempt == qp->sq.attempt)
+		if (qp && qp->link == link && is_reliable(qp->ibv.qp_type) && packet.attempt == qp->sq.attempt)
 			take_answer(qp, &packet, payload);
 		ring_consume(link, &packet);
 	}
@@ -135,7 +135,7 @@ void check_deadlines(void)
 	struct qp *qp;
 
 	TAILQ_FOREACH(qp, &self.busy, entry)
-		if (qp->ibv.qp_type == IBV_QPT_RC && qp->sq.done != qp->sq.started && timed_out(qp, now))
+		if (is_reliable(qp->ibv.qp_type) && qp->sq.done != qp->sq.started && timed_out(qp, now))
 			send_complete(qp, IBV_WC_RETRY_EXC_ERR);
 	faults = self.faults;
 	self.faults = false;

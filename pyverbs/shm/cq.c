@@ -30,16 +30,17 @@ int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 	return 0;
 }
 
-struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *cq_context,
-			     struct ibv_comp_channel *channel, int vector)
+struct ibv_cq *cq_new(struct ibv_context *context, int size, void *cq_context, struct ibv_comp_channel *channel,
+		      int vector, struct ibv_pd *pd)
 {
 	struct cq *cq;
 	ENTER(context, fail_null(EIO));
 
-	if (size < 1 || size > MAX_CQE || vector || (channel && channel->context != context))
+	if (size < 1 || size > MAX_CQE || vector || (channel && channel->context != context) ||
+	    (pd && (pd->context != context || !((struct pd *)pd)->parent.pd)))
 		return fail_null(EINVAL);
 	cq = calloc(1, sizeof(*cq));
-	if (!cq || !(cq->entries = calloc(size, sizeof(*cq->entries)))) {
+	if (!cq || !(cq->entries = buffer_new(pd, size, sizeof(*cq->entries), CQ_BUFFER))) {
 		free(cq);
 		return fail_null(ENOMEM);
 	}
@@ -47,7 +48,15 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *cq_con
 				   .handle = self.handles++, .cqe = size };
 	if (channel)
 		channel->refcnt++;
+	if ((cq->pd = pd))
+		pd_use(pd, 1);
 	return &cq->ibv;
+}
+
+struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *cq_context,
+			     struct ibv_comp_channel *channel, int vector)
+{
+	return cq_new(context, size, cq_context, channel, vector, NULL);
 }
 
 static struct cqe *entry_at(struct cq *cq, uint32_t index)
@@ -59,21 +68,24 @@ static struct cqe *entry_at(struct cq *cq, uint32_t index)
 int ibv_resize_cq(struct ibv_cq *ibv, int size)
 {
 	struct cq *cq = (struct cq *)ibv;
-	struct cqe *entries;
+	struct cqe *entries, *spare;
+	int error;
 	ENTER(ibv->context, fail(EIO));
 
-	if (size < 1 || size > MAX_CQE || (uint32_t)size < cq->count)
+	if (size < 1 || size > MAX_CQE)
 		return fail(EINVAL);
-	entries = calloc(size, sizeof(*entries));
-	if (!entries)
-		return ENOMEM;
-	for (uint32_t i = 0; i < cq->count; i++)
-		entries[i] = *entry_at(cq, i);
-	free(cq->entries);
-	cq->entries = entries;
-	cq->first = 0;
-	ibv->cqe = size;
-	return 0;
+	spare = entries = buffer_new(cq->pd, size, sizeof(*entries), CQ_BUFFER);
+	error = !entries ? ENOMEM : (uint32_t)size < cq->count ? EINVAL : 0;
+	if (!error) {
+		for (uint32_t i = 0; i < cq->count; i++)
+			entries[i] = *entry_at(cq, i);
+		spare = cq->entries;
+		cq->entries = entries;
+		cq->first = 0;
+		ibv->cqe = size;
+	}
+	buffer_free(cq->pd, spare);
+	return fail(error);
 }
 
 int ibv_destroy_cq(struct ibv_cq *ibv)
@@ -89,7 +101,9 @@ int ibv_destroy_cq(struct ibv_cq *ibv)
 	await_acks(&cq->unacked);
 	if (ibv->channel)
 		ibv->channel->refcnt--;
-	free(cq->entries);
+	buffer_free(cq->pd, cq->entries);
+	if (cq->pd)
+		pd_use(cq->pd, -1);
 	free(cq);
 	return 0;
 }
@@ -140,7 +154,7 @@ void cq_forget_sender(struct qp *qp)
 {
 	struct cq *cq = (struct cq *)qp->ibv.send_cq;
 
-	for (uint32_t i = 0; i < cq->count; i++)
+	for (uint32_t i = 0; cq && i < cq->count; i++)
 		if (entry_at(cq, i)->sender == qp)
 			entry_at(cq, i)->sender = NULL;
 }
@@ -150,6 +164,8 @@ void cq_purge(struct ibv_cq *ibv, struct qp *qp)
 	struct cq *cq = (struct cq *)ibv;
 	uint32_t kept = 0;
 
+	if (!cq)
+		return;
 	for (uint32_t i = 0; i < cq->count; i++)
 		if (entry_at(cq, i)->wc.qp_num != qp->ibv.qp_num)
 			*entry_at(cq, kept++) = *entry_at(cq, i);

@@ -45,6 +45,7 @@ READER(unsigned, wc_flags, wc.wc_flags)
 READER(uint32_t, slid, wc.slid)
 READER(uint8_t, sl, wc.sl)
 READER(uint8_t, dlid_path_bits, wc.dlid_path_bits)
+READER(uint32_t, flow_tag, flow_tag)
 READER(uint64_t, completion_ts, time)
 
 static uint64_t read_wallclock(struct ibv_cq_ex *ex)
@@ -57,12 +58,16 @@ static uint64_t read_wallclock(struct ibv_cq_ex *ex)
 struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {
 	uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
+	struct ibv_pd *pd = NULL;
 	struct ibv_cq_ex *ex;
 
-	if (attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS || attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | STAMPS) ||
+	if (attr->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) ||
+	    attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | STAMPS | IBV_WC_EX_WITH_FLOW_TAG) ||
 	    flags & ~(IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN))
 		return fail_null(EOPNOTSUPP);
-	ex = (struct ibv_cq_ex *)ibv_create_cq(context, attr->cqe, attr->cq_context, attr->channel, attr->comp_vector);
+	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD && !(pd = attr->parent_domain))
+		return fail_null(EINVAL);
+	ex = (struct ibv_cq_ex *)cq_new(context, attr->cqe, attr->cq_context, attr->channel, attr->comp_vector, pd);
 	if (!ex)
 		return NULL;
 	((struct cq *)ex)->stamped = attr->wc_flags & STAMPS;
@@ -80,6 +85,7 @@ struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_a
 	ex->read_slid = read_slid;
 	ex->read_sl = read_sl;
 	ex->read_dlid_path_bits = read_dlid_path_bits;
+	ex->read_flow_tag = read_flow_tag;
 	ex->read_completion_ts = read_completion_ts;
 	ex->read_completion_wallclock_ns = read_wallclock;
 	return ex;

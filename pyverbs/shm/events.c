@@ -100,6 +100,8 @@ static unsigned *unacked_of(const struct ibv_async_event *event)
 	case IBV_EVENT_QP_FATAL ... IBV_EVENT_SQ_DRAINED:
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
 		return &((struct qp *)event->element.qp)->unacked;
+	case IBV_EVENT_WQ_FATAL:
+		return &((struct wq *)event->element.wq)->qp->unacked;
 	default:
 		return NULL;
 	}
@@ -112,6 +114,8 @@ int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *out
 	if (!event)
 		return -1;
 	*out = (struct ibv_async_event){ .element.qp = event->subject, .event_type = event->type };
+	if (event->type == IBV_EVENT_QP_FATAL && ((struct qp *)event->subject)->wq)
+		*out = (struct ibv_async_event){ .element.wq = &((struct qp *)event->subject)->wq->ibv, IBV_EVENT_WQ_FATAL };
 	++*unacked_of(out);
 	unlock();
 	free(event);

@@ -30,14 +30,14 @@ struct key *key_new(struct ibv_pd *pd)
 	while (keys->cursor % keys->size == 0 || keys->slots[keys->cursor % keys->size]);
 	key->value = keys->cursor % keys->size << 8 | (keys->cursor / keys->size & 0xff);
 	key->pd = pd;
-	((struct pd *)pd)->users++;
+	pd_use(pd, 1);
 	keys->used++;
 	return keys->slots[key->value >> 8] = key;
 }
 
 void key_free(struct key *key)
 {
-	((struct pd *)key->pd)->users--;
+	pd_use(key->pd, -1);
 	self.keys.slots[key->value >> 8] = NULL;
 	self.keys.used--;
 	free(key);
@@ -52,22 +52,32 @@ struct key *key_find(struct ibv_pd *pd, uint32_t value)
 {
 	struct key *key = key_slot(value);
 
-	return key && key->value == value && key->pd == pd ? key : NULL;
+	return key && key->value == value && same_domain(key->pd, pd) ? key : NULL;
 }
 
 char *key_reach(const struct key *key, uint64_t addr, uint64_t length, unsigned access)
 {
-	if (!key || !key->memory || (key->access & access) != access || addr < key->start || length > key->length ||
-	    addr - key->start > key->length - length)
+	if (!key || (key->is_window && !key->region) || (key->access & access) != access || addr < key->start ||
+	    length > key->length || addr - key->start > key->length - length)
 		return NULL;
-	return key->memory + (addr - key->start);
+	return (char *)(key->memory + (addr - key->start));
 }
 
-void *remote_memory(struct qp *qp, uint32_t value, uint64_t addr, uint64_t length, unsigned access)
+/* The whole range must be granted, but only the `size` bytes at `offset` need be there. */
+static char *part_of(const struct key *key, uint64_t addr, uint64_t length, uint32_t offset, uint32_t size, unsigned access)
 {
-	struct key *key = key_find(qp->ibv.pd, value);
+	char *memory = key_reach(key, addr, length, access);
 
-	return key && key->qp && key->qp != qp ? NULL : key_reach(key, addr, length, access);
+	if (!memory || (key->unpinned && !fault_in((uintptr_t)memory + offset, size, access & WRITE_ACCESS)))
+		return NULL;
+	return memory + offset;
+}
+
+void *remote_memory(struct qp *qp, const struct packet *packet, uint32_t offset, uint32_t size, unsigned access)
+{
+	struct key *key = key_find(qp->rx.pd, packet->key);
+
+	return key && key->qp && key->qp != qp ? NULL : part_of(key, packet->addr, packet->total, offset, size, access);
 }
 
 /* Programs poll on a message's last byte or word, so it lands last, and in one piece. */
@@ -88,11 +98,11 @@ void place(void *to, const void *from, size_t size)
 	}
 }
 
-static char *local_memory(struct ibv_pd *pd, const struct ibv_sge *sge, unsigned access)
+static char *local_memory(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t offset, uint32_t size, unsigned access)
 {
 	struct key *key = key_find(pd, sge->lkey);
 
-	return key && !key->is_window ? key_reach(key, sge->addr, sge->length, access) : NULL;
+	return key && !key->is_window ? part_of(key, sge->addr, sge->length, offset, size, access) : NULL;
 }
 
 /* Keys are looked up for every packet, so a deregistered region is never touched again. */
@@ -107,14 +117,14 @@ static bool copy_list(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t cou
 			offset -= sge->length;
 			continue;
 		}
-		memory = local_memory(pd, sge, access);
+		part = MIN(size, sge->length - offset);
+		memory = local_memory(pd, sge, offset, part, access);
 		if (!memory)
 			return false;
-		part = MIN(size, sge->length - offset);
 		if (access)
-			place(memory + offset, packet, part);
+			place(memory, packet, part);
 		else
-			memcpy(packet, memory + offset, part);
+			memcpy(packet, memory, part);
 		packet += part;
 		size -= part;
 		offset = 0;
@@ -125,12 +135,9 @@ static bool copy_list(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t cou
 /* The bytes at `offset`, if one valid entry holds them all. */
 const void *contiguous(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t count, uint64_t offset, uint32_t size)
 {
-	char *memory;
-
 	for (; count && offset >= sge->length; count--)
 		offset -= sge++->length;
-	memory = count && size <= sge->length - offset ? local_memory(pd, sge, 0) : NULL;
-	return memory ? memory + offset : NULL;
+	return count && size <= sge->length - offset ? local_memory(pd, sge, offset, size, 0) : NULL;
 }
 
 bool gather(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t count, uint64_t offset, void *to, uint32_t size)

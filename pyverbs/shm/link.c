@@ -64,7 +64,7 @@ void link_free(struct link *link)
 
 		if (qp && qp->link == link) {
 			qp->link = NULL;
-			qp->orphaned_at = killed && qp->ibv.qp_type == IBV_QPT_RC ? now_ns() : 0;
+			qp->orphaned_at = killed && (is_reliable(qp->ibv.qp_type) || qp->xrcd) ? now_ns() : 0;
 			report_fault();
 		}
 	}

@@ -35,6 +35,21 @@ void unlock(void)
 	pthread_setcancelstate(mine.cancel_state, NULL);
 }
 
+int lock_suspend(void)
+{
+	int depth = mine.depth;
+
+	mine.depth = 1;
+	unlock();
+	return depth;
+}
+
+void lock_resume(int depth)
+{
+	lock();
+	mine.depth = depth;
+}
+
 /* The mutex is unfair, so those who take it in a loop stand back when this is true. */
 bool lock_wanted(void)
 {

@@ -7,12 +7,15 @@
 
 #define NAME_SIZE 48
 
+/* Raw packet QPs send to this group, which a process is in while it has flow rules. Its scope is reserved. */
+const union ibv_gid ethernet_gid = { .raw = { 0xff, 0, 'e', 't', 'h', 'e', 'r', 'n', 'e', 't' } };
+
 struct group {
 	struct watch seat;
 	LIST_ENTRY(group) entry;
 	union ibv_gid gid;
 	struct qp *qps[MAX_GROUP_QPS];
-	unsigned count;
+	unsigned count, number;	/* of QPs, and of the seat */
 };
 
 static const char *seat_name(char *name, const union ibv_gid *gid, unsigned seat)
@@ -27,10 +30,21 @@ static bool serves(const struct link *link, const union ibv_gid *gid, bool diale
 	return link->dialed == dialed && !link->broken && !memcmp(&link->group, gid, sizeof(*gid));
 }
 
-/* The first member at or after *seat. Empty seats are tried for every datagram, so that a join
+static struct group *find(const union ibv_gid *gid)
+{
+	struct group *group;
+
+	LIST_FOREACH(group, &self.groups, entry)
+		if (!memcmp(&group->gid, gid, sizeof(*gid)))
+			break;
+	return group;
+}
+
+/* The first other member at or after *seat. Empty seats are tried for every datagram, so that a join
  * counts from the moment it returns. */
 struct link *group_next_member(const union ibv_gid *gid, uint32_t *seat)
 {
+	struct group *own = find(gid);
 	struct link *link = NULL;
 	char name[NAME_SIZE];
 	int fd = -1;
@@ -38,6 +52,8 @@ struct link *group_next_member(const union ibv_gid *gid, uint32_t *seat)
 	for (; *seat < MAX_GROUP_NODES; ++*seat) {
 		int error;
 
+		if (own && own->number == *seat)
+			continue;
 		for (link = self.links; link; link = link->next)
 			if (serves(link, gid, true) && link->node == (int)*seat && !link->in->writer_left)
 				break;
@@ -62,26 +78,15 @@ struct link *group_next_member(const union ibv_gid *gid, uint32_t *seat)
 	return link;
 }
 
-static struct group *find(const union ibv_gid *gid)
-{
-	struct group *group;
-
-	LIST_FOREACH(group, &self.groups, entry)
-		if (!memcmp(&group->gid, gid, sizeof(*gid)))
-			break;
-	return group;
-}
-
 void group_deliver(const union ibv_gid *gid, const struct packet *packet, const void *payload)
 {
 	struct group *group = packet->dest == MULTICAST_QPN ? find(gid) : NULL;
 
-	for (unsigned i = 0; group && i < group->count; i++) {
-		struct qp *qp = group->qps[i];
-
-		if (packet->source != qp->ibv.qp_num || !(qp->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB))
-			receive_datagram(qp, packet, payload);
-	}
+	if (!memcmp(gid, &ethernet_gid, sizeof(*gid)))
+		return steer(packet, payload);
+	for (unsigned i = 0; group && i < group->count; i++)
+		if (!blocks_own(group->qps[i], packet))
+			receive_datagram(group->qps[i], packet, payload);
 }
 
 static void seat_ready(struct watch *seat)
@@ -110,8 +115,31 @@ static struct group *join(const union ibv_gid *gid)
 		return fail_null(error);
 	}
 	group->gid = *gid;
+	group->number = seat;
 	LIST_INSERT_HEAD(&self.groups, group, entry);
 	return group;
+}
+
+static void give_up_seat(struct group *group)
+{
+	for (struct link *link = self.links; link; link = link->next)
+		if (serves(link, &group->gid, false)) {
+			link_leave(link);
+			link_break(link);
+		}
+	watch_close(&group->seat);
+	LIST_REMOVE(group, entry);
+	free(group);
+}
+
+int ethernet_join(void)
+{
+	return join(&ethernet_gid) ? 0 : errno;
+}
+
+void ethernet_leave(void)
+{
+	give_up_seat(find(&ethernet_gid));
 }
 
 static unsigned position(const struct group *group, const struct qp *qp)
@@ -131,16 +159,8 @@ static int leave(struct group *group, struct qp *qp)
 		return EINVAL;
 	group->qps[i] = group->qps[--group->count];
 	qp->groups--;
-	if (group->count)
-		return 0;
-	for (struct link *link = self.links; link; link = link->next)
-		if (serves(link, &group->gid, false)) {
-			link_leave(link);
-			link_break(link);
-		}
-	watch_close(&group->seat);
-	LIST_REMOVE(group, entry);
-	free(group);
+	if (!group->count)
+		give_up_seat(group);
 	return 0;
 }
 
@@ -158,7 +178,7 @@ int ibv_attach_mcast(struct ibv_qp *ibv, const union ibv_gid *gid, uint16_t lid)
 	struct group *group;
 	ENTER(ibv->context, fail(EIO));
 
-	if (ibv->qp_type != IBV_QPT_UD || !gid_is_multicast(gid))
+	if (ibv->qp_type != IBV_QPT_UD || !gid_is_multicast(gid) || !memcmp(gid, &ethernet_gid, sizeof(*gid)))
 		return fail(EINVAL);
 	group = find(gid) ?: join(gid);
 	if (!group)

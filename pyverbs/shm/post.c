@@ -53,7 +53,7 @@ int send_set_bind(struct send *send, struct ibv_mw *mw, uint32_t rkey, const str
 /* As on hardware, a slot is free once its completion, or a later one, has been polled. */
 int send_room(struct qp *qp, uint32_t count)
 {
-	if (qp->attr.qp_state < IBV_QPS_RTS)
+	if (qp->attr.qp_state < IBV_QPS_RTS || !qp->ibv.send_cq)
 		return EINVAL;
 	return qp->sq.posted - qp->sq.reaped + count > qp->attr.cap.max_send_wr ? ENOMEM : 0;
 }
@@ -64,7 +64,8 @@ int send_check(struct qp *qp, struct send *send)
 		return EINVAL;
 	if (!(qp->send_ops >> send->opcode & 1))
 		send->status = IBV_WC_LOC_QP_OP_ERR;
-	else if (send->length > MAX_MESSAGE)
+	else if (qp->ibv.qp_type == IBV_QPT_RAW_PACKET ? send->length < MIN_FRAME || send->length > MAX_FRAME :
+							 send->length > MAX_MESSAGE)
 		send->status = IBV_WC_LOC_LEN_ERR;
 	else if (is_fetch(send->opcode) && send->opcode != IBV_WR_RDMA_READ) {
 		if (send->length < 8)
@@ -80,6 +81,8 @@ static int translate(struct qp *qp, struct send *send, const struct ibv_send_wr 
 
 	*send = (struct send){ .wr_id = wr->wr_id, .opcode = wr->opcode, .flags = wr->send_flags & ~IBV_SEND_INLINE,
 			       .imm = wr->imm_data, .addr = wr->wr.rdma.remote_addr, .key = wr->wr.rdma.rkey };
+	if (qp->ibv.qp_type == IBV_QPT_XRC_SEND)
+		send->srq = wr->qp_type.xrc.remote_srqn;
 	switch (wr->opcode) {
 	case IBV_WR_BIND_MW:
 		return send_set_bind(send, wr->bind_mw.mw, wr->bind_mw.rkey, &wr->bind_mw.bind_info);

@@ -69,6 +69,12 @@ static void set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, u
 	note(ex, ex->qp_base.qp_type == IBV_QPT_UD ? send_set_address(current(ex), ah, qpn, qkey) : EINVAL);
 }
 
+static void set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t number)
+{
+	note(ex, ex->qp_base.qp_type == IBV_QPT_XRC_SEND ? 0 : EINVAL);
+	current(ex)->srq = number;
+}
+
 static void set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *sge)
 {
 	struct send *send = current(ex);
@@ -148,6 +154,7 @@ int builders_open(struct qp *qp)
 	ex->wr_atomic_fetch_add = wr_fetch_add;
 	ex->wr_bind_mw = wr_bind_mw;
 	ex->wr_set_ud_addr = set_ud_addr;
+	ex->wr_set_xrc_srqn = set_xrc_srqn;
 	ex->wr_set_sge = set_sge;
 	ex->wr_set_sge_list = set_sge_list;
 	ex->wr_set_inline_data = set_inline;

@@ -6,52 +6,84 @@
 		IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_SEND_WITH_INV)
 #define RC_OPS (UC_OPS | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | \
 		IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD)
+#define RSS_MASK (IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH)
+#define COMMON_MASK (IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 
-/* These flags are 1 << opcode. */
-static uint64_t ops_of(enum ibv_qp_type type)
-{
-	return type == IBV_QPT_RC ? RC_OPS : type == IBV_QPT_UC ? UC_OPS : type == IBV_QPT_UD ? UD_OPS : 0;
-}
+static const struct kind {
+	uint32_t mask, create_flags;
+	uint64_t ops;	/* each is 1 << opcode */
+	bool receives;	/* on a queue of its own, or its SRQ */
+} kinds[] = {
+	[IBV_QPT_RC] = { COMMON_MASK, 0, RC_OPS, true },
+	[IBV_QPT_UC] = { COMMON_MASK, 0, UC_OPS, true },
+	[IBV_QPT_UD] = { COMMON_MASK, IBV_QP_CREATE_BLOCK_SELF_MCAST_LB, UD_OPS, true },
+	[IBV_QPT_RAW_PACKET] = { COMMON_MASK | RSS_MASK, IBV_QP_CREATE_BLOCK_SELF_MCAST_LB, IBV_QP_EX_WITH_SEND, true },
+	[IBV_QPT_XRC_SEND] = { COMMON_MASK | IBV_QP_INIT_ATTR_XRCD, 0, RC_OPS, false },
+	[IBV_QPT_XRC_RECV] = { COMMON_MASK | IBV_QP_INIT_ATTR_XRCD, 0, 0, false },
+};
 
 struct qp *qp_find(uint32_t qpn)
 {
 	return qpn >> QP_BITS == self.node ? self.qps[qpn % MAX_QPS] : NULL;
 }
 
-static int check_init(struct ibv_context *context, const struct ibv_qp_init_attr_ex *init)
+/* Checks the request, and gives `qp` the parts of it that its type uses. */
+static int take_init(struct qp *qp, struct ibv_context *context, const struct ibv_qp_init_attr_ex *init)
 {
-	const struct ibv_qp_cap *cap = &init->cap;
-	uint32_t mask = init->comp_mask, flags = init->qp_type == IBV_QPT_UD ? IBV_QP_CREATE_BLOCK_SELF_MCAST_LB : 0;
+	const struct kind *kind = &kinds[init->qp_type < COUNT(kinds) ? init->qp_type : 0];
+	uint32_t mask = init->comp_mask;
+	bool sends = kind->ops && !(mask & RSS_MASK), receives = kind->receives && !(mask & RSS_MASK);
+	struct ibv_qp_cap *cap = &qp->attr.cap;
+	struct ibv_qp *ibv = &qp->ibv;
 
-	if (!ops_of(init->qp_type) ||
-	    mask & ~(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) ||
-	    (mask & IBV_QP_INIT_ATTR_CREATE_FLAGS && init->create_flags & ~flags) ||
-	    (mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS && init->send_ops_flags & ~ops_of(init->qp_type)))
+	qp->create_flags = mask & IBV_QP_INIT_ATTR_CREATE_FLAGS ? init->create_flags : 0;
+	if (!kind->mask || mask & ~kind->mask || qp->create_flags & ~kind->create_flags ||
+	    (mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS && init->send_ops_flags & ~kind->ops))
 		return EOPNOTSUPP;
-	if (!(mask & IBV_QP_INIT_ATTR_PD) || !init->pd || init->pd->context != context || !init->send_cq ||
-	    init->send_cq->context != context || !init->recv_cq || init->recv_cq->context != context ||
-	    (init->srq && init->srq->context != context))
+	*ibv = (struct ibv_qp){
+		.context = context, .qp_context = init->qp_context, .handle = self.handles++, .qp_type = init->qp_type,
+		.send_cq = sends ? init->send_cq : NULL, .recv_cq = receives ? init->recv_cq : NULL,
+		.srq = receives ? init->srq : NULL,
+	};
+	if (init->qp_type == IBV_QPT_XRC_RECV && mask & IBV_QP_INIT_ATTR_XRCD && OWNS(context, init->xrcd))
+		qp->xrcd = (struct xrcd *)init->xrcd;
+	else if (init->qp_type != IBV_QPT_XRC_RECV && mask & IBV_QP_INIT_ATTR_PD && OWNS(context, init->pd))
+		ibv->pd = init->pd;
+	else
 		return EINVAL;
-	if (cap->max_send_wr > MAX_WR || cap->max_send_sge > MAX_SGE || cap->max_inline_data > MAX_INLINE ||
-	    (!init->srq && (cap->max_recv_wr > MAX_WR || cap->max_recv_sge > MAX_SGE)))
+	if ((sends && !OWNS(context, ibv->send_cq)) || (receives && !OWNS(context, ibv->recv_cq)) ||
+	    (ibv->srq && (ibv->srq->context != context || ((struct srq *)ibv->srq)->xrcd)) ||
+	    (mask & RSS_MASK && (mask & RSS_MASK) != RSS_MASK))
 		return EINVAL;
-	return 0;
+	if (sends)
+		*cap = init->cap;
+	if (!receives || ibv->srq)
+		cap->max_recv_wr = cap->max_recv_sge = 0;
+	if (MAX(cap->max_send_wr, cap->max_recv_wr) > MAX_WR || MAX(cap->max_send_sge, cap->max_recv_sge) > MAX_SGE ||
+	    cap->max_inline_data > MAX_INLINE)
+		return EINVAL;
+	qp->signal_all = init->sq_sig_all;
+	qp->send_ops = kind->ops;
+	qp->rx.pd = ibv->pd;
+	qp->rx.cq = ibv->recv_cq;
+	qp->rx.srq = (struct srq *)ibv->srq;
+	return mask & RSS_MASK ? rss_open(qp, init->rwq_ind_tbl, &init->rx_hash_conf) : 0;
 }
 
 static int open_queues(struct qp *qp)
 {
 	struct ibv_qp_cap *cap = &qp->attr.cap;
-	uint32_t recv_sge = qp->ibv.srq ? ((struct srq *)qp->ibv.srq)->queue.max_sge : cap->max_recv_sge;
+	uint32_t recv_sge = qp->xrcd ? MAX_SGE : qp->rx.srq ? qp->rx.srq->queue.max_sge : cap->max_recv_sge;
 
-	if (qp->ibv.srq)
-		cap->max_recv_wr = cap->max_recv_sge = 0;
 	cap->max_inline_data = MAX(roundup(cap->max_inline_data, 16), cap->max_send_sge * sizeof(struct ibv_sge));
 	qp->sq.stride = sizeof(struct send) + cap->max_inline_data;
 	while (qp->sq.mask + 1 < cap->max_send_wr)
 		qp->sq.mask = 2 * qp->sq.mask + 1;
-	qp->sq.slots = calloc(qp->sq.mask + 1, qp->sq.stride);
+	qp->sq.slots = buffer_new(qp->ibv.pd, qp->sq.mask + 1, qp->sq.stride, SEND_BUFFER);
 	qp->rx.recv = malloc(sizeof(struct recv) + recv_sge * sizeof(struct ibv_sge));
-	return qp->sq.slots && qp->rx.recv ? recv_queue_open(&qp->rq, cap->max_recv_wr, cap->max_recv_sge) : ENOMEM;
+	if (!qp->sq.slots || !qp->rx.recv)
+		return ENOMEM;
+	return recv_queue_open(&qp->rq, qp->ibv.pd, RECV_BUFFER, cap->max_recv_wr, cap->max_recv_sge);
 }
 
 static int assign_number(struct qp *qp)
@@ -68,48 +100,50 @@ static int assign_number(struct qp *qp)
 	return ENOMEM;
 }
 
-static void count_uses(struct ibv_qp *qp, int change)
+static void count_uses(struct qp *qp, int change)
 {
-	((struct pd *)qp->pd)->users += change;
-	((struct cq *)qp->send_cq)->users += change;
-	((struct cq *)qp->recv_cq)->users += change;
-	if (qp->srq)
-		((struct srq *)qp->srq)->users += change;
+	if (qp->ibv.pd)
+		pd_use(qp->ibv.pd, change);
+	if (qp->xrcd)
+		qp->xrcd->users += change;
+	if (qp->ibv.send_cq)
+		((struct cq *)qp->ibv.send_cq)->users += change;
+	if (qp->ibv.recv_cq)
+		((struct cq *)qp->ibv.recv_cq)->users += change;
+	if (qp->ibv.srq)
+		((struct srq *)qp->ibv.srq)->users += change;
 }
 
 static void qp_free(struct qp *qp)
 {
-	free(qp->sq.slots);
-	free(qp->rq.slots);
+	buffer_free(qp->ibv.pd, qp->sq.slots);
+	buffer_free(qp->ibv.pd, qp->rq.slots);
+	count_uses(qp, -1);
+	rss_close(qp->rss);
 	free(qp->rx.recv);
 	free(qp->staged.slots);
+	free(qp->wq);
 	free(qp);
 }
 
 struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init)
 {
 	ENTER(context, fail_null(EIO));
-	int error = check_init(context, init) ?: engine_start();
-	struct qp *qp;
+	struct qp *qp = calloc(1, sizeof(*qp));
+	int error = qp ? take_init(qp, context, init) : ENOMEM;
 
-	if (error || !(qp = calloc(1, sizeof(*qp))))
-		return fail_null(error ?: ENOMEM);
-	qp->ibv = (struct ibv_qp){
-		.context = context, .qp_context = init->qp_context, .pd = init->pd, .send_cq = init->send_cq,
-		.recv_cq = init->recv_cq, .srq = init->srq, .handle = self.handles++, .qp_type = init->qp_type,
-	};
-	qp->attr.cap = init->cap;
-	qp->signal_all = init->sq_sig_all;
-	qp->send_ops = ops_of(init->qp_type);
-	qp->create_flags = init->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS ? init->create_flags : 0;
-	error = open_queues(qp);
+	if (error) {
+		free(qp);
+		return fail_null(error);
+	}
+	count_uses(qp, 1);
+	error = engine_start() ?: open_queues(qp);
 	if (!error && init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 		error = builders_open(qp);
 	if (error || (error = assign_number(qp))) {
 		qp_free(qp);
 		return fail_null(error);
 	}
-	count_uses(&qp->ibv, 1);
 	init->cap = qp->attr.cap;
 	return &qp->ibv;
 }
@@ -149,11 +183,11 @@ int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_
 void qp_destroy(struct qp *qp)
 {
 	groups_release(qp);
+	flows_release(qp);
 	qp_reset(qp);
 	self.qps[qp->ibv.qp_num % MAX_QPS] = NULL;
 	events_drop(&context_of(qp->ibv.context)->events, qp);
 	await_acks(&qp->unacked);
-	count_uses(&qp->ibv, -1);
 	qp_free(qp);
 }
 
@@ -161,7 +195,7 @@ int ibv_destroy_qp(struct ibv_qp *ibv)
 {
 	ENTER(ibv->context, 0);
 
-	if (((struct qp *)ibv)->groups)
+	if (((struct qp *)ibv)->groups || ((struct qp *)ibv)->flows)
 		return fail(EBUSY);
 	qp_destroy((struct qp *)ibv);
 	return 0;

@@ -10,12 +10,12 @@
 #define TO_RTS { IBV_QP_CUR_STATE | ACCESS | MIGRATION | IBV_QP_MIN_RNR_TIMER, IBV_QP_CUR_STATE | ACCESS | MIGRATION, \
 		 IBV_QP_CUR_STATE | IBV_QP_QKEY }
 
-/* Masks are for RC, UC and UD. Any state can also go to RESET, and any but RESET to ERR. */
+/* Masks are for RC, UC, UD and raw packets. Any state can also go to RESET, and any but RESET to ERR. */
 static const struct transition {
 	enum ibv_qp_state from, to;
-	int required[3], optional[3];
+	int required[4], optional[4];
 } transitions[] = {
-	{ IBV_QPS_RESET, IBV_QPS_INIT, { PLACE | ACCESS, PLACE | ACCESS, PLACE | IBV_QP_QKEY }, { 0 } },
+	{ IBV_QPS_RESET, IBV_QPS_INIT, { PLACE | ACCESS, PLACE | ACCESS, PLACE | IBV_QP_QKEY, IBV_QP_PORT }, { 0 } },
 	{ IBV_QPS_INIT, IBV_QPS_INIT, { 0 }, { PLACE | ACCESS, PLACE | ACCESS, PLACE | IBV_QP_QKEY } },
 	{ IBV_QPS_INIT, IBV_QPS_RTR, { PEER | RESPONDER, PEER, 0 },
 	  { IBV_QP_ALT_PATH | ACCESS | IBV_QP_PKEY_INDEX, IBV_QP_ALT_PATH | ACCESS | IBV_QP_PKEY_INDEX,
@@ -31,17 +31,22 @@ static const struct transition {
 	{ IBV_QPS_SQE, IBV_QPS_RTS, { 0 }, { 0, IBV_QP_CUR_STATE | ACCESS, IBV_QP_CUR_STATE | IBV_QP_QKEY } },
 };
 
+/* Each end of XRC is half an RC QP. As in the kernel, the other half's attributes are ignored. */
+static int ignored(const struct qp *qp)
+{
+	return qp->ibv.qp_type == IBV_QPT_XRC_SEND ? RESPONDER : qp->xrcd ? RETRIES & ~IBV_QP_TIMEOUT : 0;
+}
+
 static bool allowed(struct qp *qp, enum ibv_qp_state to, int mask)
 {
-	int type = qp->ibv.qp_type - IBV_QPT_RC;
+	int type = ignored(qp) ? 0 : MIN(qp->ibv.qp_type - IBV_QPT_RC, 3);
 
 	mask &= ~IBV_QP_STATE;
 	if (to == IBV_QPS_RESET || to == IBV_QPS_ERR)
 		return !mask && (to == IBV_QPS_RESET || qp->attr.qp_state != IBV_QPS_RESET);
 	for (const struct transition *t = transitions; t < transitions + COUNT(transitions); t++)
 		if (t->from == qp->attr.qp_state && t->to == to)
-			return (mask & t->required[type]) == t->required[type] &&
-			       !(mask & ~(t->required[type] | t->optional[type]));
+			return !(t->required[type] & ~(mask | ignored(qp))) && !(mask & ~(t->required[type] | t->optional[type]));
 	return false;
 }
 
@@ -93,6 +98,14 @@ void qp_reset(struct qp *qp)
 	qp->orphaned_at = 0;
 }
 
+/* A reset that the program asked for also takes back the QP's completions. */
+void qp_discard(struct qp *qp)
+{
+	qp_reset(qp);
+	cq_purge(qp->ibv.send_cq, qp);
+	cq_purge(qp->ibv.recv_cq, qp);
+}
+
 void qp_fail(struct qp *qp)
 {
 	bool news = qp->attr.qp_state != IBV_QPS_ERR;
@@ -112,6 +125,9 @@ int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 	int error;
 	ENTER(ibv->context, fail(EIO));
 
+	if (qp->rss)	/* it has no state: its work queues do */
+		return fail(EOPNOTSUPP);
+	mask &= ~ignored(qp);
 	/* Packets that have arrived belong to the old state. */
 	progress();
 	from = qp->attr.qp_state;
@@ -130,9 +146,7 @@ int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 	}
 	store_values(qp, attr, mask);
 	if (to == IBV_QPS_RESET) {
-		qp_reset(qp);
-		cq_purge(ibv->send_cq, qp);
-		cq_purge(ibv->recv_cq, qp);
+		qp_discard(qp);
 	} else if (to == IBV_QPS_ERR) {
 		qp_fail(qp);
 	} else {

@@ -11,10 +11,17 @@ static struct recv *recv_at(const struct recv_queue *queue, uint32_t index)
 	return (void *)(queue->slots + (queue->first + index) % queue->size * recv_size(queue->max_sge));
 }
 
-int recv_queue_open(struct recv_queue *queue, uint32_t size, uint32_t max_sge)
+int recv_queue_open(struct recv_queue *queue, struct ibv_pd *pd, enum buffer_type type, uint32_t size, uint32_t max_sge)
 {
-	*queue = (struct recv_queue){ .slots = calloc(MAX(size, 1), recv_size(max_sge)), .size = size, .max_sge = max_sge };
+	*queue = (struct recv_queue){ .slots = buffer_new(pd, MAX(size, 1), recv_size(max_sge), type), .size = size,
+				      .max_sge = max_sge };
 	return queue->slots ? 0 : ENOMEM;
+}
+
+void recv_queue_copy(struct recv_queue *to, const struct recv_queue *from)
+{
+	for (; to->count < from->count; to->count++)
+		memcpy(recv_at(to, to->count), recv_at(from, to->count), recv_size(from->max_sge));
 }
 
 static int enqueue(struct recv_queue *queue, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
@@ -42,7 +49,7 @@ int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **b
 	int error;
 	ENTER(ibv->context, (*bad = wr, fail(EIO)));
 
-	if (ibv->srq || qp->attr.qp_state == IBV_QPS_RESET) {
+	if (ibv->srq || !ibv->recv_cq || qp->attr.qp_state == IBV_QPS_RESET) {
 		*bad = wr;
 		return fail(EINVAL);
 	}
@@ -62,7 +69,7 @@ int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_w
 /* Moves the next request to qp->rx.recv, unless a message that broke off left one there. */
 bool recv_take(struct qp *qp)
 {
-	struct srq *srq = (struct srq *)qp->ibv.srq;
+	struct srq *srq = qp->rx.srq;
 	struct recv_queue *queue = srq ? &srq->queue : &qp->rq;
 	struct recv *recv;
 
@@ -84,76 +91,11 @@ void recv_complete(struct qp *qp, struct ibv_wc wc, bool solicited)
 	wc.wr_id = qp->rx.recv->wr_id;
 	wc.opcode |= IBV_WC_RECV;
 	qp->rx.held = false;
-	complete(qp, qp->ibv.recv_cq, &(struct cqe){ .wc = wc }, solicited);
+	complete(qp, qp->rx.cq, &(struct cqe){ .wc = wc, .flow_tag = qp->rx.tag }, solicited);
 }
 
 void recv_flush(struct qp *qp)
 {
-	while (qp->rx.held || (!qp->ibv.srq && recv_take(qp)))
+	while (qp->rx.held || (!qp->rx.srq && recv_take(qp)))
 		recv_complete(qp, (struct ibv_wc){ .status = IBV_WC_WR_FLUSH_ERR }, false);
-}
-
-struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
-{
-	struct srq *srq;
-	ENTER(pd->context, fail_null(EIO));
-
-	if (!init->attr.max_wr || init->attr.max_wr > MAX_WR || init->attr.max_sge > MAX_SGE)
-		return fail_null(EINVAL);
-	init->attr.max_sge = MAX(init->attr.max_sge, 1);
-	srq = calloc(1, sizeof(*srq));
-	if (!srq || recv_queue_open(&srq->queue, init->attr.max_wr, init->attr.max_sge)) {
-		free(srq);
-		return fail_null(ENOMEM);
-	}
-	srq->ibv = (struct ibv_srq){ .context = pd->context, .srq_context = init->srq_context, .pd = pd,
-				     .handle = self.handles++ };
-	((struct pd *)pd)->users++;
-	return &srq->ibv;
-}
-
-int ibv_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr, int mask)
-{
-	struct srq *srq = (struct srq *)ibv;
-	struct recv_queue *queue = &srq->queue, resized;
-	ENTER(ibv->context, fail(EIO));
-	uint32_t size = mask & IBV_SRQ_MAX_WR ? attr->max_wr : queue->size;
-	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : srq->limit;
-
-	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) || !size || size > MAX_WR || size < queue->count || limit > size)
-		return fail(EINVAL);
-	if (size != queue->size) {
-		if (recv_queue_open(&resized, size, queue->max_sge))
-			return fail(ENOMEM);
-		for (; resized.count < queue->count; resized.count++)
-			memcpy(recv_at(&resized, resized.count), recv_at(queue, resized.count), recv_size(queue->max_sge));
-		free(queue->slots);
-		*queue = resized;
-	}
-	srq->limit = limit;
-	return 0;
-}
-
-int ibv_query_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr)
-{
-	struct srq *srq = (struct srq *)ibv;
-	ENTER(ibv->context, fail(EIO));
-
-	*attr = (struct ibv_srq_attr){ srq->queue.size, srq->queue.max_sge, srq->limit };
-	return 0;
-}
-
-int ibv_destroy_srq(struct ibv_srq *ibv)
-{
-	struct srq *srq = (struct srq *)ibv;
-	ENTER(ibv->context, 0);
-
-	if (srq->users)
-		return fail(EBUSY);
-	events_drop(&context_of(ibv->context)->events, srq);
-	await_acks(&srq->unacked);
-	((struct pd *)ibv->pd)->users--;
-	free(srq->queue.slots);
-	free(srq);
-	return 0;
 }

@@ -43,7 +43,7 @@ void send_complete(struct qp *qp, enum ibv_wc_status status)
 {
 	retire(qp, status);
 	qp->sq.fetched = qp->sq.retries = qp->sq.rnr_retries = qp->sq.quiet_since = 0;
-	if (status && qp->ibv.qp_type == IBV_QPT_RC) {
+	if (status && is_reliable(qp->ibv.qp_type)) {
 		qp_fail(qp);
 	} else if (status) {
 		qp->attr.qp_state = IBV_QPS_SQE;
@@ -65,12 +65,14 @@ void requester_rewind(struct qp *qp)
 
 static struct packet header_of(struct qp *qp, const struct send *send)
 {
+	bool atomic = meaning[send->opcode].op > OP_READ;
+
 	return (struct packet){
 		.op = meaning[send->opcode].op, .transport = qp->ibv.qp_type,
 		.flags = meaning[send->opcode].flags | (send->flags & IBV_SEND_SOLICITED ? SOLICITED : 0),
 		.dest = qp->attr.dest_qp_num, .source = qp->ibv.qp_num, .psn = send->psn, .attempt = qp->sq.attempt,
-		.total = send->length, .key = send->key, .imm = send->imm,
-		.addr = send->addr, .operand = send->operand, .swap = send->swap,
+		.total = send->length, .key = send->key, .imm = atomic ? send->srq : send->imm,
+		.addr = send->addr, .operand = atomic ? send->operand : send->srq, .swap = send->swap,
 	};
 }
 
@@ -100,7 +102,7 @@ static void advance(struct qp *qp, struct send *send)
 	qp->attr.sq_psn = psn_after(qp, send->psn, qp->ibv.qp_type == IBV_QPT_UD ? 0 : send->length);
 	qp->sq.sent = 0;
 	qp->sq.next++;
-	if (qp->ibv.qp_type != IBV_QPT_RC)
+	if (!is_reliable(qp->ibv.qp_type))
 		send_complete(qp, IBV_WC_SUCCESS);
 	else if (is_fetch(send->opcode))
 		qp->sq.reads++;
@@ -138,7 +140,7 @@ static uint32_t send_fragment(struct qp *qp, struct send *send)
 		return packet.size;
 	payload = qp->link ? ring_reserve(qp->link, packet.size) : NULL;
 	if (!payload) {
-		if (qp->ibv.qp_type == IBV_QPT_RC || !deaf(qp->link))
+		if (is_reliable(qp->ibv.qp_type) || !deaf(qp->link))
 			return 0;
 	} else if (fill(qp, send, packet.offset, payload, packet.size)) {
 		ring_commit(qp->link, &packet);
@@ -163,6 +165,28 @@ static bool offer(struct link *link, const struct packet *packet, const void *da
 	return true;
 }
 
+static uint32_t send_to_group(struct qp *qp, struct send *send, const union ibv_gid *gid, const struct packet *packet,
+			      const void *data)
+{
+	for (struct link *link; (link = group_next_member(gid, &qp->sq.sent)); qp->sq.sent++)
+		if (!offer(link, packet, data))
+			return 0;
+	/* Delivery can fail this very QP, so the queue moves first. */
+	advance(qp, send);
+	group_deliver(gid, packet, data);
+	return packet_span(packet->size);
+}
+
+static uint32_t send_frame(struct qp *qp, struct send *send)
+{
+	struct packet packet = header_of(qp, send);
+	char data[MAX_FRAME];
+
+	packet.size = packet.total;
+	packet.key = 0;
+	return fill(qp, send, 0, data, packet.size) ? send_to_group(qp, send, &ethernet_gid, &packet, data) : 1;
+}
+
 static uint32_t send_datagram(struct qp *qp, struct send *send)
 {
 	const union ibv_gid *gid = &send->ud.route.dgid;
@@ -178,13 +202,10 @@ static uint32_t send_datagram(struct qp *qp, struct send *send)
 		write_grh(data, &send->ud.route, send->length);
 		if (!fill(qp, send, 0, data + GRH_BYTES, send->length))
 			return 1;
-		if (gid_is_multicast(gid)) {
-			for (struct link *link; (link = group_next_member(gid, &qp->sq.sent)); qp->sq.sent++)
-				if (!offer(link, &packet, data))
-					return 0;
-		} else if (!offer(link_to(packet.dest), &packet, data)) {
+		if (gid_is_multicast(gid))
+			return send_to_group(qp, send, gid, &packet, data);
+		if (!offer(link_to(packet.dest), &packet, data))
 			return 0;
-		}
 	}
 	advance(qp, send);
 	return packet_span(packet.size);
@@ -220,6 +241,8 @@ static uint32_t step(struct qp *qp)
 	send->psn = qp->attr.sq_psn;
 	if (send->status || send->opcode == IBV_WR_BIND_MW || send->opcode == IBV_WR_LOCAL_INV)
 		return send_nothing(qp, send);
+	if (qp->ibv.qp_type == IBV_QPT_RAW_PACKET)
+		return send_frame(qp, send);
 	return qp->ibv.qp_type == IBV_QPT_UD ? send_datagram(qp, send) : send_fragment(qp, send);
 }
 

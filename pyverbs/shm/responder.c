@@ -6,8 +6,9 @@ enum { DROP = -1, NOT_READY = -2, RING_FULL = -3, UNFINISHED = -4 };
 
 static bool receiving(const struct qp *qp, const struct packet *packet)
 {
-	return qp && qp->ibv.qp_type == packet->transport && qp->attr.qp_state >= IBV_QPS_RTR &&
-	       qp->attr.qp_state != IBV_QPS_ERR && !qp->overran;
+	if (!qp || (qp->xrcd ? packet->transport != IBV_QPT_XRC_SEND : !qp->rx.cq || packet->transport != qp->ibv.qp_type))
+		return false;
+	return qp->attr.qp_state >= IBV_QPS_RTR && qp->attr.qp_state != IBV_QPS_ERR && !qp->overran;
 }
 
 static bool is_last(const struct packet *packet)
@@ -26,7 +27,7 @@ static void answer(struct link *link, const struct packet *request, uint8_t op, 
 static enum ibv_wc_status store(struct qp *qp, const struct packet *packet, const void *payload)
 {
 	struct recv *recv = qp->rx.recv;
-	struct ibv_pd *pd = qp->ibv.srq ? qp->ibv.srq->pd : qp->ibv.pd;
+	struct ibv_pd *pd = qp->rx.srq ? qp->rx.srq->ibv.pd : qp->rx.pd;
 	enum ibv_wc_status status = IBV_WC_SUCCESS;
 	uint64_t room = 0;
 
@@ -55,10 +56,14 @@ static void deliver(struct qp *qp, const struct packet *packet)
 
 void receive_datagram(struct qp *qp, const struct packet *packet, const void *payload)
 {
+	bool frame = packet->transport == IBV_QPT_RAW_PACKET;
 	enum ibv_wc_status status;
 
+	if (frame ? packet->size < MIN_FRAME || packet->size > MAX_FRAME || packet->flags & ~SOLICITED :
+		    packet->transport != IBV_QPT_UD || packet->size < GRH_BYTES || packet->size > GRH_BYTES + PORT_MTU)
+		return;
 	if (!receiving(qp, packet) || packet->op != OP_SEND || packet->key != qp->attr.qkey || packet->offset ||
-	    !is_last(packet) || packet->size < GRH_BYTES || packet->size > GRH_BYTES + PORT_MTU || !recv_take(qp))
+	    !is_last(packet) || !recv_take(qp))
 		return;
 	status = store(qp, packet, payload);
 	if (!status)
@@ -89,7 +94,7 @@ static int serve_send(struct qp *qp, const struct packet *packet, const void *pa
 /* Here and for reads, a request for no bytes needs no key. */
 static int serve_write(struct qp *qp, const struct packet *packet, const void *payload)
 {
-	char *memory = remote_memory(qp, packet->key, packet->addr, packet->total, IBV_ACCESS_REMOTE_WRITE);
+	char *memory = remote_memory(qp, packet, packet->offset, packet->size, IBV_ACCESS_REMOTE_WRITE);
 	bool notifies = packet->flags & WITH_IMM && is_last(packet);
 
 	if (!(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE))
@@ -99,7 +104,7 @@ static int serve_write(struct qp *qp, const struct packet *packet, const void *p
 	if (notifies && !recv_take(qp))
 		return NOT_READY;
 	if (packet->size)
-		place(memory + packet->offset, payload, packet->size);
+		place(memory, payload, packet->size);
 	if (notifies)
 		deliver(qp, packet);
 	return 0;
@@ -108,19 +113,18 @@ static int serve_write(struct qp *qp, const struct packet *packet, const void *p
 /* The request stays in the ring, and is checked anew, until link->served has reached its end. */
 static int serve_read(struct link *link, struct qp *qp, const struct packet *packet)
 {
-	char *memory = remote_memory(qp, packet->key, packet->addr, packet->total, IBV_ACCESS_REMOTE_READ);
+	uint32_t size = MIN(packet->total - link->served, MAX_PAYLOAD);
+	void *memory, *payload;
 
 	if (!(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_READ) || link->served > packet->total)
 		return IBV_WC_REM_INV_REQ_ERR;
+	memory = remote_memory(qp, packet, link->served, size, IBV_ACCESS_REMOTE_READ);
 	if (packet->total && !memory)
 		return IBV_WC_REM_ACCESS_ERR;
-	uint32_t size = MIN(packet->total - link->served, MAX_PAYLOAD);
-	void *payload = ring_reserve(link, size);
-
-	if (!payload)
+	if (!(payload = ring_reserve(link, size)))
 		return RING_FULL;
 	if (size)
-		memcpy(payload, memory + link->served, size);
+		memcpy(payload, memory, size);
 	answer(link, packet, OP_DATA, 0, link->served, size);
 	link->served += size;
 	return link->served == packet->total ? 0 : UNFINISHED;
@@ -128,7 +132,7 @@ static int serve_read(struct link *link, struct qp *qp, const struct packet *pac
 
 static int serve_atomic(struct link *link, struct qp *qp, const struct packet *packet, void *result)
 {
-	void *memory = remote_memory(qp, packet->key, packet->addr, 8, IBV_ACCESS_REMOTE_ATOMIC);
+	void *memory = remote_memory(qp, packet, 0, packet->total, IBV_ACCESS_REMOTE_ATOMIC);
 	uint64_t before = packet->operand;
 
 	if (!(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_ATOMIC))
@@ -149,7 +153,7 @@ static int serve_atomic(struct link *link, struct qp *qp, const struct packet *p
 
 static int execute(struct link *link, struct qp *qp, const struct packet *packet, const void *payload, void *result)
 {
-	bool reliable = packet->transport == IBV_QPT_RC, fetch = packet->op > OP_WRITE;
+	bool reliable = is_reliable(packet->transport), fetch = packet->op > OP_WRITE;
 	int outcome;
 
 	if (!receiving(qp, packet) || packet->source != qp->attr.dest_qp_num || (reliable && packet->psn != qp->attr.rq_psn))
@@ -157,7 +161,8 @@ static int execute(struct link *link, struct qp *qp, const struct packet *packet
 	if (packet->offset && (packet->offset != qp->rx.offset || packet->total != qp->rx.total || packet->op != qp->rx.op))
 		return DROP;
 	if (packet->op > OP_FETCH_ADD || packet->total > MAX_MESSAGE || packet->size > packet->total - packet->offset ||
-	    (fetch && (!reliable || !qp->attr.max_dest_rd_atomic)))
+	    (fetch && (!reliable || !qp->attr.max_dest_rd_atomic)) || (packet->op > OP_READ && packet->total != 8) ||
+	    (qp->xrcd && !xrc_select(qp, packet)))
 		return IBV_WC_REM_INV_REQ_ERR;
 	if (qp->attr.qp_state == IBV_QPS_RTR && !qp->established) {
 		qp->established = true;
@@ -210,13 +215,13 @@ int serve(struct link *link, const struct packet *packet, const void *payload)
 {
 	struct qp *qp = qp_find(packet->dest);
 
-	if (packet->transport == IBV_QPT_RC)
+	if (is_reliable(packet->transport))
 		return serve_reliable(link, qp, packet, payload);
 	if (packet->transport == IBV_QPT_UC)
 		execute(link, qp, packet, payload, NULL);
 	else if (gid_is_multicast(&link->group))
 		group_deliver(&link->group, packet, payload);
-	else
+	else if (packet->transport == IBV_QPT_UD)
 		receive_datagram(qp, packet, payload);
 	return 0;
 }

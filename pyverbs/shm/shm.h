@@ -32,7 +32,13 @@
 #define MAX_GROUP_QPS 64	/* of one process */
 #define MAX_GROUP_NODES 32
 #define PORT_MTU 4096
+#define MIN_FRAME 14
+#define MAX_FRAME 9018	/* a jumbo frame with a VLAN tag */
+#define MAX_DM (1u << 20)
+#define MAX_LOG_TABLE 10
+#define HASH_FIELDS (2 * IBV_RX_HASH_DST_PORT_UDP - 1)
 #define GID_COUNT 2
+#define GID_SLOTS 4	/* a RoCE table has holes */
 #define GRH_BYTES 40
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 
@@ -44,6 +50,7 @@
 
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 #define OUTER(pointer, type, member) ((type *)(void *)((char *)(pointer) - offsetof(type, member)))
+#define OWNS(owner, object) ((object) && (object)->context == (owner))
 #define PEEK(atomic) atomic_load_explicit(&(atomic), memory_order_relaxed)
 #define POKE(atomic, value) atomic_store_explicit(&(atomic), value, memory_order_relaxed)
 
@@ -84,10 +91,35 @@ struct link {
 
 struct context {
 	struct events events;
+	LIST_ENTRY(context) entry;
+	ino_t family;	/* of cmd_fd, which imported contexts share */
 	struct verbs_context verbs;
 };
 
-struct pd { struct ibv_pd ibv; unsigned users; };
+struct shared {
+	LIST_ENTRY(shared) entry;
+	enum shared_type { SHARED_PD, SHARED_DM } type;
+	ino_t family;
+	uint32_t handle;
+	unsigned views, users;
+	bool destroyed;
+};
+
+/* A view of a domain: the original, an import or a parent domain. */
+struct pd {
+	struct ibv_pd ibv;
+	struct shared *domain;
+	struct ibv_parent_domain_init_attr parent;
+	LIST_HEAD(, loan) loans;
+	unsigned users;
+	bool unimported;
+};
+
+/* The resource_type that a parent domain's allocator is told. */
+enum buffer_type { SEND_BUFFER = 1, RECV_BUFFER, SRQ_BUFFER, CQ_BUFFER };
+
+struct xrcd { struct ibv_xrcd ibv; struct xrc_domain *domain; unsigned users; };
+struct wq { struct ibv_wq ibv; struct qp *qp; unsigned users; };
 struct ah { struct ibv_ah ibv; struct ibv_global_route route; };
 struct channel { struct ibv_comp_channel ibv; struct events events; };
 
@@ -95,12 +127,13 @@ struct cqe {
 	struct ibv_wc wc;
 	uint64_t time;
 	struct qp *sender;	/* whose send queue is free up to `reaped` once this is polled */
-	uint32_t reaped;
+	uint32_t reaped, flow_tag;
 };
 
 struct cq {
 	union { struct ibv_cq ibv; struct ibv_cq_ex ex; };
 	struct cqe *entries, current;
+	struct ibv_pd *pd;	/* a parent domain, or NULL */
 	uint32_t first;
 	_Atomic uint32_t count;
 	unsigned users, unacked;
@@ -124,12 +157,16 @@ struct srq {
 	struct recv_queue queue;
 	uint32_t limit;
 	unsigned users, unacked;
+	struct xrcd *xrcd;	/* this and the rest are for XRC */
+	struct ibv_cq *cq;
+	LIST_ENTRY(srq) entry;
+	uint32_t number;
 };
 
 struct send {
 	uint64_t wr_id, addr, operand, swap;
 	uint64_t length;
-	uint32_t opcode, flags, num_sge, key, imm, psn;
+	uint32_t opcode, flags, num_sge, key, imm, psn, srq;
 	enum ibv_wc_status status;	/* a local error, reported in its turn */
 	union {
 		struct { struct ibv_global_route route; uint32_t qpn; } ud;
@@ -156,19 +193,30 @@ struct qp {
 	struct send_queue sq;
 	struct recv_queue rq;
 	struct link *link;
-	struct { struct recv *recv; bool held; uint32_t offset, total; uint8_t op; } rx;
+	struct {
+		struct ibv_pd *pd;	/* on XRC, these three change with each message */
+		struct ibv_cq *cq;
+		struct srq *srq;
+		struct recv *recv;
+		uint32_t offset, total, tag;
+		uint8_t op;
+		bool held;
+	} rx;
+	struct xrcd *xrcd;
+	struct rss *rss;
+	struct wq *wq;	/* that this QP stands behind */
 	struct { char *slots; uint32_t count; int error; } staged;	/* by ibv_wr_* */
 	TAILQ_ENTRY(qp) entry;
 	int64_t orphaned_at;
-	uint64_t send_ops;
+	uint64_t send_ops, last_frame;
 	uint32_t create_flags;
-	unsigned groups, unacked;
+	unsigned groups, flows, unacked;
 	bool signal_all, busy, established, overran, has_windows;
 };
 
 /* All that a forked child starts afresh. */
 struct process {
-	unsigned contexts, node, handles, qp_cursor;
+	unsigned node, handles, qp_cursor;
 	unsigned stopping;	/* no context opens while the last one's thread is being stopped */
 	uint32_t attempts;
 	int peer_cpu;	/* where the latest peer last ran: spinning there would only hold it up */
@@ -176,7 +224,13 @@ struct process {
 	struct link *_Atomic links, *peers[MAX_NODES];
 	struct link *loopback;	/* the serving end of our link to ourselves */
 	TAILQ_HEAD(, qp) busy;	/* QPs with requests outstanding */
+	LIST_HEAD(, context) contexts;
+	LIST_HEAD(, shared) shared;
+	LIST_HEAD(, xrc_domain) xrc_domains;
 	LIST_HEAD(, group) groups;
+	LIST_HEAD(, flow) flows;	/* in the order that they are tried */
+	uint64_t frames;
+	size_t dm_used;
 	struct { struct key **slots; uint32_t size, used, cursor; } keys;
 	struct ibv_pd *cm_pd;
 	int64_t timer_due;
@@ -203,6 +257,14 @@ static inline struct context *context_of(struct ibv_context *ibv) { return OUTER
 static inline bool inherited(struct ibv_context *ibv) { return context_of(ibv)->events.epoch != epoch; }
 static inline bool is_fetch(uint32_t op) { return op >= IBV_WR_RDMA_READ && op <= IBV_WR_ATOMIC_FETCH_AND_ADD; }
 
+static inline bool same_domain(const struct ibv_pd *a, const struct ibv_pd *b) { return a->handle == b->handle; }
+static inline bool is_reliable(unsigned type) { return type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND; }
+
+static inline bool blocks_own(const struct qp *qp, const struct packet *packet)
+{
+	return qp->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB && packet->source == qp->ibv.qp_num;
+}
+
 static inline struct send *send_at(struct qp *qp, uint32_t index)
 {
 	return (void *)(qp->sq.slots + (size_t)(index & qp->sq.mask) * qp->sq.stride);
@@ -217,6 +279,8 @@ static inline uint32_t psn_after(const struct qp *qp, uint32_t psn, uint32_t len
 /* lock.c. The lock nests, so that one verb can call another. */
 int lock(void);
 void unlock(void);
+int lock_suspend(void);		/* lets go however deeply it is held, to call the program */
+void lock_resume(int depth);
 bool lock_wanted(void);		/* needs no lock */
 void await_acks(const unsigned *unacked);
 void acknowledge(unsigned *unacked, unsigned count);
@@ -283,8 +347,19 @@ bool gid_is_local(const union ibv_gid *gid);
 int check_address(const struct ibv_ah_attr *attr);
 void write_grh(void *grh, const struct ibv_global_route *route, uint32_t payload);
 
+/* shared.c */
+struct shared *shared_new(struct ibv_context *context, enum shared_type type, size_t size);
+struct shared *shared_find(struct ibv_context *context, enum shared_type type, uint32_t handle);
+int shared_destroy(struct shared *shared);
+void shared_drop_view(struct shared *shared);
+
+/* domain.c. The buffer_* calls suspend the lock while a parent domain's allocator runs. */
+void pd_use(struct ibv_pd *pd, int change);
+void *buffer_new(struct ibv_pd *pd, size_t count, size_t size, enum buffer_type type);
+void buffer_free(struct ibv_pd *pd, void *memory);
+
 /* key.c and window.c */
-void *remote_memory(struct qp *qp, uint32_t key, uint64_t addr, uint64_t length, unsigned access);
+void *remote_memory(struct qp *qp, const struct packet *packet, uint32_t offset, uint32_t size, unsigned access);
 const void *contiguous(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t count, uint64_t offset, uint32_t size);
 bool gather(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t count, uint64_t offset, void *to, uint32_t size);
 bool scatter(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t count, uint64_t offset, const void *from,
@@ -298,6 +373,8 @@ bool window_invalidate(struct qp *qp, uint32_t key);
 void windows_release(struct qp *qp);
 
 /* cq.c and cq_ex.c */
+struct ibv_cq *cq_new(struct ibv_context *context, int size, void *cq_context, struct ibv_comp_channel *channel,
+		      int vector, struct ibv_pd *pd);
 void complete(struct qp *qp, struct ibv_cq *cq, const struct cqe *cqe, bool solicited);
 void cq_forget_sender(struct qp *qp);
 void cq_purge(struct ibv_cq *cq, struct qp *qp);
@@ -311,10 +388,12 @@ struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr
 struct qp *qp_find(uint32_t qpn);
 void qp_destroy(struct qp *qp);
 void qp_reset(struct qp *qp);
+void qp_discard(struct qp *qp);
 void qp_fail(struct qp *qp);
 
 /* recv.c */
-int recv_queue_open(struct recv_queue *queue, uint32_t size, uint32_t max_sge);
+int recv_queue_open(struct recv_queue *queue, struct ibv_pd *pd, enum buffer_type type, uint32_t size, uint32_t max_sge);
+void recv_queue_copy(struct recv_queue *to, const struct recv_queue *from);
 bool recv_take(struct qp *qp);
 void recv_complete(struct qp *qp, struct ibv_wc wc, bool solicited);
 void recv_flush(struct qp *qp);
@@ -345,10 +424,33 @@ int serve(struct link *link, const struct packet *packet, const void *payload);
 bool serve_requests(struct link *link);
 void receive_datagram(struct qp *qp, const struct packet *packet, const void *payload);
 
+/* xrc.c */
+void xrc_add(struct srq *srq);
+void xrc_remove(struct srq *srq);
+bool xrc_select(struct qp *qp, const struct packet *packet);
+
+/* flow.c and rss.c */
+void steer(const struct packet *packet, const void *payload);
+void flows_release(struct qp *qp);
+int rss_open(struct qp *qp, struct ibv_rwq_ind_table *table, const struct ibv_rx_hash_conf *hash);
+void rss_close(struct rss *rss);
+
 /* multicast.c */
+extern const union ibv_gid ethernet_gid;
+int ethernet_join(void);
+void ethernet_leave(void);
 struct link *group_next_member(const union ibv_gid *gid, uint32_t *seat);
 void group_deliver(const union ibv_gid *gid, const struct packet *packet, const void *payload);
 void groups_release(struct qp *qp);
+
+/* Verbs that programs reach through the context. They take the lock themselves. */
+#define VERB(name) __typeof__(*((struct verbs_context *)0)->name) name
+VERB(alloc_td); VERB(dealloc_td); VERB(alloc_parent_domain); VERB(advise_mr);
+VERB(alloc_dm); VERB(free_dm); VERB(reg_dm_mr);
+VERB(open_xrcd); VERB(close_xrcd); VERB(create_srq_ex); VERB(get_srq_num);
+VERB(create_wq); VERB(modify_wq); VERB(destroy_wq); VERB(create_rwq_ind_table); VERB(destroy_rwq_ind_table);
+struct ibv_flow *create_flow(struct ibv_qp *qp, struct ibv_flow_attr *attr);
+int destroy_flow(struct ibv_flow *flow);
 
 #pragma GCC visibility pop
 #endif

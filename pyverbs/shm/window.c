@@ -21,7 +21,6 @@ static void unbind(struct key *window)
 	if (window->region)
 		window->region->windows--;
 	window->region = NULL;
-	window->memory = NULL;
 	window->qp = NULL;
 }
 
@@ -64,7 +63,7 @@ bool window_bind(struct qp *qp, const struct send *send)
 	char *memory = key_reach(region, send->addr, send->bind.length,
 				 IBV_ACCESS_MW_BIND | (writes ? IBV_ACCESS_LOCAL_WRITE : 0));
 
-	if (!window || !window->is_window || window->pd != qp->ibv.pd || window->mw.type != send->bind.type)
+	if (!window || !window->is_window || !same_domain(window->pd, qp->ibv.pd) || window->mw.type != send->bind.type)
 		return false;
 	if (type2 ? window->region || !send->bind.length : zero_based)
 		return false;
@@ -73,7 +72,8 @@ bool window_bind(struct qp *qp, const struct send *send)
 	unbind(window);
 	window->value = (window->value & ~0xffu) | (send->key & 0xff);
 	if (send->bind.length) {
-		window->memory = memory;
+		window->memory = (uintptr_t)memory;
+		window->unpinned = region->unpinned;
 		window->start = zero_based ? 0 : send->addr;
 		window->length = send->bind.length;
 		window->access = send->bind.access & REMOTE_ACCESS;
@@ -88,7 +88,7 @@ bool window_bind(struct qp *qp, const struct send *send)
 /* Of a program's keys, only a type 2 window's can be invalidated. */
 bool window_invalidate(struct qp *qp, uint32_t value)
 {
-	struct key *window = key_find(qp->ibv.pd, value);
+	struct key *window = key_find(qp->rx.pd, value);
 
 	if (!window || !window->is_window || window->mw.type != IBV_MW_TYPE_2)
 		return false;

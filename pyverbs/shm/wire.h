@@ -41,7 +41,7 @@ struct packet {
 	uint32_t attempt;	/* echoed, to tell answers to an abandoned attempt */
 	uint32_t offset, total;
 	uint32_t key, imm;
-	uint64_t addr, operand, swap;
+	uint64_t addr, operand, swap;	/* XRC's SRQ number is in `operand`; for an atomic, in `imm` */
 };
 
 struct ring {
