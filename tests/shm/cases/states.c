@@ -52,7 +52,7 @@ CASE(addresses_are_checked)
 CASE(limits_are_enforced)
 {
 	struct end *a = open_end(IBV_QPT_RC);
-	struct ibv_qp_init_attr_ex init = qp_template(a, IBV_QPT_XRC_SEND);
+	struct ibv_qp_init_attr_ex init = qp_template(a, IBV_QPT_DRIVER);
 	struct ibv_device_attr device;
 	struct ibv_qp **qps;
 
