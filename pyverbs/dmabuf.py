@@ -1,0 +1,5 @@
+"""GPU memory as a dma-buf, where rdma-core's pyverbs has it."""
+
+from pyverbs._core.dmabuf import DmaBuf
+
+__all__ = ["DmaBuf"]
