@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 
 sources = $(sort $(shell find $(1) -type f \( $(foreach suffix,$(2),-name '*.$(suffix)' -o) -false \)))
-BUILD_INPUTS := setup.py pyproject.toml tools/constants.py $(call sources,include pyverbs,h pyx pxd pxi)
+BUILD_INPUTS := setup.py pyproject.toml tools/constants.py tools/rdmav_stubs.py $(call sources,include pyverbs,h pyx pxd pxi)
 C_FILES := $(call sources,include tests benchmarks,c h)
 CYTHON_FILES := $(call sources,include pyverbs,pyx pxd pxi)
 NO_GUEST := 69

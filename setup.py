@@ -47,7 +47,8 @@ def prepare() -> None:
                 f"  apt install {packages}    (Debian, Ubuntu)\n"
                 f"  dnf install {' '.join(dict.fromkeys([dnf, 'rdma-core-devel']))}    (Fedora, RHEL)"
             )
-    runpy.run_path(str(ROOT / "tools/constants.py"))["generate"](ROOT / "pyverbs")
+    for tool in ("constants", "rdmav_stubs"):
+        runpy.run_path(str(ROOT / f"tools/{tool}.py"))["generate"](ROOT / "pyverbs")
 
 
 class BuildPy(build_py):

@@ -21,11 +21,12 @@ cdef extern from "pv_handle.h" nogil:
     enum:
         PV_OK, PV_CLOSED, PV_FORKED, PV_PROVIDER, PV_NOT_READY, PV_FULL, PV_BAD_OPCODE, PV_TOO_MANY_SGES
         PV_TOO_LONG, PV_BAD_INLINE, PV_UNKNOWN_KEY, PV_OUT_OF_BOUNDS, PV_READ_ONLY, PV_BAD_ADDRESS
-        PV_OVERRUN, PV_DEVICE_GONE, PV_TIMED_OUT, PV_OTHER_CQ
+        PV_OVERRUN, PV_DEVICE_GONE, PV_TIMED_OUT, PV_OTHER_CQ, PV_BAD_BIND
 
     struct pv_handle:
         pthread_mutex_t lock
         void *object
+        const void *domain
 
     int pv_watch_forks()
     void pv_handle_init(pv_handle *handle)
@@ -74,10 +75,35 @@ cdef extern from "pv_loader.h" nogil:
         ibv_ah *(*ibv_create_ah)(ibv_pd *pd, ibv_ah_attr *attr) nogil
         ibv_ah *(*ibv_create_ah_from_wc)(ibv_pd *pd, ibv_wc *wc, ibv_grh *grh, uint8_t port) nogil
         int (*ibv_destroy_ah)(ibv_ah *ah) nogil
+        ibv_srq *(*ibv_create_srq)(ibv_pd *pd, ibv_srq_init_attr *attr) nogil
+        int (*ibv_modify_srq)(ibv_srq *srq, ibv_srq_attr *attr, int mask) nogil
+        int (*ibv_query_srq)(ibv_srq *srq, ibv_srq_attr *attr) nogil
+        int (*ibv_destroy_srq)(ibv_srq *srq) nogil
+        int (*ibv_attach_mcast)(ibv_qp *qp, const ibv_gid *gid, uint16_t lid) nogil
+        int (*ibv_detach_mcast)(ibv_qp *qp, const ibv_gid *gid, uint16_t lid) nogil
+        int (*ibv_rereg_mr)(ibv_mr *mr, int flags, ibv_pd *pd, void *address, size_t length, int access) nogil
+        ibv_mr *(*ibv_reg_dmabuf_mr)(ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int fd,
+                                     int access) nogil
+        int (*ibv_fork_init)() nogil
+        int (*ibv_is_fork_initialized)() nogil
+        ibv_qp_ex *(*ibv_qp_to_qp_ex)(ibv_qp *qp) nogil
+        int (*ibv_set_ece)(ibv_qp *qp, ibv_ece *ece) nogil
+        int (*ibv_query_ece)(ibv_qp *qp, ibv_ece *ece) nogil
+        int (*ibv_query_qp_data_in_order)(ibv_qp *qp, int opcode, uint32_t flags) nogil
+        ibv_context *(*ibv_import_device)(int cmd_fd) nogil
+        ibv_pd *(*ibv_import_pd)(ibv_context *context, uint32_t handle) nogil
+        ibv_mr *(*ibv_import_mr)(ibv_pd *pd, uint32_t handle) nogil
+        ibv_dm *(*ibv_import_dm)(ibv_context *context, uint32_t handle) nogil
+        void (*ibv_unimport_pd)(ibv_pd *pd) nogil
+        void (*ibv_unimport_mr)(ibv_mr *mr) nogil
+        void (*ibv_unimport_dm)(ibv_dm *dm) nogil
 
     const char *pv_bind_verbs(pv_verbs *table, void *library)
     int pv_query_port(const pv_verbs *verbs, ibv_context *context, uint8_t port, ibv_port_attr *attr, size_t size)
     int pv_query_device_ex(const pv_verbs *verbs, ibv_context *context, ibv_device_attr_ex *attr)
+    ibv_qp *pv_create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr)
+    ibv_srq *pv_create_srq_ex(ibv_context *context, ibv_srq_init_attr_ex *attr)
+    bint pv_has_extensions(ibv_context *context)
 
 cdef extern from "pv_field.h" nogil:
     struct pv_newer_port_attr:
@@ -92,8 +118,19 @@ cdef extern from "pv_field.h" nogil:
         ibv_global_route route
         ibv_grh grh
         ibv_ah_attr ah
-        ibv_qp_init_attr init
+        ibv_qp_init_attr_ex init
         ibv_qp_attr qp
+        ibv_ece ece
+        ibv_qp_rate_limit_attr rate
+        ibv_cq_init_attr_ex cq
+        ibv_wc_tm_info tm
+        ibv_poll_cq_attr poll
+        ibv_srq_init_attr_ex srq
+        ibv_ops_wr ops
+        ibv_xrcd_init_attr xrcd
+        ibv_alloc_dm_attr dm
+        ibv_wq_init_attr wq_init
+        ibv_wq_attr wq
 
     pv_layouts layout "pv_layout"
     size_t at "PV_AT" (...)
@@ -122,11 +159,15 @@ cdef extern from "pv_queue.h" nogil:
     struct pv_queue:
         const pv_handle *handle
         ibv_qp *qp
+        ibv_srq *srq
+        ibv_wq *wq
+        ibv_qp_ex *qp_ex
+        uint32_t *spare
         pv_keys *keys
         void *slots
         uint32_t *slot_keys
-        uint32_t depth, max_sge, max_inline, max_message, opcodes, tail
-        bint receives, datagram
+        uint32_t depth, max_sge, max_inline, max_message, opcodes, tail, mask, srqn
+        bint receives, datagram, xrc
         pthread_mutex_t lock
         uint8_t first_error
 
@@ -136,7 +177,21 @@ cdef extern from "pv_queue.h" nogil:
     bint pv_last_use(pv_queue *queue, uint32_t key, const pv_handle *ah, uint32_t *sequence)
     bint pv_take_heard(pv_queue *queue)
 
+cdef extern from "pv_shared.h" nogil:
+    uint32_t pv_shared_uses(pv_queue *queue, uint32_t key, uint32_t *sequences)
+
 cdef extern from "pv_post.h" nogil:
+    enum:
+        PV_WR_ATOMIC_WRITE, PV_WR_BIND_TYPE_1, PV_EX_WITH_ATOMIC_WRITE
+
+    struct pv_rare:
+        const pv_handle *mw
+        const pv_handle *mr
+        uint64_t address, length
+        uint32_t access
+        void *header
+        uint16_t header_size, mss
+
     enum pv_trust:
         PV_ANY_KEY, PV_KNOWN_KEY, PV_HELD_BUFFER
 
@@ -144,24 +199,38 @@ cdef extern from "pv_post.h" nogil:
         uint64_t wr_id, remote_addr, compare_add, swap
         ibv_sge *sges
         const pv_handle *ah
-        uint32_t num_sge, opcode, flags, imm, rkey, remote_qpn, remote_qkey
+        const pv_rare *rare
+        uint32_t num_sge, opcode, flags, imm, rkey, remote_qpn, remote_qkey, remote_srqn
 
     struct pv_report:
         uint32_t posted, sge
         int error
 
-    uint32_t pv_opcodes(int qp_type)
+    uint32_t pv_opcodes(int qp_type, uint64_t send_ops, bint tso)
     int pv_post(pv_queue *queue, const pv_request *requests, uint32_t count, pv_trust trust, pv_report *report)
+    int pv_post_whole(pv_queue *queue, const pv_request *requests, uint32_t count, pv_report *report, uint32_t *fault)
     bint pv_post_probe(pv_queue *queue)
+
+cdef extern from "pv_tags.h" nogil:
+    int pv_post_tags(pv_queue *queue, ibv_ops_wr *ops, uint32_t count, pv_report *report)
 
 cdef extern from "pv_events.h" nogil:
     struct pv_notices:
         uint32_t fault
 
+    struct pv_table:
+        pv_queue **queues
+
+    struct pv_event:
+        uint64_t element
+        uint32_t type
+
     struct pv_device:
         const pv_verbs *verbs
         ibv_context *context
-        pthread_mutex_t lock
+        pthread_mutex_t lock, shared_lock
+        pv_notices notices
+        pv_table shared
 
     void pv_never_block(int fd)
     void pv_wake(pv_device *device, const pv_notices *subject)
@@ -170,17 +239,30 @@ cdef extern from "pv_events.h" nogil:
     void pv_ask_event(pv_device *device, pv_notices *notices)
 
 cdef extern from "pv_poll.h" nogil:
+    struct pv_extras:
+        uint64_t timestamp, wallclock
+        ibv_wc_tm_info tm
+        uint32_t flow_tag
+        uint16_t cvlan
+
     struct pv_cq:
+        ibv_cq_ex *ex
+        uint64_t wc_flags
         pv_handle *handle
         pv_device *device
         ibv_cq *cq
         pv_notices notices
         pthread_mutex_t lock
-        pv_queue **queues
+        pv_table table
         ibv_wc *backlog
 
     bint pv_attach(pv_cq *cq, pv_queue *queue)
     int pv_poll(pv_cq *cq, ibv_wc *wcs, int max)
+    int pv_poll_with(pv_cq *cq, ibv_wc *wcs, int max, pv_extras *extras)
+    uint64_t pv_readable(const ibv_cq_ex *cq)
+    bint pv_attach_shared(pv_device *device, pv_queue *queue)
+    void pv_detach_shared(pv_device *device, pv_queue *queue)
+    void pv_salvage(pv_cq *cq, pv_queue *queue)
     void pv_stash(pv_cq *cq, pv_queue *queue)
     void pv_abandon(pv_cq *cq, pv_queue *queue, bint detach)
 
@@ -192,3 +274,4 @@ cdef extern from "pv_wait.h" nogil:
 
     int pv_wait_completions(pv_cq *cq, ibv_wc *wcs, int max, pv_wait *wait)
     int pv_wait_event(pv_cq *cq, pv_wait *wait)
+    int pv_wait_async_event(pv_handle *handle, pv_device *device, pv_event *event, pv_wait *wait)

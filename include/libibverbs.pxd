@@ -9,13 +9,30 @@ cdef extern from "<infiniband/verbs.h>" nogil:
         IBV_GID_TYPE_IB, IBV_GID_TYPE_ROCE_V1, IBV_GID_TYPE_ROCE_V2
         IBV_LINK_LAYER_ETHERNET, IBV_PORT_ACTIVE, IBV_QPF_GRH_REQUIRED, IBV_TRANSPORT_IWARP
         IBV_MTU_1024
-        IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD
+        IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_RAW_PACKET, IBV_QPT_XRC_SEND, IBV_QPT_XRC_RECV
+        IBV_QP_INIT_ATTR_PD, IBV_QP_INIT_ATTR_XRCD, IBV_QP_INIT_ATTR_CREATE_FLAGS, IBV_QP_INIT_ATTR_MAX_TSO_HEADER
+        IBV_QP_INIT_ATTR_IND_TABLE, IBV_QP_INIT_ATTR_RX_HASH, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
+        IBV_QP_CREATE_SOURCE_QPN, IBV_QP_EX_WITH_TSO
+        IBV_WR_LOCAL_INV, IBV_WR_BIND_MW, IBV_WR_SEND_WITH_INV, IBV_WR_TSO, IBV_WR_TAG_ADD, IBV_OPS_SIGNALED
+        IBV_REREG_MR_CHANGE_TRANSLATION, IBV_REREG_MR_CHANGE_PD, IBV_REREG_MR_CHANGE_ACCESS
+        IBV_MW_TYPE_1, IBV_MW_TYPE_2, IBV_VALUES_MASK_RAW_CLOCK
+        IBV_CQ_INIT_ATTR_MASK_FLAGS, IBV_CQ_INIT_ATTR_MASK_PD, IBV_WC_STANDARD_FLAGS
+        IBV_WC_EX_WITH_BYTE_LEN, IBV_WC_EX_WITH_IMM, IBV_WC_EX_WITH_QP_NUM, IBV_WC_EX_WITH_SRC_QP, IBV_WC_EX_WITH_SLID
+        IBV_WC_EX_WITH_SL, IBV_WC_EX_WITH_DLID_PATH_BITS, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP, IBV_WC_EX_WITH_CVLAN
+        IBV_WC_EX_WITH_FLOW_TAG, IBV_WC_EX_WITH_TM_INFO, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK
+        IBV_SRQT_BASIC, IBV_SRQT_XRC, IBV_SRQT_TM, IBV_SRQ_MAX_WR
+        IBV_SRQ_INIT_ATTR_TYPE, IBV_SRQ_INIT_ATTR_PD, IBV_SRQ_INIT_ATTR_XRCD, IBV_SRQ_INIT_ATTR_CQ, IBV_SRQ_INIT_ATTR_TM
+        IBV_XRCD_INIT_ATTR_FD, IBV_XRCD_INIT_ATTR_OFLAGS
+        IBV_WQT_RQ, IBV_WQS_RESET, IBV_WQ_ATTR_STATE, IBV_WQ_INIT_ATTR_FLAGS
+        IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS, IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT
         IBV_QPS_RESET, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS
         IBV_QP_STATE, IBV_QP_PORT, IBV_QP_SQ_PSN
         IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ
         IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_CMP_AND_SWP
         IBV_SEND_SIGNALED, IBV_SEND_INLINE, IBV_SEND_FENCE, IBV_SEND_SOLICITED
         IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR, IBV_WC_WITH_IMM, IBV_WC_RECV
+
+    void *IBV_ALLOCATOR_USE_DEFAULT
 
     struct ibv_device:
         int node_type, transport_type
@@ -100,6 +117,7 @@ cdef extern from "<infiniband/verbs.h>" nogil:
         uint32_t handle
 
     struct ibv_mr:
+        size_t length
         uint32_t handle, lkey, rkey
 
     struct ibv_comp_channel:
@@ -140,12 +158,49 @@ cdef extern from "<infiniband/verbs.h>" nogil:
     struct ibv_qp_cap:
         uint32_t max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data
 
+    struct ibv_srq:
+        pass
+
+    struct ibv_xrcd:
+        pass
+
+    struct ibv_rwq_ind_table:
+        pass
+
+    struct ibv_qp_ex:
+        pass
+
+    struct ibv_cq_ex:
+        pass
+
+    struct ibv_flow:
+        pass
+
+    struct ibv_flow_attr:
+        pass
+
     struct ibv_qp_init_attr:
+        ibv_qp_cap cap
+
+    struct ibv_rx_hash_conf:
+        uint8_t rx_hash_function, rx_hash_key_len
+        uint8_t *rx_hash_key
+        uint64_t rx_hash_fields_mask
+
+    struct ibv_qp_init_attr_ex:
         void *qp_context
         ibv_cq *send_cq
         ibv_cq *recv_cq
+        ibv_srq *srq
         ibv_qp_cap cap
         int qp_type, sq_sig_all
+        uint32_t comp_mask, create_flags, source_qpn
+        ibv_pd *pd
+        ibv_xrcd *xrcd
+        uint16_t max_tso_header
+        ibv_rwq_ind_table *rwq_ind_tbl
+        ibv_rx_hash_conf rx_hash_conf
+        uint64_t send_ops_flags
 
     struct ibv_qp_attr:
         int qp_state, cur_qp_state, path_mtu, path_mig_state
@@ -160,4 +215,128 @@ cdef extern from "<infiniband/verbs.h>" nogil:
         uint32_t qp_num
         int state, qp_type
 
+    struct ibv_ece:
+        uint32_t vendor_id, options, comp_mask
+
+    struct ibv_qp_rate_limit_attr:
+        uint32_t rate_limit, max_burst_sz, comp_mask
+        uint16_t typical_pkt_sz
+
+    struct ibv_cq_init_attr_ex:
+        uint32_t cqe, comp_vector, comp_mask, flags
+        void *cq_context
+        ibv_comp_channel *channel
+        uint64_t wc_flags
+        ibv_pd *parent_domain
+
+    struct ibv_wc_tm_info:
+        uint64_t tag
+        uint32_t priv
+
+    struct ibv_poll_cq_attr:
+        uint32_t comp_mask
+
+    struct ibv_srq_attr:
+        uint32_t max_wr, max_sge, srq_limit
+
+    struct ibv_srq_init_attr:
+        pass
+
+    struct ibv_tm_cap:
+        uint32_t max_num_tags, max_ops
+
+    struct ibv_srq_init_attr_ex:
+        ibv_srq_attr attr
+        uint32_t comp_mask
+        int srq_type
+        ibv_pd *pd
+        ibv_xrcd *xrcd
+        ibv_cq *cq
+        ibv_tm_cap tm_cap
+
+    struct ibv_ops_add:  # unnamed in C
+        uint64_t recv_wr_id, tag, mask
+        ibv_sge *sg_list
+        int num_sge
+
+    struct ibv_ops_tm:  # unnamed in C
+        uint32_t unexpected_cnt, handle
+        ibv_ops_add add
+
+    struct ibv_ops_wr:
+        uint64_t wr_id
+        ibv_ops_wr *next
+        int opcode, flags
+        ibv_ops_tm tm
+
+    struct ibv_xrcd_init_attr:
+        uint32_t comp_mask
+        int fd, oflags
+
+    struct ibv_mw:
+        uint32_t rkey, handle
+        int type
+
+    struct ibv_alloc_dm_attr:
+        size_t length
+        uint32_t log_align_req, comp_mask
+
+    struct ibv_dm:
+        uint32_t handle
+
+    struct ibv_parent_domain_init_attr:
+        ibv_pd *pd
+        uint32_t comp_mask
+        void *(*alloc)(ibv_pd *pd, void *pd_context, size_t size, size_t alignment, uint64_t kind) noexcept nogil
+        void (*free)(ibv_pd *pd, void *pd_context, void *pointer, uint64_t kind) noexcept nogil
+        void *pd_context
+
+    struct ibv_wq:
+        uint32_t wq_num
+
+    struct ibv_wq_init_attr:
+        int wq_type
+        uint32_t max_wr, max_sge, comp_mask, create_flags
+        ibv_pd *pd
+        ibv_cq *cq
+
+    struct ibv_wq_attr:
+        uint32_t attr_mask, flags, flags_mask
+        int wq_state, curr_wq_state
+
+    struct ibv_rwq_ind_table_init_attr:
+        uint32_t log_ind_tbl_size, comp_mask
+        ibv_wq **ind_tbl
+
+    struct ibv_clock "timespec":
+        long tv_sec, tv_nsec
+
+    struct ibv_values_ex:
+        uint32_t comp_mask
+        ibv_clock raw_clock
+
+    # Inline functions, which reach the provider through the object.
     int ibv_req_notify_cq(ibv_cq *cq, int solicited_only)
+    int ibv_query_rt_values_ex(ibv_context *context, ibv_values_ex *values)
+    ibv_pd *ibv_alloc_parent_domain(ibv_context *context, ibv_parent_domain_init_attr *attr)
+    int ibv_advise_mr(ibv_pd *pd, int advice, uint32_t flags, ibv_sge *sges, uint32_t count)
+    ibv_mw *ibv_alloc_mw(ibv_pd *pd, int kind)
+    int ibv_dealloc_mw(ibv_mw *mw)
+    uint32_t ibv_inc_rkey(uint32_t rkey)
+    ibv_dm *ibv_alloc_dm(ibv_context *context, ibv_alloc_dm_attr *attr)
+    int ibv_free_dm(ibv_dm *dm)
+    int ibv_memcpy_to_dm(ibv_dm *dm, uint64_t offset, const void *source, size_t length)
+    int ibv_memcpy_from_dm(void *target, ibv_dm *dm, uint64_t offset, size_t length)
+    ibv_mr *ibv_reg_dm_mr(ibv_pd *pd, ibv_dm *dm, uint64_t offset, size_t length, unsigned int access)
+    ibv_cq_ex *ibv_create_cq_ex(ibv_context *context, ibv_cq_init_attr_ex *attr)
+    int ibv_get_srq_num(ibv_srq *srq, uint32_t *number)
+    ibv_xrcd *ibv_open_xrcd(ibv_context *context, ibv_xrcd_init_attr *attr)
+    int ibv_close_xrcd(ibv_xrcd *xrcd)
+    int ibv_modify_qp_rate_limit(ibv_qp *qp, ibv_qp_rate_limit_attr *attr)
+    ibv_wq *ibv_create_wq(ibv_context *context, ibv_wq_init_attr *attr)
+    int ibv_modify_wq(ibv_wq *wq, ibv_wq_attr *attr)
+    int ibv_destroy_wq(ibv_wq *wq)
+    ibv_rwq_ind_table *ibv_create_rwq_ind_table(ibv_context *context, ibv_rwq_ind_table_init_attr *attr)
+    int ibv_destroy_rwq_ind_table(ibv_rwq_ind_table *table)
+    ibv_flow *ibv_create_flow(ibv_qp *qp, ibv_flow_attr *attr)
+    int ibv_destroy_flow(ibv_flow *flow)

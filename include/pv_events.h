@@ -12,6 +12,10 @@
 #include <unistd.h>
 #include "pv_handle.h"
 #include "pv_loader.h"
+#include "pv_table.h"
+
+/* Asynchronous events kept for get_async_event(). Past this, the oldest goes. */
+#define PV_KEPT_EVENTS 256
 
 /* The cq_context or qp_context of each of our objects. Written under the device's lock. */
 struct pv_notices {
@@ -26,12 +30,23 @@ struct pv_sleeper {
 	int fd;
 };
 
+struct pv_event {
+	uint64_t element;	/* a port, a QP's or a WQ's number, or the address of a CQ or an SRQ */
+	uint32_t type;
+};
+
 struct pv_device {
 	const struct pv_verbs *verbs;
 	struct ibv_context *context;
 	pthread_mutex_t lock;
 	struct pv_sleeper *sleepers;	/* kept for reuse until the device is closed */
 	bool gone;
+	struct pv_notices notices;	/* what get_async_event() sleeps on */
+	struct pv_event events[PV_KEPT_EVENTS];
+	uint32_t events_read, events_taken;
+
+	pthread_mutex_t shared_lock;	/* taken under a CQ's lock, and before an SRQ's */
+	struct pv_table shared;		/* the SRQs */
 };
 
 /* Several threads may see one descriptor ready; only the first must get the event. */
@@ -95,24 +110,43 @@ static inline void pv_free_sleepers(struct pv_device *device)
 
 static inline void pv_note_async_event(struct pv_device *device, const struct ibv_async_event *event)
 {
+	struct pv_event kept = { .type = event->event_type };
 	struct pv_notices *notices = NULL;
 
 	switch (event->event_type) {
 	case IBV_EVENT_CQ_ERR:
 		notices = event->element.cq->cq_context;
+		kept.element = (uintptr_t)event->element.cq;
 		break;
 	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_QP_REQ_ERR:
 	case IBV_EVENT_QP_ACCESS_ERR:
 		notices = event->element.qp->qp_context;
+		/* fall through */
+	case IBV_EVENT_COMM_EST:
+	case IBV_EVENT_SQ_DRAINED:
+	case IBV_EVENT_PATH_MIG:
+	case IBV_EVENT_PATH_MIG_ERR:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		kept.element = event->element.qp->qp_num;
+		break;
+	case IBV_EVENT_SRQ_ERR:
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		kept.element = (uintptr_t)event->element.srq;
+		break;
+	case IBV_EVENT_WQ_FATAL:
+		kept.element = event->element.wq->wq_num;
 		break;
 	case IBV_EVENT_DEVICE_FATAL:
 		pv_store(device->gone, true);
 		pv_wake_locked(device, NULL);
 		break;
 	default:
-		break;
+		kept.element = event->element.port_num;
 	}
+	device->events[device->events_read++ % PV_KEPT_EVENTS] = kept;
+	device->events_taken += device->events_read - device->events_taken > PV_KEPT_EVENTS;
+	pv_wake_locked(device, &device->notices);
 	if (notices) {
 		pv_store(notices->fault, 1 + event->event_type);
 		pv_wake_locked(device, notices);
@@ -135,6 +169,19 @@ static inline void pv_read_async_events(struct pv_device *device)
 		device->verbs->ibv_ack_async_event(&event);
 	}
 	pthread_mutex_unlock(&device->lock);
+}
+
+static inline bool pv_take_async_event(struct pv_device *device, struct pv_event *event)
+{
+	bool taken;
+
+	pv_read_async_events(device);
+	pthread_mutex_lock(&device->lock);
+	taken = device->events_taken != device->events_read;
+	if (taken)
+		*event = device->events[device->events_taken++ % PV_KEPT_EVENTS];
+	pthread_mutex_unlock(&device->lock);
+	return taken;
 }
 
 /* Reads one event, credits it to its CQ, and wakes the threads that sleep on that CQ.

@@ -20,8 +20,19 @@ union pv_layouts {
 	struct ibv_global_route route;
 	struct ibv_grh grh;
 	struct ibv_ah_attr ah;
-	struct ibv_qp_init_attr init;
+	struct ibv_qp_init_attr_ex init;	/* begins with an ibv_qp_init_attr */
 	struct ibv_qp_attr qp;
+	struct ibv_ece ece;
+	struct ibv_qp_rate_limit_attr rate;
+	struct ibv_cq_init_attr_ex cq;
+	struct ibv_wc_tm_info tm;
+	struct ibv_poll_cq_attr poll;
+	struct ibv_srq_init_attr_ex srq;
+	struct ibv_ops_wr ops;
+	struct ibv_xrcd_init_attr xrcd;
+	struct ibv_alloc_dm_attr dm;
+	struct ibv_wq_init_attr wq_init;
+	struct ibv_wq_attr wq;
 };
 
 /* Never read: PV_AT() measures the members named through it. */

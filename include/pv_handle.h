@@ -32,6 +32,7 @@ enum pv_outcome {
 	PV_DEVICE_GONE = -15,
 	PV_TIMED_OUT = -16,
 	PV_OTHER_CQ = -17,	/* the channel's event was for another CQ */
+	PV_BAD_BIND = -18,	/* a bind without a usable window and region */
 };
 
 #define PV_CLOSING 0x80000000u
@@ -41,6 +42,7 @@ struct pv_handle {
 	uint32_t generation;	/* pv_generation when the object was made */
 	pthread_mutex_t lock;	/* held while the object is destroyed */
 	void *object;		/* NULL before creation and after destruction */
+	const void *domain;	/* for what a request may name: its protection domain's keys */
 };
 
 /* Grows in the child of each fork, which disowns every inherited handle at once. */

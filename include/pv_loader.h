@@ -6,6 +6,7 @@
 #define PV_LOADER_H
 
 #include <dlfcn.h>
+#include <stdbool.h>
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
@@ -20,12 +21,17 @@
 	X(ibv_create_comp_channel) X(ibv_destroy_comp_channel) X(ibv_get_cq_event) X(ibv_ack_cq_events) \
 	X(ibv_create_cq) X(ibv_resize_cq) X(ibv_destroy_cq) \
 	X(ibv_create_qp) X(ibv_modify_qp) X(ibv_query_qp) X(ibv_destroy_qp) \
-	X(ibv_create_ah) X(ibv_create_ah_from_wc) X(ibv_destroy_ah)
+	X(ibv_create_ah) X(ibv_create_ah_from_wc) X(ibv_destroy_ah) \
+	X(ibv_create_srq) X(ibv_modify_srq) X(ibv_query_srq) X(ibv_destroy_srq) \
+	X(ibv_attach_mcast) X(ibv_detach_mcast) X(ibv_rereg_mr) X(ibv_fork_init)
 
 /* Older libraries lack these. They stay NULL, and the call that needs one says so. */
 #define PV_NEWER_VERBS(X) \
 	X(ibv_get_device_index) X(ibv_get_pkey_index) X(ibv_reg_mr_iova2) \
-	X(_ibv_query_gid_ex) X(_ibv_query_gid_table)
+	X(_ibv_query_gid_ex) X(_ibv_query_gid_table) X(ibv_is_fork_initialized) X(ibv_reg_dmabuf_mr) \
+	X(ibv_qp_to_qp_ex) X(ibv_set_ece) X(ibv_query_ece) X(ibv_query_qp_data_in_order) \
+	X(ibv_import_device) X(ibv_import_pd) X(ibv_import_mr) X(ibv_import_dm) \
+	X(ibv_unimport_pd) X(ibv_unimport_mr) X(ibv_unimport_dm)
 
 #define PV_CM(X) X(rdma_get_devices) X(rdma_free_devices)
 
@@ -72,5 +78,24 @@ static inline int pv_query_device_ex(const struct pv_verbs *verbs, struct ibv_co
 	memset(attr, 0, sizeof(*attr));
 	return verbs->ibv_query_device(context, &attr->orig_attr);
 }
+
+static inline struct ibv_qp *pv_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	struct verbs_context *extended = verbs_get_ctx_op(context, create_qp_ex);
+
+	errno = EOPNOTSUPP;
+	return extended ? extended->create_qp_ex(context, attr) : NULL;
+}
+
+static inline struct ibv_srq *pv_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
+{
+	struct verbs_context *extended = verbs_get_ctx_op(context, create_srq_ex);
+
+	errno = EOPNOTSUPP;
+	return extended ? extended->create_srq_ex(context, attr) : NULL;
+}
+
+/* Whether the library has extended verbs at all. If not, it is what lacks a feature. */
+static inline bool pv_has_extensions(struct ibv_context *context) { return verbs_get_ctx(context); }
 
 #endif

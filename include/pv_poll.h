@@ -3,7 +3,8 @@
 #define PV_POLL_H
 
 #include "pv_events.h"
-#include "pv_queue.h"
+#include "pv_poll_ex.h"
+#include "pv_shared.h"
 
 #define PV_DRAIN_STEP 64
 
@@ -11,59 +12,80 @@ struct pv_cq {
 	struct pv_handle *handle;
 	struct pv_device *device;
 	struct ibv_cq *cq;
+	struct ibv_cq_ex *ex;		/* the same CQ, if it was created as an extended one */
+	uint64_t wc_flags;
 	struct pv_notices notices;
 
 	pthread_mutex_t lock;		/* held over a poll; guards what follows */
-	struct pv_queue **queues;	/* by the index in a token */
-	uint32_t num_queues, first_free;
+	struct pv_table table;
 	uint64_t streak;		/* completions reaped since the CQ was last seen empty */
 	struct ibv_wc *backlog;		/* completions that we reaped and the caller has not seen */
 	size_t backlog_start, backlog_end;
 };
 
-static inline bool pv_attach(struct pv_cq *cq, struct pv_queue *queue)
+static inline bool pv_enter_table(pthread_mutex_t *lock, struct pv_table *table, struct pv_queue *queue, uint64_t tag)
 {
 	uint32_t index;
-	bool attached;
+	bool added;
 
-	pthread_mutex_lock(&cq->lock);
-	for (index = cq->first_free; index < cq->num_queues && cq->queues[index];)
-		index++;
-	if (index == cq->num_queues && index < PV_MAX_QUEUES) {
-		uint32_t size = index ? 2 * index : 4;
-		struct pv_queue **larger = realloc(cq->queues, size * sizeof(*larger));
+	pthread_mutex_lock(lock);
+	added = pv_table_add(table, queue, &index);
+	if (added)
+		queue->token = tag | (uint64_t)index << 32;
+	pthread_mutex_unlock(lock);
+	return added;
+}
 
-		if (larger) {
-			memset(larger + index, 0, (size - index) * sizeof(*larger));
-			cq->queues = larger;
-			cq->num_queues = size;
-		}
-	}
-	attached = index < cq->num_queues;
-	if (attached) {
-		cq->queues[index] = queue;
-		cq->first_free = index + 1;
-		queue->token = PV_TOKEN_TAG | (uint64_t)index << 32;
-	}
-	pthread_mutex_unlock(&cq->lock);
-	return attached;
+static inline bool pv_attach(struct pv_cq *cq, struct pv_queue *queue)
+{
+	return pv_enter_table(&cq->lock, &cq->table, queue, PV_TOKEN_TAG);
+}
+
+static inline bool pv_attach_shared(struct pv_device *device, struct pv_queue *queue)
+{
+	return pv_shared_allocate(queue) && pv_enter_table(&device->shared_lock, &device->shared, queue, PV_SHARED_TAG);
+}
+
+static inline void pv_detach_shared(struct pv_device *device, struct pv_queue *queue)
+{
+	pthread_mutex_lock(&device->shared_lock);
+	if (queue->token)
+		pv_table_remove(&device->shared, (queue->token ^ PV_SHARED_TAG) >> 32);
+	pthread_mutex_unlock(&device->shared_lock);
+}
+
+/* For a completion of none of the CQ's own queues. Returns whether it is the caller's. */
+static inline bool pv_retire_other(struct pv_device *device, struct ibv_wc *wc)
+{
+	struct pv_queue *queue;
+	bool wanted;
+
+	/* A wr_id that is no token is a tag operation's, or was posted by C code. */
+	if (wc->wr_id >> 56 != PV_SHARED_TAG >> 56)
+		return true;
+	pthread_mutex_lock(&device->shared_lock);
+	queue = pv_table_find(&device->shared, (wc->wr_id ^ PV_SHARED_TAG) >> 32);
+	wanted = queue && pv_shared_retire(queue, wc);
+	pthread_mutex_unlock(&device->shared_lock);
+	return wanted;
 }
 
 static inline uint32_t pv_token_index(uint64_t token) { return (token ^ PV_TOKEN_TAG) >> 32; }
 
-/* Reaps up to `max` completions and returns how many are the caller's, or -1. Holds the lock. */
-static inline int pv_reap(struct pv_cq *cq, struct ibv_wc *wcs, int max, bool *emptied)
+/* Reaps up to `max` completions and returns how many are the caller's, or -1. Holds the lock.
+ * With `extras`, max is 1. */
+static inline int pv_reap(struct pv_cq *cq, struct ibv_wc *wcs, int max, bool *emptied, struct pv_extras *extras)
 {
-	int count = ibv_poll_cq(cq->cq, max, wcs), kept = 0;
+	int count = extras && cq->ex ? pv_read_extended(cq->ex, cq->wc_flags, wcs, extras) : ibv_poll_cq(cq->cq, max, wcs);
+	int kept = 0;
 
 	*emptied = count < max;
 	if (pv_unlikely(count < 0))
 		return -1;
 	for (int i = 0; i < count; i++) {
-		uint32_t index = pv_token_index(wcs[i].wr_id);
+		struct pv_queue *queue = pv_table_find(&cq->table, pv_token_index(wcs[i].wr_id));
 
-		/* A wr_id that is no token was posted by C code, through qp.qp. */
-		if (index < cq->num_queues && cq->queues[index] && !pv_retire(cq->queues[index], &wcs[i]))
+		if (pv_unlikely(queue ? !pv_retire(queue, &wcs[i]) : !pv_retire_other(cq->device, &wcs[i])))
 			continue;
 		if (pv_unlikely(kept != i))
 			wcs[kept] = wcs[i];
@@ -96,7 +118,7 @@ static inline int pv_take_backlog(struct pv_cq *cq, struct ibv_wc *wcs, int max)
 }
 
 /* Returns the number of completions, or an outcome. A broken CQ first gives what it still holds. */
-static inline int pv_poll(struct pv_cq *cq, struct ibv_wc *wcs, int max)
+static inline int pv_poll_with(struct pv_cq *cq, struct ibv_wc *wcs, int max, struct pv_extras *extras)
 {
 	bool emptied = false;
 	int count = 0, more = 0;
@@ -110,7 +132,7 @@ static inline int pv_poll(struct pv_cq *cq, struct ibv_wc *wcs, int max)
 	}
 	if (pv_unlikely(cq->backlog_end))
 		count = pv_take_backlog(cq, wcs, max);
-	while (count < max && !emptied && (more = pv_reap(cq, wcs + count, max - count, &emptied)) >= 0)
+	while (count < max && !emptied && (more = pv_reap(cq, wcs + count, max - count, &emptied, extras)) >= 0)
 		count += more;
 	if (pv_unlikely(more < 0))
 		pv_read_async_events(cq->device);
@@ -125,6 +147,8 @@ static inline int pv_poll(struct pv_cq *cq, struct ibv_wc *wcs, int max)
 	pthread_mutex_unlock(&cq->lock);
 	return count;
 }
+
+static inline int pv_poll(struct pv_cq *cq, struct ibv_wc *wcs, int max) { return pv_poll_with(cq, wcs, max, NULL); }
 
 /* Moves completions to the backlog until the CQ holds none of `queue`'s. Holds the lock. */
 static inline void pv_stash_locked(struct pv_cq *cq, struct pv_queue *queue)
@@ -147,7 +171,7 @@ static inline void pv_stash_locked(struct pv_cq *cq, struct pv_queue *queue)
 		if (!larger)
 			return;
 		cq->backlog = larger;
-		count = pv_reap(cq, larger + held, PV_DRAIN_STEP, &emptied);
+		count = pv_reap(cq, larger + held, PV_DRAIN_STEP, &emptied, NULL);
 		if (count > 0)
 			cq->backlog_end += count;
 	}
@@ -162,11 +186,17 @@ static inline void pv_stash(struct pv_cq *cq, struct pv_queue *queue)
 	pthread_mutex_unlock(&cq->lock);
 }
 
+/* The same for an SRQ, around the destruction of one of the CQ's children, when the CQ may be closing too. */
+static inline void pv_salvage(struct pv_cq *cq, struct pv_queue *queue)
+{
+	pthread_mutex_lock(&cq->lock);
+	pv_stash_locked(cq, queue);
+	pthread_mutex_unlock(&cq->lock);
+}
+
 /* After the QP was reset or destroyed: saves the completions that it left and forgets the rest. */
 static inline void pv_abandon(struct pv_cq *cq, struct pv_queue *queue, bool detach)
 {
-	uint32_t index = pv_token_index(queue->token);
-
 	if (!queue->token)
 		return;
 	pthread_mutex_lock(&queue->lock);
@@ -175,11 +205,8 @@ static inline void pv_abandon(struct pv_cq *cq, struct pv_queue *queue, bool det
 	pv_store(queue->tail, queue->head);
 	pv_store(queue->first_error, 0);
 	pv_store(queue->heard, false);
-	if (detach) {
-		cq->queues[index] = NULL;
-		if (index < cq->first_free)
-			cq->first_free = index;
-	}
+	if (detach)
+		pv_table_remove(&cq->table, pv_token_index(queue->token));
 	pthread_mutex_unlock(&cq->lock);
 	pthread_mutex_unlock(&queue->lock);
 }

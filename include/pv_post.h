@@ -1,123 +1,29 @@
-/* Checking and posting requests. Needs no GIL and allocates nothing. */
+/* Posting requests. Needs no GIL and allocates nothing. */
 #ifndef PV_POST_H
 #define PV_POST_H
 
-#include "pv_queue.h"
+#include "pv_admit.h"
+#include "pv_shared.h"
 
 /* Requests handed to the provider in one call; a longer list takes several. */
 #define PV_WINDOW 64
 
-/* How far an SGE is believed. */
-enum pv_trust {
-	PV_ANY_KEY,	/* a key that we don't know is left for the device to refuse */
-	PV_KNOWN_KEY,	/* it came from an MR, which must be open and in the QP's PD */
-	PV_HELD_BUFFER,	/* inline data in a buffer that the caller holds */
-};
-
-/* One shape for sends and receives, without the unions that let ibv_send_wr be misread. */
-struct pv_request {
-	uint64_t wr_id, remote_addr, compare_add, swap;
-	struct ibv_sge *sges;
-	const struct pv_handle *ah;
-	uint32_t num_sge, opcode, flags, imm, rkey, remote_qpn, remote_qkey;
-};
-
-struct pv_report {
-	uint32_t posted;	/* also the index of the request at fault */
-	uint32_t sge;		/* the index of the SGE at fault */
-	int error;		/* for PV_PROVIDER */
-};
-
-#define PV_BIT(opcode) (1u << IBV_WR_##opcode)
-#define PV_SENDS (PV_BIT(SEND) | PV_BIT(SEND_WITH_IMM))
-#define PV_WRITES (PV_BIT(RDMA_WRITE) | PV_BIT(RDMA_WRITE_WITH_IMM))
-#define PV_ATOMICS (PV_BIT(ATOMIC_CMP_AND_SWP) | PV_BIT(ATOMIC_FETCH_AND_ADD))
-#define PV_FETCHES (PV_BIT(RDMA_READ) | PV_ATOMICS)
-#define PV_INVALIDATIONS (PV_BIT(LOCAL_INV) | PV_BIT(SEND_WITH_INV))
-
-static inline uint32_t pv_opcodes(enum ibv_qp_type type)
+static inline struct ibv_mw_bind_info pv_bind_info(const struct pv_rare *rare)
 {
-	if (type == IBV_QPT_RC)
-		return PV_SENDS | PV_WRITES | PV_INVALIDATIONS | PV_FETCHES;
-	return type == IBV_QPT_UC ? PV_SENDS | PV_WRITES | PV_INVALIDATIONS : PV_SENDS;
+	return (struct ibv_mw_bind_info){ rare->mr ? rare->mr->object : NULL, rare->address, rare->length, rare->access };
 }
 
-static const uint8_t pv_wc_opcodes[32] = {
-	[IBV_WR_RDMA_WRITE] = IBV_WC_RDMA_WRITE,
-	[IBV_WR_RDMA_WRITE_WITH_IMM] = IBV_WC_RDMA_WRITE,
-	[IBV_WR_SEND] = IBV_WC_SEND,
-	[IBV_WR_SEND_WITH_IMM] = IBV_WC_SEND,
-	[IBV_WR_SEND_WITH_INV] = IBV_WC_SEND,
-	[IBV_WR_RDMA_READ] = IBV_WC_RDMA_READ,
-	[IBV_WR_ATOMIC_CMP_AND_SWP] = IBV_WC_COMP_SWAP,
-	[IBV_WR_ATOMIC_FETCH_AND_ADD] = IBV_WC_FETCH_ADD,
-	[IBV_WR_LOCAL_INV] = IBV_WC_LOCAL_INV,
-};
-
-/* Providers copy inline data, and mlx5 small receives, with the CPU and without looking at keys. */
-static inline int pv_check_sge(struct pv_queue *queue, const struct ibv_sge *sge, enum pv_trust trust,
-			       bool written, bool copied)
+static inline void pv_build_rare(const struct pv_request *request, struct ibv_send_wr *wr)
 {
-	struct pv_span *span = &queue->cache[pv_hash(sge->lkey) % PV_CACHED_KEYS], other;
-
-	if (pv_unlikely(span->key != sge->lkey || !span->length) && !pv_keys_find(queue->keys, sge->lkey, span)) {
-		if (trust == PV_KNOWN_KEY)
-			return PV_UNKNOWN_KEY;
-		if (!copied)
-			return PV_OK;
-	} else if (pv_covers(span, sge->addr, sge->length) && (!copied || span->mapped)) {
-		return written && !span->writable ? PV_READ_ONLY : PV_OK;
+	if (request->opcode == IBV_WR_TSO) {
+		wr->tso.hdr = request->rare->header;
+		wr->tso.hdr_sz = request->rare->header_size;
+		wr->tso.mss = request->rare->mss;
+	} else {
+		wr->bind_mw.mw = request->rare->mw->object;
+		wr->bind_mw.rkey = request->rkey;
+		wr->bind_mw.bind_info = pv_bind_info(request->rare);
 	}
-	return copied && pv_keys_search(queue->keys, sge->addr, sge->length, &other) ? PV_OK : PV_OUT_OF_BOUNDS;
-}
-
-/* Checks a request and fills the slot at `sequence`. */
-static inline __attribute__((always_inline)) int
-pv_admit(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence, enum pv_trust trust,
-	 bool receive, struct pv_report *report)
-{
-	uint32_t *keys = pv_slot_keys(queue, sequence);
-	bool written = true, copied = false;
-	const struct pv_handle *ah = NULL;
-	uint64_t total = 0;
-
-	if (!receive) {
-		if (pv_unlikely(request->opcode >= 32 || !(queue->opcodes >> request->opcode & 1)))
-			return PV_BAD_OPCODE;
-		written = PV_FETCHES >> request->opcode & 1;
-		copied = request->flags & IBV_SEND_INLINE;
-		if (queue->datagram) {
-			ah = request->ah;
-			if (!ah || pv_state(ah) || ((struct ibv_ah *)ah->object)->pd != queue->qp->pd)
-				return PV_BAD_ADDRESS;
-		}
-	}
-	if (pv_unlikely(request->num_sge > queue->max_sge))
-		return PV_TOO_MANY_SGES;
-	for (uint32_t i = 0; i < request->num_sge; i++) {
-		const struct ibv_sge *sge = &request->sges[i];
-		int outcome = PV_OK;
-
-		if (sge->length && trust != PV_HELD_BUFFER)
-			outcome = pv_check_sge(queue, sge, trust, written, copied);
-		if (pv_unlikely(outcome)) {
-			report->sge = i;
-			return outcome;
-		}
-		keys[i] = sge->lkey;
-		total += sge->length;
-	}
-	if (pv_unlikely(copied && (written || total > queue->max_inline)))
-		return PV_BAD_INLINE;
-	if (pv_unlikely(!receive && total > queue->max_message))
-		return PV_TOO_LONG;
-	queue->slots[sequence & queue->mask] = (struct pv_slot){
-		.wr_id = request->wr_id,
-		.ah = ah,
-		.num_keys = copied ? 0 : request->num_sge,
-		.wc_opcode = receive ? IBV_WC_RECV : pv_wc_opcodes[request->opcode],
-	};
-	return PV_OK;
 }
 
 static inline void pv_build_send(const struct pv_queue *queue, const struct pv_request *request,
@@ -130,6 +36,10 @@ static inline void pv_build_send(const struct pv_queue *queue, const struct pv_r
 	wr->opcode = (enum ibv_wr_opcode)request->opcode;
 	wr->send_flags = request->flags;
 	wr->imm_data = request->imm;
+	if (pv_unlikely(queue->xrc))
+		wr->qp_type.xrc.remote_srqn = request->remote_srqn ? request->remote_srqn : pv_load(queue->srqn);
+	if (pv_unlikely(PV_RARE >> request->opcode & 1))
+		pv_build_rare(request, wr);
 	if (queue->datagram) {
 		wr->wr.ud.ah = request->ah->object;
 		wr->wr.ud.remote_qpn = request->remote_qpn;
@@ -145,11 +55,39 @@ static inline void pv_build_send(const struct pv_queue *queue, const struct pv_r
 	}
 }
 
+/* Posts one of PV_LONERS, as built in `wr`. Returns an errno. */
+static inline int pv_post_loner(struct pv_queue *queue, const struct pv_request *request, struct ibv_send_wr *wr)
+{
+	struct ibv_qp_ex *qp = queue->qp_ex;
+	void (*atomic_write)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, const void *value);
+
+	if (request->opcode == PV_WR_BIND_TYPE_1)
+		return ibv_bind_mw(queue->qp, wr->bind_mw.mw,
+				   &(struct ibv_mw_bind){ wr->wr_id, wr->send_flags, wr->bind_mw.bind_info });
+	memcpy(&atomic_write, &qp->wr_abort + 1, sizeof(atomic_write));	/* the next member, in newer headers */
+	ibv_wr_start(qp);
+	qp->wr_id = wr->wr_id;
+	qp->wr_flags = wr->send_flags;
+	atomic_write(qp, request->rkey, request->remote_addr, &request->compare_add);
+	if (queue->xrc)
+		ibv_wr_set_xrc_srqn(qp, wr->qp_type.xrc.remote_srqn);
+	return ibv_wr_complete(qp);
+}
+
+static inline int pv_post_receives(struct pv_queue *queue, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	if (queue->qp)
+		return ibv_post_recv(queue->qp, wr, bad);
+	return queue->srq ? ibv_post_srq_recv(queue->srq, wr, bad) : ibv_post_wq_recv(queue->wq, wr, bad);
+}
+
 /* The caller's share of the queue: a probe in flight has a slot of its own. */
 static inline uint32_t pv_room(const struct pv_queue *queue)
 {
 	uint32_t tail = pv_load(queue->tail), used = queue->head - tail;
 
+	if (pv_unlikely(queue->srq))
+		return queue->num_spare;
 	if (pv_unlikely(queue->probed) && queue->probe - tail < used)
 		used--;
 	return used < queue->depth ? queue->depth - used : 0;
@@ -163,19 +101,32 @@ pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32
 	struct ibv_send_wr sends[PV_WINDOW], *bad_send = NULL;
 	struct ibv_recv_wr recvs[PV_WINDOW], *bad_recv = NULL;
 	uint32_t head = queue->head, room = pv_room(queue), n;
+	bool shared = receive && queue->srq, loner = false;
 	int outcome = PV_OK;
 
-	for (n = 0; n < count; n++) {
+	for (n = 0; n < count && !loner; n++) {
 		const struct pv_request *request = &requests[n];
+		uint32_t sequence;
 
-		outcome = n == room ? PV_FULL : pv_admit(queue, request, head + n, trust, receive, report);
+		if (pv_unlikely(n == room)) {
+			outcome = PV_FULL;
+			break;
+		}
+		sequence = shared ? pv_shared_peek(queue, n) : head + n;
+		outcome = pv_admit(queue, request, sequence, trust, receive, report);
 		if (pv_unlikely(outcome))
 			break;
-		if (receive)
-			recvs[n] = (struct ibv_recv_wr){ queue->token | (uint32_t)(head + n), &recvs[n + 1],
-							 request->sges, request->num_sge };
-		else
-			pv_build_send(queue, request, head + n, &sends[n]);
+		if (receive) {
+			recvs[n] = (struct ibv_recv_wr){ queue->token | sequence, &recvs[n + 1], request->sges,
+							 request->num_sge };
+			continue;
+		}
+		if (pv_unlikely(PV_LONERS >> request->opcode & 1)) {
+			if (n)
+				break;
+			loner = true;
+		}
+		pv_build_send(queue, request, sequence, &sends[n]);
 	}
 	if (pv_unlikely(!n))
 		return outcome;
@@ -184,7 +135,10 @@ pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32
 	pv_store(queue->head, head + n);
 	if (receive) {
 		recvs[n - 1].next = NULL;
-		report->error = ibv_post_recv(queue->qp, recvs, &bad_recv);
+		report->error = pv_post_receives(queue, recvs, &bad_recv);
+	} else if (pv_unlikely(loner)) {
+		bad_send = sends;
+		report->error = pv_post_loner(queue, requests, sends);
 	} else {
 		sends[n - 1].next = NULL;
 		report->error = ibv_post_send(queue->qp, sends, &bad_send);
@@ -198,13 +152,14 @@ pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32
 		pv_store(queue->head, head + n);
 		outcome = PV_PROVIDER;
 	}
+	if (shared)
+		pv_shared_take(queue, n);
 	report->posted += n;
 	return outcome;
 }
 
-static inline __attribute__((always_inline)) int
-pv_post_as(struct pv_queue *queue, const struct pv_request *requests, uint32_t count, enum pv_trust trust,
-	   bool receive, struct pv_report *report)
+/* Takes the queue's lock, and keeps it only if requests may be posted. */
+static inline int pv_open_queue(struct pv_queue *queue, struct pv_report *report)
 {
 	int outcome = PV_OK;
 
@@ -214,13 +169,51 @@ pv_post_as(struct pv_queue *queue, const struct pv_request *requests, uint32_t c
 	pthread_mutex_lock(&queue->lock);
 	if (pv_closing(queue->handle))
 		outcome = PV_CLOSED;
-	else if (pv_unlikely(pv_load(queue->qp->state) < (receive ? IBV_QPS_INIT : IBV_QPS_RTS)))
+	else if (queue->qp && pv_unlikely(pv_load(queue->qp->state) < (queue->receives ? IBV_QPS_INIT : IBV_QPS_RTS)))
 		outcome = PV_NOT_READY;
+	if (outcome)
+		pthread_mutex_unlock(&queue->lock);
+	return outcome;
+}
+
+static inline __attribute__((always_inline)) int
+pv_post_as(struct pv_queue *queue, const struct pv_request *requests, uint32_t count, enum pv_trust trust,
+	   bool receive, struct pv_report *report)
+{
+	int outcome = pv_open_queue(queue, report);
+
+	if (outcome)
+		return outcome;
 	while (!outcome && report->posted < count) {
 		uint32_t left = count - report->posted;
 
 		outcome = pv_post_window(queue, requests + report->posted, left < PV_WINDOW ? left : PV_WINDOW,
 					 trust, receive, report);
+	}
+	pthread_mutex_unlock(&queue->lock);
+	return outcome;
+}
+
+/* Posts all the sends, or none if we find one at fault, whose index is then in `fault`.
+ * Their inline data is the caller's own copy. */
+static inline int pv_post_whole(struct pv_queue *queue, const struct pv_request *requests, uint32_t count,
+				struct pv_report *report, uint32_t *fault)
+{
+	int outcome = pv_open_queue(queue, report);
+	uint32_t n;
+
+	*fault = 0;
+	if (outcome)
+		return outcome;
+	if (count > pv_room(queue))
+		outcome = PV_FULL;
+	for (n = 0; n < count && !outcome; *fault = n++)
+		outcome = pv_admit(queue, &requests[n], queue->head + n, PV_OWN_INLINE, false, report);
+	while (!outcome && report->posted < count) {
+		n = count - report->posted;
+		outcome = pv_post_window(queue, requests + report->posted, n < PV_WINDOW ? n : PV_WINDOW,
+					 PV_OWN_INLINE, false, report);
+		*fault = report->posted;
 	}
 	pthread_mutex_unlock(&queue->lock);
 	return outcome;

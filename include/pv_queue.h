@@ -1,41 +1,49 @@
 /* A send or receive queue: the ring of its requests in flight.
  *
  * The device never sees the caller's wr_id. It gets a token that names the queue and the slot, so
- * every completion finds its request, even a failed one, whose opcode is undefined. */
+ * every completion finds its request, even a failed one, whose opcode is undefined.
+ * An SRQ completes out of order and on many CQs, so its slots are a pool instead: see pv_shared.h. */
 #ifndef PV_QUEUE_H
 #define PV_QUEUE_H
 
 #include <infiniband/verbs.h>
 #include "pv_keys.h"
 
-/* A token: 8 bits of tag, 24 of the queue's index in its CQ, 32 of sequence number. */
+/* A token: 8 bits of tag, 24 of the queue's index in its CQ or (an SRQ's) device, 32 of sequence number. */
 #define PV_TOKEN_TAG (UINT64_C(0xa7) << 56)
-#define PV_MAX_QUEUES (1u << 24)
+#define PV_SHARED_TAG (UINT64_C(0xa8) << 56)
 #define PV_CACHED_KEYS 8
 
 struct pv_slot {
 	uint64_t wr_id;
 	const struct pv_handle *ah;
 	uint32_t num_keys;
+	uint32_t sequence;	/* this and `live` are for an SRQ */
+	bool live;
 	uint8_t wc_opcode;
 	bool probe;		/* our own request: its completion is not the caller's */
 };
 
 struct pv_queue {
-	const struct pv_handle *handle;	/* the QP's */
+	const struct pv_handle *handle;	/* of the one below that is set */
 	struct ibv_qp *qp;
+	struct ibv_srq *srq;
+	struct ibv_wq *wq;
+	struct ibv_qp_ex *qp_ex;	/* set beside qp, if that was created with send operations */
 	struct pv_keys *keys;
 	struct pv_slot *slots;
 	uint32_t *slot_keys;		/* max_sge for each slot */
 	uint64_t token;
 	uint32_t mask, depth, max_sge, max_inline, max_message;
 	uint32_t opcodes;		/* a bit for each ibv_wr_opcode that the QP's type allows */
-	bool receives, datagram;
+	uint32_t srqn;			/* for XRC requests that name none */
+	bool receives, datagram, xrc;
 
 	pthread_mutex_t lock;		/* held over a post; guards this paragraph */
 	uint32_t head;
 	uint32_t probe;			/* the sequence number of the last probe, if `probed` */
 	bool probed;
+	uint32_t *spare, num_spare;	/* an SRQ's stack of sequence numbers, one for each free slot */
 	struct pv_span cache[PV_CACHED_KEYS];
 
 	uint32_t tail;			/* this paragraph is written under the CQ's lock */
@@ -70,8 +78,11 @@ static inline uint32_t pv_in_flight(const struct pv_queue *queue)
 
 static inline bool pv_pending(const struct pv_queue *queue, uint32_t sequence)
 {
+	const struct pv_slot *slot = &queue->slots[sequence & queue->mask];
 	uint32_t tail = pv_load(queue->tail);
 
+	if (pv_unlikely(queue->srq))
+		return pv_load(slot->live) && pv_load(slot->sequence) == sequence;
 	return sequence - tail < pv_load(queue->head) - tail;
 }
 
@@ -120,7 +131,7 @@ static inline bool pv_retire(struct pv_queue *queue, struct ibv_wc *wc)
 	const struct pv_slot *slot = &queue->slots[sequence & queue->mask];
 	bool probe;
 
-	if (pv_unlikely(!pv_pending(queue, sequence)))
+	if (pv_unlikely(sequence - queue->tail >= pv_load(queue->head) - queue->tail))
 		return false;	/* a request from before a reset, or reported twice */
 	wc->wr_id = slot->wr_id;
 	probe = slot->probe;

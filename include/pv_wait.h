@@ -137,4 +137,32 @@ static inline int pv_wait_event(struct pv_cq *cq, struct pv_wait *wait)
 	return result ? result : pv_slice_over(wait);
 }
 
+/* Waits for an asynchronous event of the context `handle`. Returns 1, an outcome, or 0 to be called again. */
+static inline int pv_wait_async_event(struct pv_handle *handle, struct pv_device *device, struct pv_event *event,
+				      struct pv_wait *wait)
+{
+	int64_t now = pv_now(), span = pv_slice_end(wait, now) - now;
+	struct pv_sleeper *sleeper;
+	int result = pv_enter(handle);
+	eventfd_t ignored;
+
+	if (result)
+		return result;
+	sleeper = pv_enlist(device, &device->notices);
+	result = pv_take_async_event(device, event);
+	if (!result && span > 0 && !pv_closing(handle) && !pv_load(device->gone)) {
+		struct pollfd fds[] = {
+			{ .fd = device->context->async_fd, .events = POLLIN },
+			{ .fd = sleeper ? sleeper->fd : -1, .events = POLLIN },
+		};
+
+		if (ppoll(fds, 2, &(struct timespec){ .tv_nsec = span }, NULL) > 0 && fds[1].revents)
+			eventfd_read(sleeper->fd, &ignored);
+		result = pv_take_async_event(device, event);
+	}
+	pv_dismiss(device, sleeper);
+	pv_leave(handle);
+	return result ? result : pv_load(device->gone) ? PV_DEVICE_GONE : pv_slice_over(wait);
+}
+
 #endif

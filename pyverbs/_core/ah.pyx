@@ -9,6 +9,9 @@ cdef class AHResource(Resource):
     cdef bint still_in_use(self) except -1:
         return self.pd.hold_while_used(self, 0, &self.handle)
 
+    cdef int on_shut(self) except -1:
+        return self.pd.wait_for_posts()
+
     cdef int destroy(self) noexcept nogil:
         return self.verbs.ibv_destroy_ah(<ibv_ah *>self.handle.object)
 
@@ -42,6 +45,7 @@ cdef class AH(Handle):
             self.destination = attr.dgid or f"LID {path.dlid}"
         cdef AHResource res = AHResource.__new__(AHResource)
         res.pd = (<PD>pd).res()
+        res.handle.domain = res.pd.keys
         cdef Owner owner = res.link("AH", (res.pd,))
         cdef ibv_pd *domain = <ibv_pd *>res.pd.handle.object
         cdef int error

@@ -74,6 +74,12 @@ cdef inline int expect(object value, type kind, str name) except -1:
     return 0
 
 
+cdef object optional(object value, type kind, str name):
+    if value is not None:
+        expect(value, kind, name)
+    return value
+
+
 cdef int no_more_keywords(dict keywords, str call) except -1:
     if keywords:
         raise ArgumentTypeError(f"{call} takes no argument {min(keywords)!r}")

@@ -1,7 +1,10 @@
 """Getting at the memory of a user's object, and keeping it where it is."""
 
 import contextlib
+import io
 import math
+import mmap
+import os
 import sys
 import weakref
 from typing import Any
@@ -67,3 +70,22 @@ def resize_guards(source: Any) -> list[object]:
         else:
             break
     return guards
+
+
+class _Descriptor(io.FileIO):
+    def __del__(self) -> None:
+        self.close()  # without the warning: being dropped is how it is meant to go
+
+
+def duplicate(fd: int) -> io.FileIO:
+    try:
+        return _Descriptor(os.dup(fd))
+    except OSError as error:
+        raise ArgumentError(f"cannot use descriptor {fd}: {error.strerror}") from None
+
+
+def map_file(fd: int, origin: int, length: int) -> memoryview:
+    try:
+        return memoryview(mmap.mmap(fd, length, offset=origin))
+    except (OSError, ValueError) as error:
+        raise ArgumentError(f"the CPU cannot map this dma-buf ({error}); reach it by RDMA instead") from None

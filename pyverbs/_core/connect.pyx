@@ -26,7 +26,7 @@ cdef int move_to_init(QP qp, uint8_t port, uint32_t qkey) except -1:
     cdef QPAttr attr = QPAttr(port_num=port)
     attr.qkey = qkey
     attr.qp_access_flags = IBV_ACCESS_REMOTE_WRITE  # each MR's own flags are what protects it
-    if qp.qp_type == IBV_QPT_RC:
+    if qp.qp_type != IBV_QPT_UC:
         attr.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC
     return qp.advance(attr, IBV_QPS_INIT)
 
@@ -41,7 +41,7 @@ cdef Endpoint own_endpoint(QP qp, object port, object gid_index, object qkey, En
         settle(qp, link, port, gid_index, qkey, peer)
     elif port not in (None, link.port) or qkey not in (None, link.own.qkey) or (
             gid_index not in (None, link.gid_index)
-            and bytes(qp.pd.context.query_gid(link.port, gid_index)) != link.own.first):
+            and bytes(qp.context.query_gid(link.port, gid_index)) != link.own.first):
         raise ArgumentError("this QP has already given out an endpoint with another port, GID or Q_Key; pass those "
                             "to its first endpoint() call")
     elif gid_index is not None:
@@ -50,9 +50,11 @@ cdef Endpoint own_endpoint(QP qp, object port, object gid_index, object qkey, En
 
 
 cdef int settle(QP qp, Link link, object port, object gid_index, object qkey, Endpoint peer) except -1:
-    cdef Context context = qp.pd.context
+    cdef Context context = qp.context
     if context.res().device.context.device.transport_type == IBV_TRANSPORT_IWARP:
         raise UnsupportedError(f"{context.name} is an iWARP device, whose QPs connect only through RDMA CM")
+    if qp.qp_type == IBV_QPT_RAW_PACKET:
+        raise ArgumentError("a raw packet QP has no peer; send whole frames, and choose what it receives with steer()")
     cdef QPAttr now = qp.query(transitions.required(qp.qp_type, IBV_QPS_RESET, IBV_QPS_INIT) | IBV_QP_SQ_PSN)[0]
     cdef bint started = now.qp_state != IBV_QPS_RESET, fresh = now.qp_state <= IBV_QPS_INIT
     if not fresh and (port not in (None, now.port_num) or qp.datagram and qkey not in (None, now.qkey)):
@@ -109,9 +111,11 @@ cdef AHAttr path_to(Context context, Link link, Endpoint peer):
 
 
 cdef int connect_to(QP qp, Endpoint peer, QPAttr attr, object port, object gid_index, object mtu) except -1:
-    if peer.qp_type not in (None, qp.qp_type):
+    halves = {IBV_QPT_XRC_SEND: IBV_QPT_XRC_RECV, IBV_QPT_XRC_RECV: IBV_QPT_XRC_SEND}
+    if peer.qp_type not in (None, halves.get(qp.qp_type, qp.qp_type)):
         raise ArgumentError(f"this QP is {names.qp_type_to_str(qp.qp_type)} and the peer's is "
-                            f"{names.qp_type_to_str(peer.qp_type)}; create both with the same qp_type")
+                            f"{names.qp_type_to_str(peer.qp_type)}; give both the same qp_type, or pair "
+                            "XRC_SEND with XRC_RECV")
     if not qp.datagram and qp.qp_state > IBV_QPS_INIT:
         raise ArgumentError(f"this QP is in state {transitions.state_name(qp.qp_state)} and cannot connect again; "
                             "make a new one, or modify() it to IBV_QPS_RESET and exchange new endpoints")
@@ -121,12 +125,12 @@ cdef int connect_to(QP qp, Endpoint peer, QPAttr attr, object port, object gid_i
     if qp.datagram:
         address_of(qp, peer)
     else:
-        limits = qp.pd.context.query_device()
+        limits = qp.context.query_device()
         attr.path_mtu = min([size for size in (mtu, own.mtu, peer.mtu) if size] or [1024]).bit_length() - 8
         attr.dest_qp_num, attr.rq_psn, attr.sq_psn = peer.qp_num, peer.psn, own.psn
         attr.max_dest_rd_atomic = own.max_rd_atomic
         attr.max_rd_atomic = min(limits.max_qp_init_rd_atom, peer.max_rd_atomic)
-        attr.ah_attr = path_to(qp.pd.context, link, peer)
+        attr.ah_attr = path_to(qp.context, link, peer)
         qp.advance(attr, IBV_QPS_RTS)
     link.peer = peer
     return 0
@@ -139,7 +143,7 @@ cdef AH address_of(QP qp, Endpoint peer):
     if ah is None:
         if peer.qp_type not in (None, IBV_QPT_UD):
             raise ArgumentError(f"datagrams reach only UD QPs, and the peer's is {names.qp_type_to_str(peer.qp_type)}")
-        ah = addresses[peer.packed] = AH(qp.pd, attr=path_to(qp.pd.context, qp.link, peer))
+        ah = addresses[peer.packed] = AH(qp.pd, attr=path_to(qp.context, qp.link, peer))
         if len(addresses) > MAX_CACHED_ADDRESSES:
             addresses.pop(next(iter(addresses)), None)
     return <AH>ah

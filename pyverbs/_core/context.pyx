@@ -10,6 +10,14 @@ cdef class ContextResource(Resource):
     cdef pv_device device
     cdef str name
     cdef list spare_channels  # see channel.pyx
+    cdef set lingering  # the SRQs that hold objects until a request completes
+
+    def __dealloc__(self):
+        free(self.device.shared.queues)
+
+    cdef int on_shut(self) except -1:
+        pv_wake(&self.device, &self.device.notices)
+        return 0
 
     cdef int destroy(self) noexcept nogil:
         pv_free_sleepers(&self.device)
@@ -26,37 +34,75 @@ cdef class ContextResource(Resource):
                 pv_leave(&self.handle)
 
 
-cdef class Context(Handle):
-    """An open device: Context(name="mlx5_0"). open_device() also finds one."""
-    cdef uint8_t port
+cdef Owner new_context(Backend backend):
+    cdef ContextResource res = ContextResource.__new__(ContextResource)
+    res.spare_channels, res.lingering = [], set()
+    res.verbs = res.device.verbs = &backend.verbs
+    pthread_mutex_init(&res.device.lock, NULL)
+    pthread_mutex_init(&res.device.shared_lock, NULL)
+    return res.link("Context", ())
 
-    def __init__(self, *, name=None, **kwargs):
+
+cdef int start_context(ContextResource res) except -1:
+    res.device.context = <ibv_context *>res.handle.object
+    res.name = os.fsdecode(<bytes>res.device.context.device.name)
+    pv_never_block(res.device.context.async_fd)
+    open_contexts.add(res)
+    return 0
+
+
+cdef Owner open_by_name(object name):
+    if name is None:
+        raise ArgumentError("Context needs name=; pyverbs.open_device() chooses a device by itself")
+    if not isinstance(name, (str, bytes)):
+        raise ArgumentTypeError(f"a device's name must be str, not {type_name(name)}")
+    name = os.fsdecode(name)
+    cdef DeviceList found = list_devices(name)
+    known = found.names()
+    if name not in known:
+        raise discovery.no_device(name, known)
+    cdef ibv_device *device = found.devices[<int>known.index(name)]
+    cdef Owner owner = new_context(found.backend)
+    cdef ContextResource res = <ContextResource>owner.resource
+    cdef int error
+    with nogil:
+        error = pv_enter(&res.handle) or pv_created(&res.handle, res.verbs.ibv_open_device(device))
+    if res.failed(error):
+        raise discovery.cannot_open(name, os.fsdecode(<bytes>device.dev_name), error)
+    start_context(res)
+    return owner
+
+
+cdef Owner import_context(int cmd_fd):
+    cdef ContextResource res
+    cdef int error
+    for res in list(open_contexts):
+        if pv_state(&res.handle) == PV_OK and res.device.context.cmd_fd == cmd_fd:
+            raise ArgumentError("cmd_fd belongs to an open Context, and both would close it; pass os.dup(ctx.cmd_fd)")
+    cdef Owner owner = new_context(backend_for(discovery.device_behind(cmd_fd)))
+    res = <ContextResource>owner.resource
+    need_symbol(res.verbs.ibv_import_device, "ibv_import_device")
+    with nogil:
+        error = pv_enter(&res.handle) or pv_created(&res.handle, res.verbs.ibv_import_device(cmd_fd))
+    if res.failed(error):
+        raise explain.extended("import a device", error, "shared contexts", True,
+                               "cmd_fd is no open device's; pass os.dup(ctx.cmd_fd)")
+    start_context(res)
+    return owner
+
+
+cdef class Context(Handle):
+    """An open device: Context(name="mlx5_0"). open_device() also finds one.
+
+    Context(cmd_fd=...) shares another context's objects, through a duplicate of its cmd_fd that it takes over.
+    """
+    cdef uint8_t port
+    cdef object known_extensions
+
+    def __init__(self, *, name=None, cmd_fd=None, **kwargs):
         self.check_new()
         no_more_keywords({key: value for key, value in kwargs.items() if value is not None}, "Context()")
-        if name is None:
-            raise ArgumentError("Context needs name=; pyverbs.open_device() chooses a device by itself")
-        if not isinstance(name, (str, bytes)):
-            raise ArgumentTypeError(f"a device's name must be str, not {type_name(name)}")
-        name = os.fsdecode(name)
-        cdef DeviceList found = list_devices(name)
-        known = found.names()
-        if name not in known:
-            raise discovery.no_device(name, known)
-        cdef ibv_device *device = found.devices[<int>known.index(name)]
-        cdef ContextResource res = ContextResource.__new__(ContextResource)
-        cdef Owner owner = res.link("Context", ())
-        cdef int error
-        res.name, res.spare_channels = str(name), []
-        res.verbs = res.device.verbs = &found.backend.verbs
-        pthread_mutex_init(&res.device.lock, NULL)
-        with nogil:
-            error = pv_enter(&res.handle) or pv_created(&res.handle, res.verbs.ibv_open_device(device))
-        if res.failed(error):
-            raise discovery.cannot_open(name, os.fsdecode(<bytes>device.dev_name), error)
-        res.device.context = <ibv_context *>res.handle.object
-        pv_never_block(res.device.context.async_fd)
-        open_contexts.add(res)
-        self.adopt(owner)
+        self.adopt(open_by_name(name) if cmd_fd is None else import_context(as_uint(cmd_fd, INT32_MAX, "cmd_fd")))
 
     cdef inline ContextResource res(self):
         return <ContextResource>self.live()
@@ -89,6 +135,39 @@ cdef class Context(Handle):
             self.port = self.active_port(None)
         return self.port or 1
 
+    @property
+    def extensions(self):
+        """The set of extensions that the library, the kernel and the device all support."""
+        from pyverbs.extensions import supported  # late: it is built on this class
+        self.live()
+        if self.known_extensions is None:
+            self.known_extensions = supported(self)
+        return self.known_extensions
+
+    def negotiate(self, wanted):
+        """Returns the part of `wanted` that is in `extensions`."""
+        from pyverbs.extensions import negotiate
+        return negotiate(self, wanted)
+
+    def get_async_event(self, timeout=None):
+        """Waits for the next AsyncEvent, which is already acknowledged. The last 256 are kept for this call."""
+        cdef int64_t span = as_nanoseconds(timeout, "timeout")
+        return next_async_event(self.res(), span, timeout)
+
+    def query_rt_values_ex(self, comp_mask=IBV_VALUES_MASK_RAW_CLOCK):
+        """Returns the device's clock, as (seconds, nanoseconds)."""
+        cdef ibv_values_ex values
+        cdef int error
+        memset(&values, 0, sizeof(values))
+        values.comp_mask = known_bits(comp_mask, IBV_VALUES_MASK_RAW_CLOCK, "comp_mask")
+        cdef ContextResource res = self.res()
+        with nogil:
+            error = pv_enter(&res.handle) or pv_finish(
+                &res.handle, ibv_query_rt_values_ex(res.device.context, &values))
+        if res.failed(error):
+            raise refused(res, "query real time values", error, "a clock that can be read")
+        return values.raw_clock.tv_sec, values.raw_clock.tv_nsec
+
     cdef uint8_t active_port(self, object wanted) except? 0:
         for port in range(1, self.query_device().phys_port_cnt + 1):
             if wanted in (None, port) and self.query_port(port).state == IBV_PORT_ACTIVE:
@@ -112,8 +191,7 @@ cdef class Context(Handle):
         cdef int error
         if ex_input is not None:
             expect(ex_input, QueryDeviceExInput, "ex_input")
-            if ex_input.comp_mask:
-                raise explain.failure(f"query EX device {res.name}", c.EINVAL, "comp_mask has no defined bit; pass 0")
+            known_bits(ex_input.comp_mask, 0, "comp_mask")
         with nogil:
             error = pv_enter(&res.handle) or pv_finish(
                 &res.handle, pv_query_device_ex(res.verbs, res.device.context, &attr.c.device_ex))
@@ -226,7 +304,8 @@ cdef class Context(Handle):
                     error = pv_finish(&res.handle, min(count, 0))
             if res.failed(error):
                 cause = "flags must be 0" if bits else f"it may hold more than {room} rows; leave out max_entries"
-                raise explain.failure("query gid tables of the device", error, cause if error == c.EINVAL else None)
+                raise explain.negated(  # as the C function returns it
+                    explain.failure("query gid tables of the device", error, cause if error == c.EINVAL else None))
             for i in range(count):
                 entry = GIDEntry.__new__(GIDEntry)
                 entry.c.gid = rows[i]

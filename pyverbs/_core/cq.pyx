@@ -14,6 +14,7 @@ cdef class CQResource(Resource):
     cdef set lingering  # the queues that hold objects until a request completes
     cdef set watched  # see keepalive.pyx
     cdef int64_t next_check
+    cdef bint has_allocator
 
     def __cinit__(self):
         self.lingering, self.watched = set(), set()
@@ -21,7 +22,7 @@ cdef class CQResource(Resource):
         pthread_mutex_init(&self.c.lock, NULL)
 
     def __dealloc__(self):
-        free(self.c.queues)
+        free(self.c.table.queues)
         free(self.c.backlog)
 
     cdef int on_shut(self) except -1:
@@ -40,8 +41,8 @@ cdef class CQResource(Resource):
 
     cdef inline int after_poll(self) except -1:
         cdef Queue queue
-        if self.lingering:
-            for queue in list(self.lingering):
+        if self.lingering or self.context.lingering:
+            for queue in [*self.lingering, *self.context.lingering]:
                 queue.let_go()
         return 0
 
@@ -61,7 +62,7 @@ cdef class CQResource(Resource):
         """A flush only says that the QP broke earlier, so the QP is asked why."""
         cdef QPResource qp
         if wc.c.status == IBV_WC_WR_FLUSH_ERR:
-            for qp in list(self.children):
+            for qp in [child for child in list(self.children) if isinstance(child, QPResource)]:
                 if qp.number == wc.c.qp_num and pv_state(&qp.handle) == PV_OK:
                     return statuses.error_for(wc, *qp.diagnose())
         return statuses.error_for(wc, None, None)
@@ -80,29 +81,46 @@ cdef class CQ(Handle):
     def __init__(self, context, cqe, cq_context=None, channel=None, comp_vector=0, *, bint hold_gil=False):
         self.check_new()
         expect(context, Context, "context")
-        cdef int size = as_int(cqe, "cqe"), vector = as_int(comp_vector, "comp_vector"), error = c.EINVAL
+        self.create(context, as_int(cqe, "cqe"), channel, as_int(comp_vector, "comp_vector"), NULL, None, hold_gil)
+        self.cq_context = cq_context
+
+    cdef int create(self, Context context, int size, object channel, int vector, ibv_cq_init_attr_ex *extended,
+                    PD domain, bint hold_gil) except -1:
         cdef CQResource res = CQResource.__new__(CQResource)
         cdef Owner events
-        res.context = (<Context>context).res()
+        cdef int error = c.EINVAL
+        res.context = context.res()
         res.c.device = &res.context.device
+        parents = [res.context] if domain is None else [res.context, same_context(domain, res.context)]
         if channel is None:
             events = spare_channel(res.context)
         else:
             expect(channel, CompChannel, "channel")
-            events = own((<CompChannel>channel).live())
-            if (<ChannelResource>events.resource).context is not res.context:
-                raise ArgumentError("the channel belongs to another Context; make both from the same one")
-        cdef Owner owner = res.link("CQ", (res.context,) if events is None else (res.context, events.resource))
+            events = own(same_context(channel, res.context))
+        cdef Owner owner = res.link("CQ", tuple(parents if events is None else [*parents, events.resource]))
         cdef ibv_comp_channel *wakes = NULL if events is None else <ibv_comp_channel *>events.resource.handle.object
+        cdef ibv_context *device = res.c.device.context
+        if extended != NULL:
+            extended.channel, extended.cq_context = wakes, &res.c.notices
+            extended.parent_domain = NULL if domain is None else <ibv_pd *>domain.resource.handle.object
         if size > 0 and vector >= 0:
             with nogil:
                 error = pv_enter(&res.handle) or pv_created(
-                    &res.handle, res.verbs.ibv_create_cq(res.c.device.context, size, &res.c.notices, wakes, vector))
+                    &res.handle, <void *>ibv_create_cq_ex(device, extended) if extended != NULL else
+                    <void *>res.verbs.ibv_create_cq(device, size, &res.c.notices, wakes, vector))
         if res.failed(error):
-            raise explain.failure("create a CQ", error, explain.cq_fault(context, size, vector, error))
+            cause = explain.cq_fault(context, size, vector, error)
+            raise explain.failure("create a CQ", error, cause) if cause or extended == NULL else refused(
+                res.context, "create an extended CQ", c.EOPNOTSUPP if error == c.EINVAL else error,
+                cq_extensions(extended))
+        res.check_open()
         res.c.cq = <ibv_cq *>res.handle.object
+        if extended != NULL:
+            start_extended(res, extended.wc_flags)
         self.adopt(owner)
-        self.context, self.comp_channel, self.cq_context, self.hold_gil = context, channel, cq_context, hold_gil
+        self.context, self.comp_channel, self.hold_gil = context, channel, hold_gil
+        res.has_allocator = domain is not None
+        return 0
 
     cdef inline CQResource res(self):
         return <CQResource>self.live()
@@ -122,6 +140,8 @@ cdef class CQ(Handle):
     def resize(self, cqe):
         cdef int size = as_int(cqe, "cqe"), error = c.EINVAL
         cdef CQResource res = self.res()
+        if res.has_allocator:  # it would run Python under the lock that polls take
+            raise UnsupportedError("a CQ in a parent domain cannot be resized; make a larger one")
         if size > 0:
             with nogil:
                 error = pv_enter(&res.handle)

@@ -3,7 +3,7 @@
 import errno
 import os
 
-from pyverbs._core import names
+from pyverbs._core import driver_path, names
 from pyverbs._core.errors import (
     ArgumentError,
     DevicePermissionError,
@@ -25,11 +25,17 @@ def backend_name(device_name: str | None) -> str:
     return name
 
 
+def device_behind(cmd_fd: int) -> str | None:
+    """Names a device of the backend that `cmd_fd` comes from, or None for the default one."""
+    return None
+
+
 def library_paths(backend: str, soname: str) -> list[str]:
-    """Returns what to give dlopen(), in order."""
-    folders = os.environ.get("LIBRDMAVERBS_DRIVER_PATH") or os.environ.get("OPENIB_DRIVER_PATH") or ""
-    paths = [os.path.join(folder, soname) for folder in folders.split(":") if folder]
-    return [*filter(os.path.exists, paths), soname]
+    """Returns what to give dlopen(), in order. For libibverbs, first loads the providers of the driver path."""
+    paths = [*filter(os.path.exists, (os.path.join(folder, soname) for folder in driver_path.folders())), soname]
+    if soname == "libibverbs.so.1":
+        driver_path.load_providers(paths)
+    return paths
 
 
 def no_library(soname: str, reasons: list[str]) -> LibraryNotFoundError:

@@ -41,7 +41,7 @@ cdef class Endpoint(PyverbsObject):
         self.first = NO_GID if gid is None else as_gid(gid, "gid")
         self.second = NO_GID if alt_gid is None else as_gid(alt_gid, "alt_gid")
         self.mtu_bytes = 0 if mtu is None else as_mtu(mtu)
-        self.type_code = 0 if qp_type is None else as_range(qp_type, IBV_QPT_RC, IBV_QPT_UD, "qp_type")
+        self.type_code = 0 if qp_type is None else as_range(qp_type, IBV_QPT_RC, IBV_QPT_XRC_RECV, "qp_type")
         self.max_rd_atomic = as_uint(max_rd_atomic, UINT8_MAX, "max_rd_atomic")
         self.flags = as_uint(flags, UINT8_MAX, "flags")
         self.packed = ENDPOINT_FORMAT.pack(b"E", 1, self.type_code, self.flags, self.qp_num, self.psn, self.qkey,

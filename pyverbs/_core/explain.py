@@ -11,7 +11,7 @@ from enum import IntEnum
 from typing import Any
 
 from pyverbs import libibverbs_enums as e
-from pyverbs._core import names, routes, transitions
+from pyverbs._core import routes, transitions
 from pyverbs._core.errors import PyverbsRDMAError, UnsupportedError
 
 _GENERAL = {
@@ -28,6 +28,27 @@ def failure(action: str, code: int, cause: str | None = None) -> PyverbsRDMAErro
     cause = cause or _GENERAL.get(code)
     kind = UnsupportedError if code == errno.EOPNOTSUPP else PyverbsRDMAError
     return kind(f"Failed to {action}: {cause}" if cause else f"Failed to {action}", code)
+
+
+def negated(error: PyverbsRDMAError) -> PyverbsRDMAError:
+    error._error_code = -error.error_code
+    return error
+
+
+def lacking(action: str, feature: str, library_can: bool) -> UnsupportedError:
+    if not library_can:
+        return UnsupportedError(f"Failed to {action}: this host's libibverbs lacks {feature}; upgrade rdma-core")
+    return UnsupportedError(
+        f"Failed to {action}: the device (its provider or its kernel driver) lacks {feature}; "
+        "ctx.extensions lists what it has"
+    )
+
+
+def extended(action: str, code: int, feature: str, library_can: bool, cause: str | None = None) -> PyverbsRDMAError:
+    """For a verb that a device may lack."""
+    if code in (errno.EOPNOTSUPP, errno.ENOSYS, errno.EPROTONOSUPPORT):
+        return lacking(action, feature, library_can)
+    return failure(action, code, cause)
 
 
 def size(count: int) -> str:
@@ -125,28 +146,28 @@ def path_fault(context: Any, path: Any, code: int) -> str | None:
     return None
 
 
-def _access_fault(context: Any, access: int, code: int) -> str | None:
+def access_fault(context: Any, access: int, code: int) -> str | None:
     if access & (e.IBV_ACCESS_REMOTE_WRITE | e.IBV_ACCESS_REMOTE_ATOMIC) and not access & e.IBV_ACCESS_LOCAL_WRITE:
         return "remote writes and atomics need local write access too; add IBV_ACCESS_LOCAL_WRITE"
     known = sum({int(flag) for flag in e.ibv_access_flags})
     if unknown := access & ~(known | e.IBV_ACCESS_OPTIONAL_RANGE):
         return f"access has bits that mean nothing ({unknown:#x}); use the IBV_ACCESS_* flags"
-    if access & e.IBV_ACCESS_ON_DEMAND and not context.query_device_ex().odp_caps.general_caps:
-        return "the device lacks on-demand paging; leave out IBV_ACCESS_ON_DEMAND"
     if code in (errno.EINVAL, errno.EOPNOTSUPP) and access & e.IBV_ACCESS_REMOTE_ATOMIC:
         return None if context.query_device().atomic_caps else "the device lacks atomics; do not ask for them"
     return None
 
 
-def cannot_register(context: Any, length: int, access: int, code: int) -> PyverbsRDMAError:
-    cause = _access_fault(context, access, code) or _memlock_fault(code)
+def cannot_register(context: Any, length: int, access: int, code: int, kind: str = "MR") -> PyverbsRDMAError:
+    if access & e.IBV_ACCESS_ON_DEMAND and not context.query_device_ex().odp_caps.general_caps:
+        return lacking(f"register a {kind}", "on-demand paging (IBV_ACCESS_ON_DEMAND)", True)
+    cause = access_fault(context, access, code) or _memlock_fault(code)
     if not cause and code == errno.EFAULT:
         cause = "the range is not all mapped, or not writable, or is a file that cannot be pinned; use ordinary memory"
     if not cause and length > (most := context.query_device().max_mr_size):
         cause = f"the device's limit is {size(most)}; register it in parts"
     if not cause and code == errno.ENOMEM:
         cause = exhausted(context, "max_mr", code)
-    return failure(f"register a MR of {size(length)}", code, cause)
+    return failure(f"register a {kind} of {size(length)}", code, cause)
 
 
 def cq_fault(context: Any, entries: int, vector: int, code: int) -> str | None:
@@ -160,7 +181,7 @@ def cq_fault(context: Any, entries: int, vector: int, code: int) -> str | None:
 
 def bad_qp_type(qp_type: int) -> PyverbsRDMAError:
     code = errno.EOPNOTSUPP if qp_type in list(e.ibv_qp_type) else errno.EINVAL
-    cause = f"qp_type is {name_of(e.ibv_qp_type, qp_type)}; this package makes IBV_QPT_RC, IBV_QPT_UC and IBV_QPT_UD"
+    cause = f"qp_type is {name_of(e.ibv_qp_type, qp_type)}; this package makes RC, UC, UD, XRC and raw packet QPs"
     return failure("create QP", code, cause)
 
 
@@ -170,8 +191,8 @@ def qp_fault(context: Any, attr: Any, code: int) -> str | None:
         for name, most in ((f"max_{side}_wr", device.max_qp_wr), (f"max_{side}_sge", device.max_sge)):
             if getattr(attr, name) > most:
                 return f"{name} is {getattr(attr, name)}; the device takes at most {most}"
-    if code == errno.EOPNOTSUPP:
-        return f"the device lacks {names.qp_type_to_str(attr.qp_type)} QPs; use another qp_type"
+    if code == errno.EPERM and attr.qp_type == e.IBV_QPT_RAW_PACKET:
+        return "raw packet QPs need CAP_NET_RAW; run as root"
     if code == errno.EINVAL and attr.max_inline_data:
         return f"max_inline_data ({attr.max_inline_data}), or the queues' total size, is too much; ask for less"
     return _memlock_fault(code) or exhausted(context, "max_qp", code)

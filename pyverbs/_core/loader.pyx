@@ -53,3 +53,17 @@ cdef int need_symbol(void *function, str name) except -1:
     if function == NULL:
         raise UnsupportedError(f"this host's libibverbs lacks {name}; upgrade rdma-core")
     return 0
+
+
+def fork_init():
+    """Asks libibverbs to keep registered memory from a forked child. Kernels from 5.12 on need no such help."""
+    cdef int error = backend_for(None).verbs.ibv_fork_init()
+    if error:
+        raise explain.failure("initialise fork support", error, "call fork_init() before registering any memory")
+
+
+def is_fork_initialized():
+    """Returns an ibv_fork_status."""
+    cdef Backend backend = backend_for(None)
+    need_symbol(backend.verbs.ibv_is_fork_initialized, "ibv_is_fork_initialized")
+    return backend.verbs.ibv_is_fork_initialized()

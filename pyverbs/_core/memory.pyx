@@ -81,3 +81,29 @@ cdef int read_capsule(object capsule, Memory memory) except -1:
     memory.length = buffers.dense_size(shape, strides, tensor.bits * tensor.lanes)
     memory.address = <char *>tensor.data + tensor.byte_offset
     return 0
+
+
+cdef object data_view(object data):
+    return buffers.view_of(data.encode() if isinstance(data, str) else data)
+
+
+cdef object first_bytes(object data, object length):
+    """A view of `data`, checked to have `length` bytes unless that is None."""
+    view = data_view(data)
+    if length is not None and as_u64(length, "length") > view.nbytes:
+        raise BoundsError(f"cannot write {length} bytes from data that has {view.nbytes}; pass a smaller length")
+    return view
+
+
+cdef bytes read_address(uint64_t address, uint64_t length):
+    """Copies bytes from a bare address. The kernel does it, so a wrong one raises instead of crashing."""
+    if not length:
+        return b""
+    with open("/proc/self/mem", "rb", buffering=0) as memory:
+        try:
+            data = os.pread(memory.fileno(), length, address)
+        except (OSError, OverflowError):
+            data = b""
+    if len(data) != length:
+        raise BoundsError(f"the {length} bytes at {address:#x} are not memory of this process")
+    return data

@@ -1,79 +1,112 @@
 # Memory regions, and slices of them.
 
 @cython.internal
-@cython.final
 @cython.no_gc
 cdef class MRResource(Resource):
     cdef pv_region region
     cdef PDResource pd
     cdef Memory memory
+    cdef uint64_t base  # the address by which requests name the first byte of `memory`
     cdef uint32_t access
+    cdef bint implicit, imported, changing
 
     cdef bint still_in_use(self) except -1:
         return self.region.used and self.pd.hold_while_used(self, self.region.span.key, NULL)
 
     cdef int on_shut(self) except -1:
         # Deregistered at once but freed late: mlx5 copies small receives into the buffer while polling.
-        pv_keys_remove(&self.pd.keys, &self.region)
+        pv_keys_remove(self.pd.keys, &self.region)
         if self.region.used:
             self.pd.hold_while_used(self.memory, self.region.span.key, NULL)
         return 0
 
     cdef int destroy(self) noexcept nogil:
-        return self.verbs.ibv_dereg_mr(<ibv_mr *>self.handle.object)
+        if not self.imported:
+            return self.verbs.ibv_dereg_mr(<ibv_mr *>self.handle.object)
+        self.verbs.ibv_unimport_mr(<ibv_mr *>self.handle.object)
+        return 0
 
     cdef int release(self) except -1:
         self.memory = None
         return 0
 
+    cdef Owner prepare(self, PD pd, Memory memory, uint32_t access, tuple others):
+        self.pd, self.memory, self.access, self.base = pd.res(), memory, access, <uintptr_t>memory.address
+        return self.link("MR", (self.pd, *others))
+
     cdef ibv_mr *register(self, ibv_pd *pd, char *address, uint64_t length) noexcept nogil:
+        if self.implicit:
+            address, length = NULL, UINT64_MAX
         if self.access & IBV_ACCESS_OPTIONAL_RANGE and self.verbs.ibv_reg_mr_iova2 != NULL:
             return self.verbs.ibv_reg_mr_iova2(pd, address, length, <uintptr_t>address, self.access)
         return self.verbs.ibv_reg_mr(pd, address, length, self.access & ~IBV_ACCESS_OPTIONAL_RANGE)
+
+    cdef int enter_keys(self) except -1:
+        """Lets requests use the region."""
+        self.check_open()
+        self.handle.domain = self.pd.keys
+        self.region.span = pv_span(self.base, self.memory.length, (<ibv_mr *>self.handle.object).lkey,
+                                   self.memory.writable, self.memory.address != NULL)
+        if self.implicit:
+            self.region.span.base, self.region.span.length, self.region.span.mapped = 0, UINT64_MAX, False
+        if not self.imported or self.base:  # else we cannot tell its bounds
+            pv_keys_add(self.pd.keys, &self.region)
+        return 0
 
 
 cdef class MR(Handle):
     """Registered memory: `length` new zeroed bytes, or those at `address`, which nothing can check.
 
     pd.register() makes one of an existing buffer. mr[a:b] is a range of its bytes; memoryview(mr) shows them.
+    With `implicit`, its keys open the whole address space, on demand. With `handle`, it imports an MR.
     """
     cdef readonly PD pd
-    cdef object anchor
+    cdef list anchors
 
-    def __init__(self, creator, length=0, access=0, address=None, bint implicit=False, **kwargs):
+    def __init__(self, creator, length=0, access=0, address=None, bint implicit=False, *, handle=None, **kwargs):
         self.check_new()
         no_more_keywords(kwargs, "MR()")
         expect(creator, PD, "creator")
         cdef uint64_t size = as_u64(length, "length")
         cdef uint32_t flags = as_u32(access, "access")
         cdef uint64_t start = 0 if address is None else as_u64(address, "address")
-        if implicit:
-            memory = bare_memory(0, UINT64_MAX)
-        elif not size:
+        if handle is not None:
+            self.finish(creator, import_mr(creator, as_u32(handle, "handle"), start))
+            return
+        if not size and not implicit:
             raise explain.failure("register a MR", c.EINVAL, "its length is 0; give at least 1")
-        elif start:
-            memory = bare_memory(start, size)
+        if start or not size:
+            memory = bare_memory(start, size or UINT64_MAX - start)
         else:
             memory = new_memory(size, flags & IBV_ACCESS_HUGETLB)
-        self.register(creator, memory, flags)
+        self.register(creator, memory, flags, implicit)
 
-    cdef int register(self, PD pd, Memory memory, uint32_t access) except -1:
+    cdef int register(self, PD pd, Memory memory, uint32_t access, bint implicit=False) except -1:
         cdef MRResource res = MRResource.__new__(MRResource)
-        res.pd, res.memory, res.access = pd.res(), memory, access
-        cdef Owner owner = res.link("MR", (res.pd,))
+        cdef Owner owner = res.prepare(pd, memory, access, ())
         cdef ibv_pd *domain = <ibv_pd *>res.pd.handle.object
         cdef int error
+        res.implicit = implicit
         with nogil:
             error = pv_enter(&res.handle) or pv_created(
                 &res.handle, res.register(domain, memory.address, memory.length))
         if res.failed(error):
             raise explain.cannot_register(pd.context, memory.length, access, error)
+        return self.finish(pd, owner)
+
+    cdef int finish(self, PD pd, Owner owner) except -1:
+        (<MRResource>owner.resource).enter_keys()
         self.adopt(owner)
-        res.region.span = pv_span(<uintptr_t>memory.address, memory.length, (<ibv_mr *>res.handle.object).lkey,
-                                  memory.writable, memory.address != NULL)
-        pv_keys_add(&res.pd.keys, &res.region)
         self.pd = pd
         return 0
+
+    def unimport(self):
+        unimport(self, self.resource is not None and (<MRResource>self.resource).imported)
+
+    def rereg(self, flags, pd=None, addr=0, length=0, access=0):
+        """Changes what `flags` name: the PD, the access, or the memory, to a range that nothing can check."""
+        reregister(self, as_u32(flags, "flags"), pd, as_u64(addr, "addr"), as_u64(length, "length"),
+                   as_u32(access, "access"))
 
     cdef inline MRResource res(self):
         return <MRResource>self.live()
@@ -85,11 +118,11 @@ cdef class MR(Handle):
     @property
     def buf(self):
         """The address of the first byte."""
-        return self.res().region.span.base
+        return self.res().base
 
     @property
     def length(self):
-        return self.res().region.span.length
+        return self.res().memory.length
 
     @property
     def lkey(self):
@@ -114,7 +147,7 @@ cdef class MR(Handle):
         return True
 
     def __getitem__(self, key):
-        return self.slice(key, 0, self.res().region.span.length)
+        return self.slice(key, 0, self.res().memory.length)
 
     cdef MRSlice slice(self, object key, uint64_t offset, uint64_t size):
         cdef MRSlice part = MRSlice.__new__(MRSlice)
@@ -130,14 +163,14 @@ cdef class MR(Handle):
 
     cdef char *reach(self, uint64_t offset, uint64_t length, bint writing) except NULL:
         """The result is good until Python code next runs."""
-        cdef pv_span *span = &self.res().region.span
-        if not span.mapped:
-            raise ArgumentError("an implicit MR has no memory of its own to read or write")
-        if offset > span.length or length > span.length - offset:
-            raise BoundsError(f"{length} bytes at offset {offset} do not lie within the {span.length} of this MR")
-        if writing and not span.writable:
+        cdef Memory memory = self.res().memory
+        if memory.address == NULL:
+            raise ArgumentError(f"the memory of this {type(self).__name__} has no address in this process")
+        if offset > memory.length or length > memory.length - offset:
+            raise BoundsError(f"{length} bytes at offset {offset} do not lie within the {memory.length} of this MR")
+        if writing and not memory.writable:
             raise ArgumentError("this MR is of read-only memory; register a writable buffer")
-        return <char *><uintptr_t>span.base + offset
+        return memory.address + offset
 
     def read(self, length, offset=0):
         """Returns a copy of `length` bytes."""
@@ -146,14 +179,12 @@ cdef class MR(Handle):
 
     def write(self, data, length=None, offset=0):
         """Copies in the first `length` bytes of `data`, a buffer or a str (as UTF-8)."""
-        if isinstance(data, str):
-            data = data.encode()
-        view = buffers.view_of(data)
+        view = data_view(data)
         cdef Py_buffer *source = PyMemoryView_GET_BUFFER(view)
         cdef uint64_t size = source.len, start = as_u64(offset, "offset")
         cdef uint64_t count = size if length is None else as_u64(length, "length")
         # Programs for rdma-core's pyverbs may count a string's final NUL.
-        if count > size + isinstance(data, (bytes, bytearray)):
+        if count > size + isinstance(data, (str, bytes, bytearray)):
             raise BoundsError(f"cannot write {count} bytes from data that has {size}; pass a smaller length")
         cdef char *target = self.reach(start, count, True)
         memmove(target, source.buf, min(count, size))
@@ -172,11 +203,13 @@ cdef class MR(Handle):
         view.strides = &view.itemsize if flags & PyBUF_STRIDES == PyBUF_STRIDES else NULL
         view.suboffsets = view.internal = NULL
         # numpy.ndarray(buffer=mr) gives the view back at once, and holds only the MR.
-        self.anchor = memory if memory.source is None else memory.source
+        anchor = memory if memory.source is None else memory.source
+        if not self.anchors or self.anchors[-1] is not anchor:
+            self.anchors = [*(self.anchors or ()), anchor]
         return 0
 
     def __getbuffer__(self, Py_buffer *view, int flags):
-        self.export(view, 0, self.res().region.span.length, flags)
+        self.export(view, 0, self.res().memory.length, flags)
 
     def __releasebuffer__(self, Py_buffer *view):
         pass  # its presence tells NumPy to keep the view

@@ -6,36 +6,44 @@ cdef enum:
 
 
 @cython.internal
-@cython.final
 @cython.no_gc
 cdef class PDResource(Resource):
-    cdef pv_keys keys
-    cdef set qps
+    cdef ContextResource context
+    cdef pv_keys own_keys
+    cdef pv_keys *keys  # this and `queues` are shared with its parent domains, which are the same domain
+    cdef set queues
+    cdef bint imported
 
     def __cinit__(self):
-        self.qps = set()
-        if not pv_keys_init(&self.keys):
+        self.queues, self.keys = set(), &self.own_keys
+        if not pv_keys_init(&self.own_keys):
             raise MemoryError()
 
     def __dealloc__(self):
-        free(self.keys.buckets)
+        free(self.own_keys.buckets)
 
     cdef int destroy(self) noexcept nogil:
-        return self.verbs.ibv_dealloc_pd(<ibv_pd *>self.handle.object)
+        if not self.imported:
+            return self.verbs.ibv_dealloc_pd(<ibv_pd *>self.handle.object)
+        self.verbs.ibv_unimport_pd(<ibv_pd *>self.handle.object)
+        return 0
+
+    cdef int wait_for_posts(self) except -1:
+        """After shutting an object that requests can name: no post that saw it open is still running."""
+        cdef Queue queue
+        for queue in list(self.queues):
+            pv_barrier(&queue.c.lock)
+        return 0
 
     cdef bint hold_while_used(self, object keep, uint32_t key, const pv_handle *ah) except -1:
         """Has each queue with a request in flight that uses `ah`, or else `key`, hold `keep` until that is over.
 
         A resource is held through a new Owner. Returns whether there was any such request.
         """
-        cdef QPResource qp
         cdef Queue queue
-        cdef uint32_t sequence
         cdef list uses = []
-        for qp in list(self.qps):
-            for queue in (qp.sends, qp.receives):
-                if pv_last_use(&queue.c, key, ah, &sequence):
-                    uses.append((queue, sequence))
+        for queue in list(self.queues):
+            queue.find_uses(key, ah, uses)
         if uses and isinstance(keep, Resource):
             keep = own(keep)
         for queue, sequence in uses:
@@ -44,20 +52,31 @@ cdef class PDResource(Resource):
 
 
 cdef class PD(Handle):
-    """A protection domain: the MRs, AHs and QPs that may be used together."""
+    """A protection domain: the MRs, AHs and QPs that may be used together.
+
+    PD(ctx, handle=...) imports one from the context that `ctx` shares; closing it leaves the original alone.
+    """
     cdef readonly Context context
 
-    def __init__(self, creator, **kwargs):
+    def __init__(self, creator, *, handle=None, **kwargs):
         self.check_new()
         no_more_keywords(kwargs, "PD()")
         expect(creator, Context, "creator")
-        cdef ContextResource device = (<Context>creator).res()
+        cdef uint32_t number = 0 if handle is None else as_u32(handle, "handle")
         cdef PDResource res = PDResource.__new__(PDResource)
-        cdef Owner owner = res.link("PD", (device,))
+        res.context, res.imported = (<Context>creator).res(), handle is not None
+        cdef Owner owner = res.link("PD", (res.context,))
+        cdef ibv_context *device = res.context.device.context
         cdef int error
+        if res.imported:
+            need_symbol(res.verbs.ibv_import_pd, "ibv_import_pd")
         with nogil:
-            error = pv_enter(&res.handle) or pv_created(&res.handle, res.verbs.ibv_alloc_pd(device.device.context))
-        if res.failed(error):
+            error = pv_enter(&res.handle) or pv_created(
+                &res.handle,
+                res.verbs.ibv_import_pd(device, number) if res.imported else res.verbs.ibv_alloc_pd(device))
+        if res.failed(error) and res.imported:
+            raise refused(res.context, "import PD", error, "imported PDs", NO_SUCH_HANDLE)
+        if error:
             raise explain.failure("allocate PD", error, explain.exhausted(creator, "max_pd", error))
         self.adopt(owner)
         self.context = creator
@@ -91,22 +110,54 @@ cdef class PD(Handle):
                     | IBV_ACCESS_REMOTE_READ * remote_read | IBV_ACCESS_REMOTE_ATOMIC * atomic)
         return mr
 
-    def create_qp(self, cq, recv_cq=None, *, qp_type=IBV_QPT_RC, max_send_wr=128, max_recv_wr=128,
-                  max_send_sge=None, max_recv_sge=None, max_inline_data=None, bint sq_sig_all=False,
-                  bint hold_gil=False):
+    def unimport(self):
+        unimport(self, self.resource is not None and (<PDResource>self.resource).imported)
+
+    def advise_mr(self, advise, flags, sg_list):
+        """Asks the device to prefetch these ranges of on-demand MRs."""
+        cdef int advice = as_u32(advise, "advise"), error
+        cdef uint32_t bits = as_u32(flags, "flags")
+        cdef WorkRequest ranges = RecvWR()
+        ranges.set_sges(sg_list)
+        cdef PDResource res = self.res()
+        with nogil:
+            error = pv_enter(&res.handle) or pv_finish(
+                &res.handle, ibv_advise_mr(<ibv_pd *>res.handle.object, advice, bits, ranges.c.sges, ranges.held))
+        if res.failed(error):
+            raise refused(res.context, "advise MR", error, "this advice on on-demand paging",
+                          "each SGE must lie in an MR of this PD that has IBV_ACCESS_ON_DEMAND")
+
+    def create_srq(self, *, max_wr=128, max_sge=1, bint hold_gil=False):
+        """Returns a receive queue for QPs to share, through create_qp(srq=...)."""
+        return SRQ(self, SrqInitAttr(SrqAttr(max_wr, max_sge)), hold_gil=hold_gil)
+
+    def create_qp(self, cq, recv_cq=None, *, qp_type=None, max_send_wr=128, max_recv_wr=128, max_send_sge=None,
+                  max_recv_sge=None, max_inline_data=None, bint sq_sig_all=False, bint hold_gil=False, srq=None,
+                  create_flags=0, send_ops=0, xrcd=None, max_tso_header=0, rx_hash=None, ind_table=None,
+                  source_qpn=None):
         """Returns a QP, ready for endpoint() and connect(). Receives complete on `recv_cq`, or else on `cq`.
 
-        By default a request takes up to 4 buffers, and 64 bytes inline if the device can do that.
+        By default it is RC, and a request takes up to 4 buffers, and 64 bytes inline if the device can do that.
+        The arguments after `srq` are extensions; one that is given and not supported raises UnsupportedError.
         """
         self.live()
-        expect(cq, CQ, "cq")
+        if qp_type is None:
+            qp_type = (IBV_QPT_XRC_RECV if xrcd is not None else IBV_QPT_RAW_PACKET if rx_hash is not None else
+                       IBV_QPT_UD if source_qpn is not None else IBV_QPT_RC)
+        if xrcd is None and rx_hash is None:
+            expect(cq, CQ, "cq")
         limits = self.context.query_device()
         sges = min(DEFAULT_SGES, limits.max_sge)
         cap = QPCap(max_send_wr, max_recv_wr, sges if max_send_sge is None else max_send_sge,
                     sges if max_recv_sge is None else max_recv_sge,
                     DEFAULT_INLINE if max_inline_data is None else max_inline_data)
-        attr = QPInitAttr(qp_type, None, cq, cq if recv_cq is None else recv_cq, None, cap, sq_sig_all)
-        cdef QP qp = QP.__new__(QP)
+        cdef QPInitAttrEx attr = QPInitAttrEx(
+            qp_type, None, cq, cq if recv_cq is None else recv_cq, srq, cap, sq_sig_all, 0, self, xrcd, create_flags,
+            max_tso_header, 0 if source_qpn is None else source_qpn, rx_hash, ind_table, send_ops)
+        if source_qpn is not None:
+            attr.create_flags |= IBV_QP_CREATE_SOURCE_QPN
+        attr.imply_mask()
+        cdef QP qp = QPEx.__new__(QPEx) if attr.send_ops_flags or ind_table is not None else QP.__new__(QP)
         cdef bint spare = attr.qp_type == IBV_QPT_RC and attr.max_send_wr < limits.max_qp_wr
         try:
             qp.create(self, attr, hold_gil, True, spare)
@@ -114,7 +165,8 @@ cdef class PD(Handle):
             if max_inline_data is not None or error.error_code != c.EINVAL:
                 raise
             attr.max_inline_data = 0  # no query tells a device's inline limit
-        else:
-            return qp
-        qp.create(self, attr, hold_gil, True, spare)
+        if qp.resource is None:
+            qp.create(self, attr, hold_gil, True, spare)
+        if attr.qp_type == IBV_QPT_RAW_PACKET and ind_table is None:  # it has no peer to wait for
+            qp.advance(QPAttr(port_num=self.context.port_num), IBV_QPS_RTS)
         return qp

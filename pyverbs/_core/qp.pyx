@@ -1,61 +1,43 @@
 # Queue pairs.
 
-cdef class QP(Handle):
-    """A queue pair of type RC, UC or UD. pd.create_qp() is the short way to make one.
+cdef class QP(Poster):
+    """A queue pair: QP(pd, QPInitAttr) or QP(ctx, QPInitAttrEx). pd.create_qp() is the short way to make one.
 
-    Given `qp_attr`, an RC or UC QP is brought to INIT and a UD one to RTS.
+    Given `qp_attr`, a UD or raw packet QP is brought to RTS, and any other to INIT.
     With hold_gil=True, posts keep the GIL, which is faster beside a busy Python thread.
     """
+    cdef readonly Context context
     cdef readonly PD pd
     cdef readonly CQ send_cq, recv_cq
-    cdef readonly bint hold_gil
-    cdef bint datagram
+    cdef readonly SRQ srq
+    cdef readonly RwqIndTable ind_table
     cdef Link link
+    cdef list rules  # the Flows of steer(), which last until they or the QP are closed
 
     def __init__(self, creator, init_attr, qp_attr=None, *, bint hold_gil=False):
         self.check_new()
-        expect(creator, PD, "creator")
         expect(init_attr, QPInitAttr, "init_attr")
-        if qp_attr is not None:
-            expect(qp_attr, QPAttr, "qp_attr")
+        optional(qp_attr, QPAttr, "qp_attr")
+        if not isinstance(init_attr, QPInitAttrEx) or not isinstance(creator, Context):
+            expect(creator, PD, "creator, unless init_attr is a QPInitAttrEx,")
         self.create(creator, init_attr, hold_gil, False, False)
         if qp_attr is not None:
             try:
-                self.advance(qp_attr, IBV_QPS_RTS if self.datagram else IBV_QPS_INIT)
+                self.advance(qp_attr, IBV_QPS_RTS if self.qp_type in (IBV_QPT_UD, IBV_QPT_RAW_PACKET) else IBV_QPS_INIT)
             except BaseException:
                 self.resource.close()
                 raise
 
-    cdef int create(self, PD pd, QPInitAttr attr, bint hold_gil, bint exact, bint can_probe) except -1:
-        cdef QPResource res = QPResource.__new__(QPResource)
-        cdef CQ send_cq = attr.sends, recv_cq = attr.receives
-        cdef ibv_qp_init_attr init
-        cdef ibv_qp_cap asked = attr.c.init.cap
-        cdef int error
-        res.pd, res.exact, res.can_probe = pd.res(), exact, can_probe
-        res.sends = queue_on(send_cq, res.pd.parents[0], "send CQ")
-        res.receives = queue_on(recv_cq, res.pd.parents[0], "receive CQ")
-        cdef Owner owner = res.link("QP", (res.pd, res.sends.cq, res.receives.cq))
-        cdef ibv_pd *domain = <ibv_pd *>res.pd.handle.object
-        memset(&init, 0, sizeof(init))
-        init.qp_context, init.send_cq, init.recv_cq = &res.notices, res.sends.cq.c.cq, res.receives.cq.c.cq
-        init.qp_type, init.sq_sig_all, init.cap = attr.c.init.qp_type, attr.c.init.sq_sig_all, asked
-        init.cap.max_send_wr += can_probe
-        if init.qp_type not in (IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD):
-            raise explain.bad_qp_type(attr.qp_type)
-        with nogil:
-            error = pv_enter(&res.handle) or pv_created(&res.handle, res.verbs.ibv_create_qp(domain, &init))
-        if res.failed(error):
-            raise explain.failure("create QP", error, explain.qp_fault(pd.context, attr, error))
-        if exact:
-            init.cap.max_send_wr, init.cap.max_recv_wr = asked.max_send_wr, asked.max_recv_wr
-        res.check_open()
-        res.start(&init.cap)
+    cdef int create(self, Handle creator, QPInitAttr attr, bint hold_gil, bint exact, bint can_probe) except -1:
+        cdef QPInitAttrEx plan = plan_qp(creator, attr)
+        creator.live()
+        cdef Context context = (<PD>creator).context if isinstance(creator, PD) else <Context>creator
+        cdef Owner owner = create_planned_qp(context, plan, exact, can_probe)
         self.link = Link.__new__(Link)
-        self.adopt(owner)
-        self.pd, self.send_cq, self.recv_cq = pd, send_cq, recv_cq
-        self.hold_gil, self.datagram = hold_gil, init.qp_type == IBV_QPT_UD
-        attr.c.init.cap = init.cap
+        self.adopt_queues(owner, hold_gil)
+        self.context, self.pd, self.send_cq, self.recv_cq = context, plan.domain, plan.sends, plan.receives
+        self.srq, self.ind_table, self.datagram = plan.shared, plan.table, plan.c.init.qp_type == IBV_QPT_UD
+        attr.c.init.cap = plan.c.init.cap
         return 0
 
     cdef inline QPResource res(self):
@@ -64,7 +46,7 @@ cdef class QP(Handle):
     cdef str describe(self):
         peer = "" if self.link.peer is None else f" to QP {self.link.peer.qp_num}"
         return (f"{self.qp_num} {names.qp_type_to_str(self.qp_type)} {transitions.state_name(self.qp_state)}{peer} "
-                f"on {self.pd.context.name!r}")
+                f"on {self.context.name!r}")
 
     @property
     def qp_num(self):
@@ -94,7 +76,7 @@ cdef class QP(Handle):
         cdef QPAttr attr = QPAttr.__new__(QPAttr)
         cdef QPInitAttr init = QPInitAttr.__new__(QPInitAttr)
         self.res().query(&attr.c.qp, mask, &init.c.init)
-        init.sends, init.receives = self.send_cq, self.recv_cq
+        init.sends, init.receives, init.shared = self.send_cq, self.recv_cq, self.srq
         return attr, init
 
     def modify(self, qp_attr, comp_mask):
@@ -107,12 +89,12 @@ cdef class QP(Handle):
         cdef int error = res.modify(attr.c.qp, mask)
         cdef PortAttr port
         if error:
-            raise explain.cannot_modify(self.pd.context, self.qp_type, self.query(IBV_QP_STATE)[0].qp_state,
+            raise explain.cannot_modify(self.context, self.qp_type, self.query(IBV_QP_STATE)[0].qp_state,
                                         attr, mask, error)
         if mask & IBV_QP_STATE and attr.c.qp.qp_state == IBV_QPS_RESET:
             self.link = Link.__new__(Link)
         elif mask & IBV_QP_PORT:
-            port = self.pd.context.query_port(attr.port_num)
+            port = self.context.query_port(attr.port_num)
             res.sends.c.max_message = (names.mtu_to_str(port.active_mtu) if self.datagram else port.max_msg_sz
                                        ) or UINT32_MAX
         return 0
@@ -173,22 +155,105 @@ cdef class QP(Handle):
             expect(bad_wr, SendWR, "bad_wr")
         post_chain(self, False, <WorkRequest>wr, bad_wr)
 
-    def post_recv(self, wr, bad_wr=None):
-        """Posts a RecvWR and those chained to it, or a RecvBatch. Fails as post_send() does."""
-        if type(wr) is RecvBatch:
-            post_batch(self, True, <Batch>wr)
-            return
-        expect(wr, RecvWR, "wr, unless it is a RecvBatch,")
-        if bad_wr is not None:
-            expect(bad_wr, RecvWR, "bad_wr")
-        post_chain(self, True, <WorkRequest>wr, bad_wr)
+    def bind_mw(self, mw, mw_bind):
+        """Posts the bind of a type 1 window, which gets a new rkey."""
+        expect(mw_bind, MWBind, "mw_bind")
+        cdef WorkRequest request = SendWR(mw_bind.wr_id, send_flags=mw_bind.send_flags)
+        request.c.opcode, request.rare = PV_WR_BIND_TYPE_1, bind_of(mw, mw_bind.info, IBV_MW_TYPE_1)
+        post_chain(self, False, request, None)
 
-    def recv(self, local, *, wr_id=0):
-        """Posts a receive into `local`: an MR, a slice of one, or a list of those. UD data starts at byte 40."""
-        cdef Draft draft
-        begin(&draft, 0, wr_id, False, False)
-        gather(&draft, local, None)
-        post(self, True, &draft.request, 1, PV_KNOWN_KEY)
+    def steer(self, **match):
+        """Steers the packets that match to this QP, as in dst_ip="10.0.0.0/24", and returns the Flow."""
+        from pyverbs._core import specs
+        port = self.ind_table is None and self.query(IBV_QP_PORT)[0].port_num or self.context.port_num
+        flow = Flow(self, specs.rule(match.pop("port", port), **match))
+        self.rules = [*[rule for rule in self.rules or () if not rule.closed], flow]
+        return flow
+
+    def attach_mcast(self, gid, lid=0):
+        """Makes this UD QP receive a multicast group's datagrams, until detach_mcast() or close()."""
+        self.change_group(gid, lid, True)
+
+    def detach_mcast(self, gid, lid=0):
+        self.change_group(gid, lid, False)
+
+    cdef int change_group(self, object gid, object lid, bint attach) except -1:
+        cdef bytes raw = as_gid(gid, "gid")
+        cdef Group group
+        cdef int error
+        memcpy(group.gid.raw, <char *>raw, 16)
+        group.lid = as_uint(lid, UINT16_MAX, "lid")
+        cdef QPResource res = self.res()
+        with nogil:
+            error = pv_enter(&res.handle)
+            if not error:
+                pthread_mutex_lock(&res.handle.lock)
+                error = res.change_group(group, attach)
+                pthread_mutex_unlock(&res.handle.lock)
+                error = pv_finish(&res.handle, error)
+        if res.failed(error):
+            raise refused(res.context, f"{'attach to' if attach else 'detach from'} {routes.show(raw)}", error,
+                          "multicast", "a UD QP joins a multicast GID, with a LID from 0xc000 on InfiniBand"
+                          if attach else "the QP is not attached to that GID and LID")
+        return 0
+
+    def set_ece(self, ece):
+        """Sets ECE options; `ece` then holds those that the device accepted."""
+        expect(ece, ECE, "ece")
+        self.exchange_ece(<ECE>ece, True)
+
+    def query_ece(self):
+        return self.exchange_ece(ECE(), False)
+
+    cdef ECE exchange_ece(self, ECE ece, bint setting):
+        cdef QPResource res = self.res()
+        cdef ibv_qp *qp = res.sends.c.qp
+        cdef int error
+        known_bits(ece.comp_mask, 0, "comp_mask")
+        need_symbol(res.verbs.ibv_set_ece, "ibv_set_ece")
+        with nogil:
+            error = pv_enter(&res.handle) or pv_finish(
+                &res.handle, res.verbs.ibv_set_ece(qp, &ece.c.ece) if setting else
+                res.verbs.ibv_query_ece(qp, &ece.c.ece))
+        if res.failed(error):
+            raise refused(res.context, "set ECE" if setting else "query ECE", error, "ECE")
+        return ece
+
+    def modify_rate_limit(self, attr):
+        expect(attr, QPRateLimitAttr, "attr")
+        known_bits(attr.comp_mask, 0, "comp_mask")
+        cdef ibv_qp_rate_limit_attr limit = (<Struct>attr).c.rate
+        cdef QPResource res = self.res()
+        cdef int error
+        with nogil:
+            error = pv_enter(&res.handle) or pv_finish(&res.handle, ibv_modify_qp_rate_limit(res.sends.c.qp, &limit))
+        if res.failed(error):
+            raise refused(res.context, "modify the QP's rate limit", error, "packet pacing",
+                          "see query_device_ex().packet_pacing_caps for the rates and QP types")
+
+    def query_data_in_order(self, op, flags=0):
+        """Returns 1 if the data of such a request is written in order, so that its last byte can be polled."""
+        cdef int opcode = as_u32(op, "op"), state, answer = 0
+        cdef uint32_t bits = as_u32(flags, "flags")
+        cdef QPResource res = self.res()
+        need_symbol(res.verbs.ibv_query_qp_data_in_order, "ibv_query_qp_data_in_order")
+        with nogil:
+            state = pv_enter(&res.handle)
+            if not state:
+                answer = res.verbs.ibv_query_qp_data_in_order(res.sends.c.qp, opcode, bits)
+                pv_leave(&res.handle)
+        res.failed(state)
+        return answer
+
+    @property
+    def remote_srqn(self):
+        """For XRC: the number of the peer's SRQ, for the requests that name none."""
+        return self.res().sends.c.srqn
+
+    @remote_srqn.setter
+    def remote_srqn(self, value):
+        cdef uint32_t number = as_u32(value, "remote_srqn")
+        self.res().sends.c.srqn = number
 
     def send(self, local, *, wr_id=0, imm=None, bint signaled=True, bint inline=False, bint solicited=False,
              bint fence=False, to=None):

@@ -20,20 +20,15 @@ cdef QPCap cap_of(const ibv_qp_cap *source):
     return cap
 
 
-cdef CQ optional_cq(object cq, str name):
-    if cq is not None:
-        expect(cq, CQ, name)
-    return <CQ>cq
-
-
 cdef class QPInitAttr(Struct):
     """What a QP is created with. Creation writes back the sizes that the device gave."""
     cdef CQ sends, receives
+    cdef SRQ shared
     cdef public object qp_context
 
     def __init__(self, qp_type=IBV_QPT_UD, qp_context=None, scq=None, rcq=None, srq=None, cap=None, sq_sig_all=1):
         self.qp_type, self.qp_context, self.srq, self.sq_sig_all = qp_type, qp_context, srq, sq_sig_all
-        self.sends, self.receives = optional_cq(scq, "scq"), optional_cq(rcq, "rcq")
+        self.sends, self.receives = optional(scq, CQ, "scq"), optional(rcq, CQ, "rcq")
         if cap is not None:
             self.cap = cap
 
@@ -43,7 +38,7 @@ cdef class QPInitAttr(Struct):
 
     @send_cq.setter
     def send_cq(self, cq):
-        self.sends = optional_cq(cq, "send_cq")
+        self.sends = optional(cq, CQ, "send_cq")
 
     @property
     def recv_cq(self):
@@ -51,16 +46,15 @@ cdef class QPInitAttr(Struct):
 
     @recv_cq.setter
     def recv_cq(self, cq):
-        self.receives = optional_cq(cq, "recv_cq")
+        self.receives = optional(cq, CQ, "recv_cq")
 
     @property
     def srq(self):
-        return None
+        return self.shared
 
     @srq.setter
     def srq(self, srq):
-        if srq is not None:
-            raise UnsupportedError("this package has no shared receive queues yet; pass srq=None")
+        self.shared = optional(srq, SRQ, "srq")
 
     @property
     def cap(self):
@@ -78,6 +72,119 @@ cdef class QPInitAttr(Struct):
     max_send_sge = field(at(layout.init.cap.max_send_sge))
     max_recv_sge = field(at(layout.init.cap.max_recv_sge))
     max_inline_data = field(at(layout.init.cap.max_inline_data))
+
+
+cdef class QPInitAttrEx(QPInitAttr):
+    """QPInitAttr with extensions. As in C, one counts only if its bit is in `comp_mask`."""
+    cdef PD domain
+    cdef XRCD xrc_domain
+    cdef RwqIndTable table
+    cdef RxHashConf hashing
+
+    def __init__(self, qp_type=IBV_QPT_UD, qp_context=None, scq=None, rcq=None, srq=None, cap=None, sq_sig_all=0,
+                 comp_mask=0, pd=None, xrcd=None, create_flags=0, max_tso_header=0, source_qpn=0, hash_conf=None,
+                 ind_table=None, send_ops_flags=0):
+        QPInitAttr.__init__(self, qp_type, qp_context, scq, rcq, srq, cap, sq_sig_all)
+        self.comp_mask, self.pd, self.xrcd, self.create_flags = comp_mask, pd, xrcd, create_flags
+        self.max_tso_header, self.source_qpn, self.hash_conf = max_tso_header, source_qpn, hash_conf
+        self.ind_table, self.send_ops_flags = ind_table, send_ops_flags
+
+    cdef int imply_mask(self) except -1:
+        """Sets comp_mask from what was given."""
+        self.c.init.comp_mask = (
+            IBV_QP_INIT_ATTR_PD * (self.domain is not None and self.c.init.qp_type != IBV_QPT_XRC_RECV)
+            | IBV_QP_INIT_ATTR_XRCD * (self.xrc_domain is not None)
+            | IBV_QP_INIT_ATTR_CREATE_FLAGS * (self.c.init.create_flags != 0)
+            | IBV_QP_INIT_ATTR_MAX_TSO_HEADER * (self.c.init.max_tso_header != 0)
+            | IBV_QP_INIT_ATTR_IND_TABLE * (self.table is not None)
+            | IBV_QP_INIT_ATTR_RX_HASH * (self.hashing is not None)
+            | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS * (self.c.init.send_ops_flags != 0))
+        return 0
+
+    @property
+    def pd(self):
+        return self.domain
+
+    @pd.setter
+    def pd(self, value):
+        self.domain = optional(value, PD, "pd")
+
+    @property
+    def xrcd(self):
+        return self.xrc_domain
+
+    @xrcd.setter
+    def xrcd(self, value):
+        self.xrc_domain = optional(value, XRCD, "xrcd")
+
+    @property
+    def ind_table(self):
+        return self.table
+
+    @ind_table.setter
+    def ind_table(self, value):
+        self.table = optional(value, RwqIndTable, "ind_table")
+
+    @property
+    def hash_conf(self):
+        return self.hashing
+
+    @hash_conf.setter
+    def hash_conf(self, value):
+        self.hashing = optional(value, RxHashConf, "hash_conf")
+
+    comp_mask = field(at(layout.init.comp_mask))
+    create_flags = field(at(layout.init.create_flags))
+    max_tso_header = field(at(layout.init.max_tso_header))
+    source_qpn = field(at(layout.init.source_qpn))
+    send_ops_flags = field(at(layout.init.send_ops_flags))
+
+    def mask_to_str(self, mask):
+        return flag_words(enums.ibv_qp_init_attr_mask, as_u32(mask, "mask"), "IBV_QP_INIT_ATTR_")
+
+    def flags_to_str(self, flags):
+        return flag_words(enums.ibv_qp_create_flags, as_u32(flags, "flags"), "IBV_QP_CREATE_")
+
+
+cdef str flag_words(object kind, uint32_t flags, str prefix):
+    return "".join([f"{flag.name.removeprefix(prefix)} " for flag in kind if flag & flags])
+
+
+cdef QPInitAttrEx extended_copy(QPInitAttr attr):
+    """Creation works on a copy, which no other thread can change."""
+    cdef QPInitAttrEx copy = same_bytes(QPInitAttrEx, attr), source
+    copy.sends, copy.receives, copy.shared = attr.sends, attr.receives, attr.shared
+    if isinstance(attr, QPInitAttrEx):
+        source = <QPInitAttrEx>attr
+        copy.domain, copy.xrc_domain = source.domain, source.xrc_domain
+        copy.table, copy.hashing = source.table, source.hashing
+    else:
+        copy.c.init.comp_mask = IBV_QP_INIT_ATTR_PD
+    return copy
+
+
+cdef class ECE(Struct):
+    """Options of enhanced connection establishment."""
+
+    def __init__(self, vendor_id=0, options=0, comp_mask=0):
+        self.vendor_id, self.options, self.comp_mask = vendor_id, options, comp_mask
+
+    vendor_id = field(at(layout.ece.vendor_id))
+    options = field(at(layout.ece.options))
+    comp_mask = field(at(layout.ece.comp_mask))
+
+
+cdef class QPRateLimitAttr(Struct):
+    """A limit on a QP's sending, in kbit/s."""
+
+    def __init__(self, rate_limit=0, max_burst_sz=0, typical_pkt_sz=0, comp_mask=0):
+        self.rate_limit, self.max_burst_sz = rate_limit, max_burst_sz
+        self.typical_pkt_sz, self.comp_mask = typical_pkt_sz, comp_mask
+
+    rate_limit = field(at(layout.rate.rate_limit))
+    max_burst_sz = field(at(layout.rate.max_burst_sz))
+    typical_pkt_sz = field(at(layout.rate.typical_pkt_sz))
+    comp_mask = field(at(layout.rate.comp_mask))
 
 
 cdef class QPAttr(Struct):

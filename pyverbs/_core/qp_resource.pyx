@@ -1,53 +1,88 @@
-# The device's side of a QP: creating, modifying and destroying it, in step with its queues.
+# The device's side of a QP: modifying and destroying it, in step with its queues.
+
+cdef struct Group:
+    ibv_gid gid
+    uint16_t lid
+
 
 @cython.internal
 @cython.final
 @cython.no_gc
-cdef class QPResource(Resource):
-    cdef PDResource pd
-    cdef Queue sends, receives
+cdef class QPResource(QueueResource):
     cdef pv_notices notices
     cdef uint32_t number
     cdef bint exact  # its depths are those asked for, not what the device rounded them to
     cdef bint can_probe  # the send queue has a slot beyond its depth
     cdef int64_t probe_interval, probe_due  # see keepalive.pyx
+    cdef Queue shared  # its SRQ's
+    cdef Group *groups  # the multicast groups that it is attached to; under the handle's lock
+    cdef size_t num_groups
 
-    cdef int start(self, const ibv_qp_cap *cap) except -1:
+    def __dealloc__(self):
+        free(self.groups)
+
+    cdef int start(self, const ibv_qp_init_attr_ex *init, bint sends, bint receives) except -1:
         """Sets up the queues of a QP that was just created."""
         cdef ibv_qp *qp = <ibv_qp *>self.handle.object
-        cdef Queue queue
-        self.number = qp.qp_num
-        self.sends.c.depth, self.sends.c.max_sge = cap.max_send_wr, cap.max_send_sge
-        self.sends.c.max_inline, self.sends.c.opcodes = cap.max_inline_data, pv_opcodes(qp.qp_type)
-        self.sends.c.datagram = qp.qp_type == IBV_QPT_UD
-        self.receives.c.depth, self.receives.c.max_sge = cap.max_recv_wr, cap.max_recv_sge
-        self.receives.c.receives = True
-        for queue in (self.sends, self.receives):
-            self.check_open()
-            queue.c.handle, queue.c.qp, queue.c.keys = &self.handle, qp, &self.pd.keys
-            if not pv_queue_allocate(&queue.c) or not pv_attach(&queue.cq.c, &queue.c):
-                raise MemoryError()
-        self.pd.qps.add(self)
+        cdef pv_queue *queue = &self.sends.c
+        self.number, queue.qp, self.receives.c.qp = qp.qp_num, qp, qp
+        queue.datagram, queue.xrc = init.qp_type == IBV_QPT_UD, init.qp_type == IBV_QPT_XRC_SEND
+        if init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS and self.verbs.ibv_qp_to_qp_ex != NULL:
+            queue.qp_ex = self.verbs.ibv_qp_to_qp_ex(qp)
+        queue.max_inline = init.cap.max_inline_data
+        queue.opcodes = pv_opcodes(init.qp_type, init.send_ops_flags if queue.qp_ex else 0, init.max_tso_header)
+        if sends:
+            self.open_queue(self.sends, init.cap.max_send_wr, init.cap.max_send_sge)
+        if receives:
+            self.open_queue(self.receives, init.cap.max_recv_wr, init.cap.max_recv_sge)
         return 0
 
-    cdef void abandon(self, bint detach) noexcept nogil:
-        pv_abandon(&self.sends.cq.c, &self.sends.c, detach)
-        pv_abandon(&self.receives.cq.c, &self.receives.c, detach)
-
     cdef int destroy(self) noexcept nogil:
-        pv_barrier(&self.sends.c.lock)
-        pv_barrier(&self.receives.c.lock)
+        self.wait_for_posts()
+        while self.num_groups:  # the kernel keeps a QP that is attached
+            self.num_groups -= 1
+            self.verbs.ibv_detach_mcast(<ibv_qp *>self.handle.object, &self.groups[self.num_groups].gid,
+                                        self.groups[self.num_groups].lid)
+        if self.shared is not None:
+            pv_salvage(&self.receives.cq.c, &self.shared.c)
         cdef int error = self.verbs.ibv_destroy_qp(<ibv_qp *>self.handle.object)
         if not error:
             self.abandon(True)
+            if self.shared is not None:
+                pv_salvage(&self.receives.cq.c, &self.shared.c)
         return error
 
-    cdef int release(self) except -1:
-        self.pd.qps.discard(self)
-        self.receives.cq.watched.discard(self)
-        self.sends.let_go_of_all()
-        self.receives.let_go_of_all()
+    cdef int unwatch(self) except -1:
+        if self.receives.cq is not None:
+            self.receives.cq.watched.discard(self)
         return 0
+
+    cdef int release(self) except -1:
+        self.unwatch()
+        return QueueResource.release(self)
+
+    cdef int change_group(self, Group group, bint attach) noexcept nogil:
+        """Returns an errno. Call inside the gate, with the handle's lock."""
+        cdef size_t i = 0
+        cdef Group *larger
+        cdef int error
+        while i < self.num_groups and (memcmp(&self.groups[i].gid, &group.gid, 16) or self.groups[i].lid != group.lid):
+            i += 1
+        if not attach:
+            error = self.verbs.ibv_detach_mcast(<ibv_qp *>self.handle.object, &group.gid, group.lid)
+            if not error and i < self.num_groups:
+                self.num_groups -= 1
+                self.groups[i] = self.groups[self.num_groups]
+            return error
+        larger = <Group *>realloc(self.groups, (self.num_groups + 1) * sizeof(Group))
+        if larger == NULL:
+            return c.ENOMEM
+        self.groups = larger
+        error = self.verbs.ibv_attach_mcast(<ibv_qp *>self.handle.object, &group.gid, group.lid)
+        if not error and i == self.num_groups:
+            self.groups[i] = group
+            self.num_groups += 1
+        return error
 
     cdef int modify(self, ibv_qp_attr attr, int mask) except -1:
         """Returns the errno."""
@@ -64,16 +99,17 @@ cdef class QPResource(Resource):
                 pthread_mutex_unlock(&self.handle.lock)
                 error = pv_finish(&self.handle, error)
         if reset and not error:
-            self.receives.cq.watched.discard(self)
+            self.unwatch()
             self.sends.let_go()
             self.receives.let_go()
         return self.failed(error)
 
-    cdef int query(self, ibv_qp_attr *attr, int mask, ibv_qp_init_attr *init) except -1:
+    cdef int query(self, ibv_qp_attr *attr, int mask, ibv_qp_init_attr_ex *init) except -1:
         cdef int error
         with nogil:
             error = pv_enter(&self.handle) or pv_finish(
-                &self.handle, self.verbs.ibv_query_qp(<ibv_qp *>self.handle.object, attr, mask, init))
+                &self.handle,
+                self.verbs.ibv_query_qp(<ibv_qp *>self.handle.object, attr, mask, <ibv_qp_init_attr *>init))
         if self.failed(error):
             raise explain.failure("query QP", error)
         if self.exact:
@@ -83,21 +119,12 @@ cdef class QPResource(Resource):
 
     cdef tuple diagnose(self):
         """Returns the status and the asynchronous event that broke this QP, each None if there was none."""
-        with nogil:
-            pv_stash(&self.sends.cq.c, &self.sends.c)
-            pv_stash(&self.receives.cq.c, &self.receives.c)
-        self.sends.cq.context.read_async_events()
+        cdef Queue queue
+        for queue in (self.sends, self.receives):
+            if queue.cq is not None:
+                with nogil:
+                    pv_stash(&queue.cq.c, &queue.c)
+        self.context.read_async_events()
         causes = [status for status in (self.sends.c.first_error, self.receives.c.first_error)
                   if status not in (IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR)]
         return causes[0] if causes else None, self.notices.fault - 1 if self.notices.fault else None
-
-
-cdef Queue queue_on(CQ cq, ContextResource context, str name):
-    if cq is None:
-        raise explain.failure("create QP", c.EINVAL, f"it has no {name}; give QPInitAttr both scq= and rcq=")
-    cdef Queue queue = Queue.__new__(Queue)
-    queue.cq = cq.res()
-    if queue.cq.context is not context:
-        raise explain.failure("create QP", c.EINVAL,
-                              f"its {name} and its PD belong to different Contexts; make both from the same one")
-    return queue

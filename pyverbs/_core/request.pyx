@@ -42,17 +42,17 @@ cdef inline int add_slice(Draft *draft, MRSlice part) except -1:
     if part.resource is None:
         part.whole()
     part.resource.check_open()
-    return add_sge(draft, part.resource.region.span.base + part.offset, part.length, part.resource.region.span.key)
+    return add_sge(draft, part.resource.base + part.offset, part.length, part.resource.region.span.key)
 
 
 cdef int add_part(Draft *draft, object part, list regions) except -1:
-    cdef pv_span *span
+    cdef MRResource whole
     if type(part) is MRSlice:
         add_slice(draft, <MRSlice>part)
         part = (<MRSlice>part).mr
     elif isinstance(part, MR):
-        span = &(<MR>part).res().region.span
-        add_sge(draft, span.base, span.length, span.key)
+        whole = (<MR>part).res()
+        add_sge(draft, whole.base, whole.memory.length, whole.region.span.key)
     else:
         hint = "; register it with pd.register(), or give it to qp.send() or qp.write() alone, with inline=True"
         raise ArgumentTypeError(f"local memory must be an MR, a slice of one, or a list of those, not "

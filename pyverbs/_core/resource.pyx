@@ -13,6 +13,7 @@ cdef class Resource:
     cdef dict children
     cdef Py_ssize_t owners
     cdef bint finished
+    cdef bint goes_first  # its requests may use its siblings
 
     def __cinit__(self):
         pv_handle_init(&self.handle)
@@ -30,6 +31,22 @@ cdef class Resource:
             parent.children[self] = None
             self.verbs = parent.verbs
         return owner
+
+    cdef int add_parent(self, Resource parent) except -1:
+        parents = self.parents + (parent,)
+        self.check_open()
+        parent.check_open()
+        self.parents = parents
+        parent.children[self] = None
+        return 0
+
+    cdef int drop_parent(self, Resource parent) except -1:
+        cdef list parents = list(self.parents)
+        parents.remove(parent)
+        self.parents = tuple(parents)
+        if parent not in parents:
+            parent.children.pop(self, None)
+        return parent.collect()
 
     cdef object refusal(self, int state):
         if state == PV_FORKED:
@@ -77,7 +94,7 @@ cdef class Resource:
             self.on_shut()
         children = list(self.children)
         for child in children:
-            if isinstance(child, QPResource):  # first, since their requests use the others
+            if child.goes_first:
                 child.close()
         for child in children:
             child.close()
@@ -166,6 +183,8 @@ cdef class Handle(PyverbsCM):
 
     def close(self):
         """Destroys this object and those made from it. Safe at any time, from any thread, more than once."""
+        if allocating and get_ident() in allocating:
+            raise ArgumentError("an allocator runs in the middle of a verb, and cannot close anything")
         if self.resource is not None:
             self.resource.close()
 

@@ -2,8 +2,6 @@
 
 from pyverbs import libibverbs_enums as e
 
-_TYPES = (e.IBV_QPT_UD, e.IBV_QPT_UC, e.IBV_QPT_RC)
-
 _PATH = e.IBV_QP_AV | e.IBV_QP_PATH_MTU | e.IBV_QP_DEST_QPN | e.IBV_QP_RQ_PSN
 _RETRIES = e.IBV_QP_TIMEOUT | e.IBV_QP_RETRY_CNT | e.IBV_QP_RNR_RETRY | e.IBV_QP_MAX_QP_RD_ATOMIC
 _RESPONDER = e.IBV_QP_MAX_DEST_RD_ATOMIC | e.IBV_QP_MIN_RNR_TIMER
@@ -46,8 +44,21 @@ def state_name(state: int) -> str:
     return next((known.name.removeprefix("IBV_QPS_") for known in e.ibv_qp_state if known == state), str(state))
 
 
+def _masks(qp_type: int, current: int, target: int) -> tuple[int, int]:
+    """Returns the required attributes and the optional ones. XRC and raw packet QPs vary on RC and UD."""
+    column = {e.IBV_QPT_UD: 0, e.IBV_QPT_RAW_PACKET: 0, e.IBV_QPT_UC: 1}.get(e.ibv_qp_type(qp_type), 2)
+    needed, allowed = (masks[column] for masks in _MOVES[current, target])
+    if qp_type == e.IBV_QPT_RAW_PACKET:
+        return needed & e.IBV_QP_PORT, allowed & e.IBV_QP_PORT | (e.IBV_QP_RATE_LIMIT if target == e.IBV_QPS_RTS else 0)
+    if qp_type == e.IBV_QPT_XRC_SEND:
+        needed &= ~_RESPONDER
+    elif qp_type == e.IBV_QPT_XRC_RECV:
+        needed &= ~_RETRIES | e.IBV_QP_TIMEOUT
+    return needed, allowed
+
+
 def required(qp_type: int, current: int, target: int) -> int:
-    return e.IBV_QP_STATE | _MOVES[current, target][0][_TYPES.index(qp_type)]
+    return e.IBV_QP_STATE | _masks(qp_type, current, target)[0]
 
 
 def fault(qp_type: int, current: int, target: int, mask: int) -> str | None:
@@ -55,7 +66,7 @@ def fault(qp_type: int, current: int, target: int, mask: int) -> str | None:
     if (current, target) not in _MOVES:
         reachable = ", ".join(state_name(to) for start, to in _MOVES if start == current)
         return f"there is no such move; from {state_name(current)} a QP can go to {reachable}"
-    needed, allowed = (masks[_TYPES.index(qp_type)] for masks in _MOVES[current, target])
+    needed, allowed = _masks(qp_type, current, target)
     missing, extra = needed & ~mask, mask & ~(needed | allowed | e.IBV_QP_STATE)
     faults = [f"the mask lacks {_names(missing)}"] if missing else []
     if extra:

@@ -16,8 +16,8 @@ from libc.stdint cimport (
     INT32_MAX, INT64_MAX, UINT8_MAX, UINT16_MAX, UINT32_MAX, UINT64_MAX,
     int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t,
 )
-from libc.stdlib cimport calloc, free
-from libc.string cimport memcpy, memmove, memset
+from libc.stdlib cimport calloc, free, realloc
+from libc.string cimport memcmp, memcpy, memmove, memset
 from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlclose, dlerror, dlopen
 from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_HUGETLB, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 
@@ -28,6 +28,7 @@ from librdmacm cimport *
 
 import os
 import struct
+from _thread import get_ident
 from heapq import heappop, heappush
 from operator import index as to_index
 
@@ -43,26 +44,41 @@ include "base.pyx"
 include "resource.pyx"
 include "fields.pyx"
 include "loader.pyx"
+include "extension.pyx"
 include "device.pyx"
 include "device_attr.pyx"
 include "context.pyx"
+include "async_event.pyx"
 include "pd.pyx"
+include "parent_domain.pyx"
 include "memory.pyx"
 include "mr.pyx"
+include "mr_foreign.pyx"
+include "dm.pyx"
+include "mw.pyx"
 include "remote.pyx"
 include "addr.pyx"
 include "ah.pyx"
 include "channel.pyx"
 include "wc.pyx"
 include "cq.pyx"
+include "cq_ex.pyx"
 include "wr.pyx"
 include "request.pyx"
 include "batch.pyx"
 include "queue.pyx"
+include "post.pyx"
+include "post_error.pyx"
+include "xrcd.pyx"
+include "srq.pyx"
+include "tags.pyx"
+include "wq.pyx"
 include "qp_attr.pyx"
 include "qp_resource.pyx"
-include "post.pyx"
+include "qp_create.pyx"
 include "qp.pyx"
+include "qp_ex.pyx"
+include "flow.pyx"
 include "endpoint.pyx"
 include "connect.pyx"
 include "keepalive.pyx"

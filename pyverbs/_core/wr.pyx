@@ -1,5 +1,25 @@
 # Work requests as objects, as rdma-core's pyverbs has them.
 
+cdef enum:
+    MAX_OPCODE = PV_WR_BIND_TYPE_1 - 1
+
+
+cdef bytes read_registered(uint32_t key, uint64_t address, uint64_t offset, uint64_t count):
+    """Returns None unless one open MR reaches from `address` to the end of the bytes. `key` is a hint."""
+    cdef ContextResource context
+    cdef pv_span span
+    cdef pv_keys *keys
+    for context in list(open_contexts):
+        for child in list(context.children):
+            if not isinstance(child, PDResource) or pv_state(&(<PDResource>child).handle):
+                continue
+            keys = (<PDResource>child).keys
+            if (pv_keys_find(keys, key, &span) and span.mapped and pv_covers(&span, address, offset + count)
+                    or pv_keys_search(keys, address, offset + count, &span)):
+                return PyBytes_FromStringAndSize(<char *><uintptr_t>address + offset, count)
+    return None
+
+
 cdef class SGE(PyverbsCM):
     """A range of local memory, named by address and key."""
     cdef ibv_sge c
@@ -34,22 +54,23 @@ cdef class SGE(PyverbsCM):
     def read(self, length, offset=0):
         """Returns a copy of `length` bytes, which must lie in an open MR."""
         cdef uint64_t count = as_u32(length, "length"), start = as_u32(offset, "offset")
-        cdef ContextResource context
-        cdef pv_span span
-        cdef pv_keys *keys
-        for context in list(open_contexts):
-            for child in list(context.children):
-                if not isinstance(child, PDResource) or pv_state(&(<PDResource>child).handle):
-                    continue
-                keys = &(<PDResource>child).keys
-                if (pv_keys_find(keys, self.c.lkey, &span) and span.mapped
-                        and pv_covers(&span, self.c.addr, start + count)
-                        or pv_keys_search(keys, self.c.addr, start + count, &span)):
-                    return PyBytes_FromStringAndSize(<char *><uintptr_t>self.c.addr + start, count)
-        raise BoundsError(f"no open MR holds {count} bytes at offset {start} of {self!r}")
+        data = read_registered(self.c.lkey, self.c.addr, start, count)
+        if data is None:
+            raise BoundsError(f"no open MR holds {count} bytes at offset {start} of {self!r}")
+        return data
 
     def __repr__(self):
         return f"SGE(addr={self.c.addr:#x}, length={self.c.length}, lkey={self.c.lkey:#x})"
+
+
+@cython.internal
+@cython.final
+cdef class Rare:
+    """What few requests have: a bind, a TSO header, or their own copy of inline data. Never changed once made."""
+    cdef pv_rare c
+    cdef MW mw
+    cdef MR mr
+    cdef bytes header, data
 
 
 @cython.trashcan(True)  # a long chain must not be freed by recursion
@@ -60,6 +81,7 @@ cdef class WorkRequest(PyverbsCM):
     cdef uint32_t held  # the SGEs at c.sges, of which c.num_sge are posted
     cdef WorkRequest next
     cdef AH ah
+    cdef Rare rare
 
     def __dealloc__(self):
         if self.c.sges != &self.first:
@@ -120,7 +142,7 @@ cdef class WorkRequest(PyverbsCM):
         self.c.sges = sges
         if self.held:
             memcpy(sges, source.c.sges, self.held * sizeof(ibv_sge))
-        self.ah, self.next = source.ah, source.next
+        self.ah, self.rare, self.next = source.ah, source.rare, source.next
         return 0
 
     @property
@@ -184,7 +206,7 @@ cdef class SendWR(WorkRequest):
 
     def __init__(self, wr_id=0, opcode=IBV_WR_SEND, num_sge=0, imm_data=0, sg=None, send_flags=IBV_SEND_SIGNALED,
                  next_wr=None):
-        self.c.opcode = as_u32(opcode, "opcode")
+        self.c.opcode = as_uint(opcode, MAX_OPCODE, "opcode")
         self.c.imm = as_u32(imm_data, "imm_data")
         self.c.flags = as_u32(send_flags, "send_flags")
         self.fill(wr_id, num_sge, sg, next_wr)
@@ -199,7 +221,7 @@ cdef class SendWR(WorkRequest):
 
     @opcode.setter
     def opcode(self, value):
-        self.c.opcode = as_u32(value, "opcode")
+        self.c.opcode = as_uint(value, MAX_OPCODE, "opcode")
 
     @property
     def imm_data(self):
@@ -237,3 +259,15 @@ cdef class SendWR(WorkRequest):
     def set_wr_atomic(self, rkey, addr, compare_add, swap=0):
         self.c.rkey, self.c.remote_addr, self.c.compare_add, self.c.swap = (
             as_u32(rkey, "rkey"), as_u64(addr, "addr"), as_u64(compare_add, "compare_add"), as_u64(swap, "swap"))
+
+    def set_bind_wr(self, mw, bind_info):
+        """Sets up the bind of a type 2 window, under its next key, which `rkey` then gives."""
+        self.rare = bind_of(mw, bind_info, IBV_MW_TYPE_2)
+        self.c.rkey = ibv_inc_rkey(mw.rkey)
+
+    @property
+    def rkey(self):
+        return self.c.rkey
+
+    def set_qp_type_xrc(self, remote_srqn):
+        self.c.remote_srqn = as_u32(remote_srqn, "remote_srqn")

@@ -38,7 +38,14 @@ class Gid:
     type: str
 
 
-Value: TypeAlias = "int | str | Named | Flags | Tree | list[Tree] | list[Gid] | None"
+@dataclass(frozen=True)
+class Support:
+    supported: bool
+    lacking: str | None = None
+    reason: str | None = None
+
+
+Value: TypeAlias = "int | str | Named | Flags | Support | Tree | list[Tree] | list[Gid] | None"
 Tree: TypeAlias = dict[str, Value]
 
 _TRANSPORTS = dict(enumerate(["InfiniBand", "iWARP", "usNIC", "usNIC UDP", "unspecified"]))
@@ -197,6 +204,12 @@ def _port(number: int, port: pyverbs.PortAttr, gids: list[pyverbs.GIDEntry]) -> 
     }
 
 
+def _extensions(ctx: pyverbs.Context) -> Tree:
+    found = ctx.extensions
+    absent = {name: Support(False, missing.lacking, missing.reason) for name, missing in found.missing.items()}
+    return {name: absent.get(name, Support(True)) for name in sorted([*found, *absent])}
+
+
 def collect(device: pyverbs.Device, ctx: pyverbs.Context, only_port: int | None) -> Tree:
     """The attributes of an open device, with those of one port or of all."""
     ports = {number: ctx.query_port(number) for number in port_numbers(ctx)}
@@ -209,5 +222,6 @@ def collect(device: pyverbs.Device, ctx: pyverbs.Context, only_port: int | None)
         **_basic(ctx.query_device(), ctx.name),
         **_extended(ctx.query_device_ex()),
         "num_comp_vectors": ctx.num_comp_vectors,
+        "extensions": _extensions(ctx),
         "ports": [_port(number, port, gids) for number, port in ports.items() if only_port in (None, number)],
     }

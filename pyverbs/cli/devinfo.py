@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 
 import pyverbs
-from pyverbs.cli.attributes import Flags, Gid, Hex, Named, Tree, Value, collect
+from pyverbs.cli.attributes import Flags, Gid, Hex, Named, Support, Tree, Value, collect
 from pyverbs.cli.options import integer
 from pyverbs.cli.output import print_json, print_line
 from pyverbs.cli.selection import choose_devices, name_of
@@ -47,6 +47,8 @@ def _print_value(depth: int, key: str, value: Value) -> None:
             print_line(" " * (_VALUE_COLUMN + 2) + name)
     elif isinstance(value, Named):
         _print_field(depth, key, f"{value.name} ({value.value})")
+    elif isinstance(value, Support):
+        _print_field(depth, key, "yes" if value.supported else f"no ({value.lacking}): {value.reason}")
     elif value is not None:
         _print_field(depth, key, hex(value) if isinstance(value, Hex) else f"{value}{_UNITS.get(key, '')}")
 
@@ -58,7 +60,7 @@ def _print_block(depth: int, tree: Tree) -> None:
 
 
 def _as_json(value: object) -> object:
-    if isinstance(value, Named | Flags | Gid):
+    if isinstance(value, Named | Flags | Gid | Support):
         return dataclasses.asdict(value)
     if isinstance(value, dict):
         return {key: _as_json(inner) for key, inner in value.items()}

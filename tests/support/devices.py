@@ -12,6 +12,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "device: needs an RDMA device; set by the device fixture")
+    config.addinivalue_line("markers", "kernel: depends on the kernel's version; worth running on each guest kernel")
 
 
 def list_devices():

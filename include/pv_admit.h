@@ -1,0 +1,178 @@
+/* Checking a request, and noting what it uses. Needs no GIL and allocates nothing. */
+#ifndef PV_ADMIT_H
+#define PV_ADMIT_H
+
+#include "pv_queue.h"
+
+/* How far an SGE is believed. */
+enum pv_trust {
+	PV_ANY_KEY,	/* a key that we don't know is left for the device to refuse */
+	PV_KNOWN_KEY,	/* it came from an MR, which must be open and in the QP's PD */
+	PV_HELD_BUFFER,	/* inline data in a buffer that the caller holds */
+	PV_OWN_INLINE,	/* PV_HELD_BUFFER if the request is inline, else PV_ANY_KEY */
+};
+
+/* What only a bind or a TSO request has. */
+struct pv_rare {
+	const struct pv_handle *mw, *mr;	/* mr is NULL to unbind */
+	uint64_t address, length;
+	uint32_t access;
+	void *header;
+	uint16_t header_size, mss;
+};
+
+/* One shape for sends and receives, without the unions that let ibv_send_wr be misread. */
+struct pv_request {
+	uint64_t wr_id, remote_addr, compare_add, swap;
+	struct ibv_sge *sges;
+	const struct pv_handle *ah;
+	const struct pv_rare *rare;
+	uint32_t num_sge, opcode, flags, imm, rkey, remote_qpn, remote_qkey, remote_srqn;
+};
+
+struct pv_report {
+	uint32_t posted;	/* also the index of the request at fault */
+	uint32_t sge;		/* the index of the SGE at fault */
+	int error;		/* for PV_PROVIDER */
+};
+
+/* Older headers lack these. An atomic write carries its value in compare_add. */
+#define PV_WR_ATOMIC_WRITE 15
+#define PV_WC_ATOMIC_WRITE 9
+#define PV_EX_WITH_ATOMIC_WRITE (1u << 12)
+/* Ours, for ibv_bind_mw(). No ibv_wr_opcode is that large. */
+#define PV_WR_BIND_TYPE_1 31
+
+#define PV_BIT(opcode) (1u << IBV_WR_##opcode)
+#define PV_SENDS (PV_BIT(SEND) | PV_BIT(SEND_WITH_IMM))
+#define PV_WRITES (PV_BIT(RDMA_WRITE) | PV_BIT(RDMA_WRITE_WITH_IMM))
+#define PV_ATOMICS (PV_BIT(ATOMIC_CMP_AND_SWP) | PV_BIT(ATOMIC_FETCH_AND_ADD))
+#define PV_FETCHES (PV_BIT(RDMA_READ) | PV_ATOMICS)
+#define PV_BINDS (PV_BIT(BIND_MW) | 1u << PV_WR_BIND_TYPE_1)
+#define PV_WINDOWS (PV_BINDS | PV_BIT(LOCAL_INV) | PV_BIT(SEND_WITH_INV))
+#define PV_RARE (PV_BINDS | PV_BIT(TSO))
+/* These have no ibv_send_wr, and go to the provider alone. */
+#define PV_LONERS (1u << PV_WR_BIND_TYPE_1 | 1u << PV_WR_ATOMIC_WRITE)
+
+static inline uint32_t pv_opcodes(enum ibv_qp_type type, uint64_t send_ops, bool tso)
+{
+	uint32_t atomic_write = send_ops & PV_EX_WITH_ATOMIC_WRITE ? 1u << PV_WR_ATOMIC_WRITE : 0;
+
+	switch (type) {
+	case IBV_QPT_RC:
+	case IBV_QPT_XRC_SEND:
+		return PV_SENDS | PV_WRITES | PV_WINDOWS | PV_FETCHES | atomic_write;
+	case IBV_QPT_UC:
+		return PV_SENDS | PV_WRITES | PV_WINDOWS;
+	case IBV_QPT_UD:
+		return PV_SENDS | (tso ? PV_BIT(TSO) : 0);
+	case IBV_QPT_RAW_PACKET:
+		return PV_BIT(SEND) | (tso ? PV_BIT(TSO) : 0);
+	default:
+		return 0;
+	}
+}
+
+static const uint8_t pv_wc_opcodes[32] = {
+	[IBV_WR_RDMA_WRITE] = IBV_WC_RDMA_WRITE,
+	[IBV_WR_RDMA_WRITE_WITH_IMM] = IBV_WC_RDMA_WRITE,
+	[IBV_WR_SEND] = IBV_WC_SEND,
+	[IBV_WR_SEND_WITH_IMM] = IBV_WC_SEND,
+	[IBV_WR_SEND_WITH_INV] = IBV_WC_SEND,
+	[IBV_WR_RDMA_READ] = IBV_WC_RDMA_READ,
+	[IBV_WR_ATOMIC_CMP_AND_SWP] = IBV_WC_COMP_SWAP,
+	[IBV_WR_ATOMIC_FETCH_AND_ADD] = IBV_WC_FETCH_ADD,
+	[IBV_WR_LOCAL_INV] = IBV_WC_LOCAL_INV,
+	[IBV_WR_BIND_MW] = IBV_WC_BIND_MW,
+	[IBV_WR_TSO] = IBV_WC_TSO,
+	[PV_WR_ATOMIC_WRITE] = PV_WC_ATOMIC_WRITE,
+	[PV_WR_BIND_TYPE_1] = IBV_WC_BIND_MW,
+};
+
+/* Whoever closes such an object then takes each queue's lock, so it lasts as long as we hold ours. */
+static inline bool pv_usable(const struct pv_queue *queue, const struct pv_handle *handle)
+{
+	return handle && !pv_state(handle) && handle->domain == queue->keys;
+}
+
+static inline int pv_check_rare(const struct pv_queue *queue, const struct pv_request *request)
+{
+	const struct pv_rare *rare = request->rare;
+
+	if (request->opcode == IBV_WR_TSO)
+		return rare && rare->header ? PV_OK : PV_BAD_OPCODE;
+	if (!rare || !pv_usable(queue, rare->mw))
+		return PV_BAD_BIND;
+	/* Providers read the region of a type 2 bind without asking whether there is one. */
+	return (rare->mr ? pv_usable(queue, rare->mr) : request->opcode == PV_WR_BIND_TYPE_1) ? PV_OK : PV_BAD_BIND;
+}
+
+/* Providers copy inline data, and mlx5 small receives, with the CPU and without looking at keys. */
+static inline int pv_check_sge(struct pv_queue *queue, const struct ibv_sge *sge, enum pv_trust trust,
+			       bool written, bool copied)
+{
+	struct pv_span *span = &queue->cache[pv_hash(sge->lkey) % PV_CACHED_KEYS], other;
+
+	if (pv_unlikely(span->key != sge->lkey || !span->length) && !pv_keys_find(queue->keys, sge->lkey, span)) {
+		if (trust == PV_KNOWN_KEY)
+			return PV_UNKNOWN_KEY;
+		if (!copied)
+			return PV_OK;
+	} else if (pv_covers(span, sge->addr, sge->length) && (!copied || span->mapped)) {
+		return written && !span->writable ? PV_READ_ONLY : PV_OK;
+	}
+	return copied && pv_keys_search(queue->keys, sge->addr, sge->length, &other) ? PV_OK : PV_OUT_OF_BOUNDS;
+}
+
+/* Checks a request and fills the slot at `sequence`. */
+static inline __attribute__((always_inline)) int
+pv_admit(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence, enum pv_trust trust,
+	 bool receive, struct pv_report *report)
+{
+	uint32_t *keys = pv_slot_keys(queue, sequence);
+	bool written = true, copied = false;
+	const struct pv_handle *ah = NULL;
+	uint64_t total = 0;
+
+	if (!receive) {
+		if (pv_unlikely(request->opcode >= 32 || !(queue->opcodes >> request->opcode & 1)))
+			return PV_BAD_OPCODE;
+		written = PV_FETCHES >> request->opcode & 1;
+		copied = request->flags & IBV_SEND_INLINE;
+		if (queue->datagram) {
+			ah = request->ah;
+			if (!pv_usable(queue, ah))
+				return PV_BAD_ADDRESS;
+		}
+		if (pv_unlikely(PV_RARE >> request->opcode & 1) && pv_check_rare(queue, request))
+			return pv_check_rare(queue, request);
+	}
+	if (pv_unlikely(request->num_sge > queue->max_sge))
+		return PV_TOO_MANY_SGES;
+	for (uint32_t i = 0; i < request->num_sge; i++) {
+		const struct ibv_sge *sge = &request->sges[i];
+		int outcome = PV_OK;
+
+		if (sge->length && trust != PV_HELD_BUFFER && !(copied && trust == PV_OWN_INLINE))
+			outcome = pv_check_sge(queue, sge, trust, written, copied);
+		if (pv_unlikely(outcome)) {
+			report->sge = i;
+			return outcome;
+		}
+		keys[i] = sge->lkey;
+		total += sge->length;
+	}
+	if (pv_unlikely(copied && (written || total > queue->max_inline)))
+		return PV_BAD_INLINE;
+	if (pv_unlikely(!receive && total > queue->max_message))
+		return PV_TOO_LONG;
+	queue->slots[sequence & queue->mask] = (struct pv_slot){
+		.wr_id = request->wr_id,
+		.ah = ah,
+		.num_keys = copied ? 0 : request->num_sge,
+		.wc_opcode = receive ? IBV_WC_RECV : pv_wc_opcodes[request->opcode],
+	};
+	return PV_OK;
+}
+
+#endif

@@ -1,0 +1,54 @@
+/* Reading an extended CQ. The provider holds a spinlock from start_poll to end_poll, so a completion is
+ * copied whole between the two, inside one C call. */
+#ifndef PV_POLL_EX_H
+#define PV_POLL_EX_H
+
+#include <infiniband/verbs.h>
+
+/* What an extended completion has beyond an ibv_wc. */
+struct pv_extras {
+	uint64_t timestamp, wallclock;
+	struct ibv_wc_tm_info tm;
+	uint32_t flow_tag;
+	uint16_t cvlan;
+};
+
+/* Each flag, the provider's function that reads its value, and where we keep that. */
+#define PV_READERS(X) \
+	X(BYTE_LEN, read_byte_len, wc->byte_len) X(IMM, read_imm_data, wc->imm_data) \
+	X(SRC_QP, read_src_qp, wc->src_qp) X(SLID, read_slid, wc->slid) X(SL, read_sl, wc->sl) \
+	X(DLID_PATH_BITS, read_dlid_path_bits, wc->dlid_path_bits) \
+	X(COMPLETION_TIMESTAMP, read_completion_ts, extras->timestamp) X(CVLAN, read_cvlan, extras->cvlan) \
+	X(COMPLETION_TIMESTAMP_WALLCLOCK, read_completion_wallclock_ns, extras->wallclock) \
+	X(FLOW_TAG, read_flow_tag, extras->flow_tag)
+
+/* The flags whose values this CQ can give: a provider may accept a flag and ignore it. */
+static inline uint64_t pv_readable(const struct ibv_cq_ex *cq)
+{
+#define PV_READABLE(flag, function, place) | (cq->function ? IBV_WC_EX_WITH_##flag : 0)
+	return 0 PV_READERS(PV_READABLE) PV_READABLE(QP_NUM, read_qp_num, ) PV_READABLE(TM_INFO, read_tm_info, );
+}
+
+/* As ibv_poll_cq() for one completion. `flags` are among pv_readable(). */
+static inline int pv_read_extended(struct ibv_cq_ex *cq, uint64_t flags, struct ibv_wc *wc, struct pv_extras *extras)
+{
+	int error = ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 });
+
+	if (error)
+		return error == ENOENT ? 0 : -1;
+	*wc = (struct ibv_wc){ .wr_id = cq->wr_id, .status = cq->status, .vendor_err = ibv_wc_read_vendor_err(cq) };
+	if (flags & IBV_WC_EX_WITH_QP_NUM)
+		wc->qp_num = ibv_wc_read_qp_num(cq);
+	if (wc->status == IBV_WC_SUCCESS) {
+		wc->opcode = ibv_wc_read_opcode(cq);
+		wc->wc_flags = ibv_wc_read_wc_flags(cq);
+#define PV_READ(flag, function, place) if (flags & IBV_WC_EX_WITH_##flag) place = cq->function(cq);
+		PV_READERS(PV_READ)
+		if (flags & IBV_WC_EX_WITH_TM_INFO)
+			ibv_wc_read_tm_info(cq, &extras->tm);
+	}
+	ibv_end_poll(cq);
+	return 1;
+}
+
+#endif

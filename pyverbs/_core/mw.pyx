@@ -1,0 +1,128 @@
+# Memory windows: remote access to a part of an MR, granted and revoked by a request.
+
+cdef class MWBindInfo(PyverbsCM):
+    """The range of an MR that a window opens. A length of 0 unbinds a type 1 window."""
+    cdef readonly MR mr
+    cdef readonly uint64_t addr, length
+    cdef readonly uint32_t mw_access_flags
+
+    def __init__(self, mr, addr, length, mw_access_flags):
+        self.mr, self.addr, self.length = optional(mr, MR, "mr"), as_u64(addr, "addr"), as_u64(length, "length")
+        self.mw_access_flags = as_u32(mw_access_flags, "mw_access_flags")
+
+    def __repr__(self):
+        return f"MWBindInfo({self.mr!r}, {self.addr:#x}, {self.length}, {self.mw_access_flags:#x})"
+
+
+cdef class MWBind(PyverbsCM):
+    """The request that qp.bind_mw() posts."""
+    cdef readonly MWBindInfo info
+    cdef readonly uint32_t send_flags
+    cdef readonly uint64_t wr_id
+
+    def __init__(self, info, send_flags, wr_id=0):
+        expect(info, MWBindInfo, "info")
+        self.info, self.send_flags, self.wr_id = info, as_u32(send_flags, "send_flags"), as_u64(wr_id, "wr_id")
+
+    def __repr__(self):
+        return f"MWBind({self.info!r}, {self.send_flags:#x}, wr_id={self.wr_id})"
+
+
+@cython.internal
+@cython.final
+@cython.no_gc
+cdef class MWResource(Resource):
+    cdef PDResource pd
+    cdef MRResource bound  # one of its parents: a region cannot be deregistered under a window
+
+    cdef int on_shut(self) except -1:
+        return self.pd.wait_for_posts()
+
+    cdef int destroy(self) noexcept nogil:
+        return ibv_dealloc_mw(<ibv_mw *>self.handle.object)
+
+
+cdef class MW(Handle):
+    """A memory window. Closing the MR that it was last bound to closes it too."""
+    cdef readonly PD pd
+
+    def __init__(self, pd, mw_type):
+        self.check_new()
+        expect(pd, PD, "pd")
+        cdef int kind = as_int(mw_type, "mw_type"), error = c.EINVAL
+        cdef MWResource res = MWResource.__new__(MWResource)
+        res.pd = (<PD>pd).res()
+        res.handle.domain = res.pd.keys
+        cdef Owner owner = res.link("MW", (res.pd,))
+        cdef ibv_pd *domain = <ibv_pd *>res.pd.handle.object
+        if kind not in (IBV_MW_TYPE_1, IBV_MW_TYPE_2):
+            raise explain.failure("allocate MW", error, f"mw_type is {kind}; pass IBV_MW_TYPE_1 or IBV_MW_TYPE_2")
+        with nogil:
+            error = pv_enter(&res.handle) or pv_created(&res.handle, ibv_alloc_mw(domain, kind))
+        if res.failed(error):
+            raise refused(res.pd.context, "allocate MW", error, f"memory windows of type {kind}",
+                          explain.exhausted(pd.context, "max_mw", error))
+        self.adopt(owner)
+        self.pd = pd
+
+    cdef str describe(self):
+        return f"type {self.type}, rkey={self.rkey:#x}"
+
+    @property
+    def handle(self):
+        return (<ibv_mw *>self.live().handle.object).handle
+
+    @property
+    def rkey(self):
+        """The key of the last bind posted."""
+        return (<ibv_mw *>self.live().handle.object).rkey
+
+    @property
+    def type(self):
+        return (<ibv_mw *>self.live().handle.object).type
+
+
+def mwtype2str(mw_type):
+    return {1: "IBV_MW_TYPE_1", 2: "IBV_MW_TYPE_2"}.get(mw_type, f"Unknown MW type ({mw_type})")
+
+
+cdef Rare bind_of(object mw, object bind_info, int kind):
+    expect(mw, MW, "mw")
+    expect(bind_info, MWBindInfo, "bind_info")
+    cdef MWBindInfo info = <MWBindInfo>bind_info
+    cdef Rare rare = Rare.__new__(Rare)
+    rare.mw, rare.mr = mw, info.mr
+    rare.c.mw = &rare.mw.live().handle
+    if (<ibv_mw *>rare.c.mw.object).type != kind:
+        raise explain.failure("bind MW", c.EINVAL, "a type 1 window is bound by qp.bind_mw(), and a type 2 window "
+                              "by set_bind_wr() or wr_bind_mw()")
+    rare.c.address, rare.c.length, rare.c.access = info.addr, info.length, info.mw_access_flags
+    if rare.mr is not None:
+        rare.mr.res().region.used = True  # so that closing it waits for a post in progress
+        rare.c.mr = &rare.mr.resource.handle
+    return rare
+
+
+cdef int note_binds(Queue queue, const pv_request *requests, list rares, size_t posted) except -1:
+    """Ties each window whose bind was posted to its new MR. The old one is held until the bind is over."""
+    cdef MWResource window
+    cdef MRResource old, new
+    cdef Rare rare
+    cdef size_t i
+    for i in range(posted):
+        rare = rares[i]
+        if rare is None or rare.mw is None or requests[i].opcode not in (IBV_WR_BIND_MW, PV_WR_BIND_TYPE_1):
+            continue
+        window = <MWResource>rare.mw.resource
+        old, new = window.bound, <MRResource>rare.mr.resource if rare.c.length and rare.mr is not None else None
+        if pv_state(&window.handle) or new is not None and pv_state(&new.handle):
+            continue
+        if requests[i].opcode == IBV_WR_BIND_MW:
+            (<ibv_mw *>window.handle.object).rkey = requests[i].rkey  # in C this is left to the caller
+        if new is not None:
+            window.add_parent(new)
+        window.bound = new
+        if old is not None:
+            queue.hold(own(old), <uint32_t>(queue.c.tail + pv_in_flight(&queue.c) - 1))
+            window.drop_parent(old)
+    return 0

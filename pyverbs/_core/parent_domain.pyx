@@ -1,0 +1,101 @@
+# Parent domains: a PD whose queues take their memory from the caller's allocator.
+
+cdef list allocating = []  # the threads that are inside an allocator
+
+
+cdef class ParentDomainContext(PyverbsObject):
+    """An allocator: alloc_func(pd, context, size, alignment, resource_type) returns an address, which nothing
+    can check, and free_func(pd, context, address, resource_type) takes it back. `context` is this object.
+    """
+    cdef readonly PD pd
+    cdef readonly object alloc_func, free_func
+    cdef public object user_data
+
+    def __init__(self, pd, alloc_func, free_func, user_data=None):
+        expect(pd, PD, "pd")
+        if not callable(alloc_func) or not callable(free_func):
+            raise ArgumentTypeError("alloc_func and free_func must be functions")
+        self.pd, self.alloc_func, self.free_func, self.user_data = pd, alloc_func, free_func, user_data
+
+    def __repr__(self):
+        return f"ParentDomainContext({self.pd!r}, {self.alloc_func!r}, {self.free_func!r})"
+
+
+cdef class ParentDomainInitAttr(PyverbsObject):
+    cdef readonly PD pd
+    cdef readonly ParentDomainContext pd_context
+    cdef readonly uint32_t comp_mask
+
+    def __init__(self, pd, pd_context=None, comp_mask=0):
+        expect(pd, PD, "pd")
+        self.comp_mask = known_bits(comp_mask, ALLOCATOR_MASK if pd_context is not None else 0, "comp_mask")
+        self.pd, self.pd_context = pd, optional(pd_context, ParentDomainContext, "pd_context")
+        if pd_context is not None:
+            self.comp_mask = ALLOCATOR_MASK
+
+    def __repr__(self):
+        return f"ParentDomainInitAttr({self.pd!r}, {self.pd_context!r})"
+
+
+cdef uint32_t ALLOCATOR_MASK = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT
+
+
+@cython.internal
+@cython.final
+@cython.no_gc
+cdef class ParentDomainResource(PDResource):
+    cdef ParentDomainContext allocator
+
+    cdef int release(self) except -1:
+        self.allocator = None
+        return 0
+
+
+cdef object call_allocator(object function, ParentDomainContext allocator, tuple arguments):
+    thread = get_ident()
+    allocating.append(thread)
+    try:
+        return function(allocator.pd, allocator, *arguments)
+    finally:
+        allocating.remove(thread)
+
+
+# An exception in either is printed, and for an allocation counts as failure.
+cdef void *allocate_for(ibv_pd *pd, void *allocator, size_t size, size_t alignment, uint64_t kind) noexcept with gil:
+    cdef ParentDomainContext context = <ParentDomainContext>allocator
+    address = call_allocator(context.alloc_func, context, (size, alignment, kind))
+    return <void *><uintptr_t>as_u64(0 if address is None else address, "the result of alloc_func")
+
+
+cdef void free_for(ibv_pd *pd, void *allocator, void *address, uint64_t kind) noexcept with gil:
+    cdef ParentDomainContext context = <ParentDomainContext>allocator
+    call_allocator(context.free_func, context, (<uintptr_t>address, kind))
+
+
+cdef class ParentDomain(PD):
+    """Stands wherever its PD does, and shares that PD's MRs."""
+
+    def __init__(self, context, attr):
+        self.check_new()
+        expect(context, Context, "context")
+        expect(attr, ParentDomainInitAttr, "attr")
+        expect(attr.pd, PD, "attr.pd")
+        cdef ParentDomainResource res = ParentDomainResource.__new__(ParentDomainResource)
+        cdef ibv_parent_domain_init_attr init
+        cdef int error
+        res.context, res.allocator, res.goes_first = (<Context>context).res(), attr.pd_context, True
+        cdef PDResource base = <PDResource>same_context(attr.pd, res.context)
+        res.keys, res.queues = base.keys, base.queues
+        cdef Owner owner = res.link("ParentDomain", (base,))
+        memset(&init, 0, sizeof(init))
+        init.pd = <ibv_pd *>base.handle.object
+        if res.allocator is not None:
+            init.comp_mask, init.pd_context = ALLOCATOR_MASK, <void *>res.allocator
+            init.alloc, init.free = allocate_for, free_for
+        with nogil:
+            error = pv_enter(&res.handle) or pv_created(
+                &res.handle, ibv_alloc_parent_domain(res.context.device.context, &init))
+        if res.failed(error):
+            raise refused(res.context, "allocate a parent domain", error, "parent domains")
+        self.adopt(owner)
+        self.context = context

@@ -1,0 +1,61 @@
+# Wording what the C fast path refuses.
+
+cdef object post_error(Handle target, const pv_queue *queue, int outcome, const pv_request *request,
+                       const pv_report *report, uint32_t count):
+    target.live()
+    cdef int state = queue.qp.state if queue.qp else 0, qp_type = queue.qp.qp_type if queue.qp else 0
+    cdef int code = c.EINVAL
+    side = "recv" if queue.receives else "send"
+    limit = f"max_{side}" if queue.qp else "max"
+    kind = PyverbsRDMAError
+    if queue.keys == NULL:
+        cause = f"this QP has no {side} queue{'; post to its SRQ or WQs' if queue.receives else ''}"
+    elif outcome == PV_FULL or outcome == PV_PROVIDER and report.error == c.ENOMEM:
+        kind, code = QueueFullError, c.ENOMEM
+        cause = (f"the {side} queue is full, with {pv_in_flight(queue)} requests in flight; poll the CQ or raise "
+                 f"{limit}_wr")
+        if not queue.receives:
+            cause += " (an unsignaled request stays until a later, signaled one has been polled)"
+    elif outcome == PV_PROVIDER:
+        code, cause = abs(report.error), "the provider refused it; check its flags against the QP's type"
+    elif outcome == PV_NOT_READY:
+        cause = (f"the QP is in state {transitions.state_name(state)}; call qp.connect(), or bring it to "
+                 f"{'INIT with to_init()' if queue.receives else 'RTS with to_rts()'}")
+    elif outcome == PV_BAD_OPCODE:
+        cause = (f"a QP of type {names.qp_type_to_str(qp_type)} cannot post "
+                 f"{explain.name_of(enums.ibv_wr_opcode, request.opcode)}; RC sends, writes, reads and does atomics, "
+                 "UC sends and writes, and UD only sends; TSO and atomic writes need send_ops= and the wr_* calls")
+    elif outcome == PV_BAD_BIND:
+        cause = "a bind needs an open MW and an open MR of the QP's own PD; give it those with set_bind_wr()"
+    elif outcome == PV_TOO_MANY_SGES:
+        cause = f"it has {request.num_sge} SGEs and the queue takes {queue.max_sge}; raise {limit}_sge"
+    elif outcome == PV_BAD_ADDRESS:
+        cause = "a datagram needs an open AH from the QP's own PD; give it one with set_wr_ud()"
+    elif outcome in (PV_TOO_LONG, PV_BAD_INLINE):
+        cause = size_fault(queue, outcome, request)
+    else:
+        cause = memory_fault(outcome, &request.sges[report.sge])
+    done = f" (wr_id {request.wr_id}; {report.posted} of {count} requests were posted)" if count > 1 else ""
+    error = kind(f"Failed to post {side}{done}: {cause}", code)
+    error.posted = report.posted
+    return error
+
+
+cdef str size_fault(const pv_queue *queue, int outcome, const pv_request *request):
+    total = sum([request.sges[i].length for i in range(request.num_sge)])
+    if outcome == PV_TOO_LONG:
+        limit = "a datagram is limited to the MTU of" if queue.datagram else "the port's messages are limited to"
+        return f"it has {total} bytes and {limit} {queue.max_message}; split it"
+    if total <= queue.max_inline:
+        return "reads and atomics cannot be inline; leave out the flag"
+    return (f"it has {total} bytes inline and the QP takes {queue.max_inline}; raise max_inline_data, or send "
+            "registered memory without inline")
+
+
+cdef str memory_fault(int outcome, const ibv_sge *sge):
+    if outcome == PV_UNKNOWN_KEY:
+        return "its MR is closed or belongs to another PD; register the memory with the QP's own PD"
+    if outcome == PV_READ_ONLY:
+        return "it would write into read-only memory; register a writable buffer, such as a bytearray"
+    return (f"its {sge.length} bytes at {sge.addr:#x} lie outside the MR with lkey {sge.lkey:#x}; "
+            "keep an SGE between mr.buf and mr.buf + mr.length")

@@ -1,0 +1,136 @@
+# Creating a QP: through the plain verb where that will do, and naming the extension that a device refuses.
+
+cdef tuple QP_TYPES = (IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_RAW_PACKET, IBV_QPT_XRC_SEND, IBV_QPT_XRC_RECV)
+
+
+cdef QPInitAttrEx plan_qp(Handle creator, QPInitAttr attr):
+    """Returns a checked copy of `attr`, with only what its mask and its type of QP use."""
+    cdef QPInitAttrEx plan = extended_copy(attr)
+    cdef ibv_qp_init_attr_ex *init = &plan.c.init
+    cdef uint32_t mask = known_bits(init.comp_mask, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS * 2 - 1, "comp_mask")
+    if init.qp_type not in QP_TYPES:
+        raise explain.bad_qp_type(plan.qp_type)
+    if isinstance(creator, PD):
+        plan.domain = <PD>creator
+    plan.domain = needed(plan.domain, init.qp_type != IBV_QPT_XRC_RECV, "pd", "IBV_QP_INIT_ATTR_PD")
+    plan.xrc_domain = needed(plan.xrc_domain, mask & IBV_QP_INIT_ATTR_XRCD or init.qp_type == IBV_QPT_XRC_RECV,
+                             "xrcd", "IBV_QP_INIT_ATTR_XRCD")
+    cdef bint spreads = mask & (IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH) != 0
+    plan.table = needed(plan.table, spreads, "ind_table", "a bit for RSS")
+    plan.hashing = needed(plan.hashing, spreads, "the hash configuration", "a bit for RSS")
+    init.create_flags = known_bits(init.create_flags if mask & IBV_QP_INIT_ATTR_CREATE_FLAGS else 0,
+                                   enums.ibv_qp_create_flags, "create_flags")
+    init.send_ops_flags = known_bits(init.send_ops_flags if mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS else 0,
+                                     [*enums.ibv_qp_create_send_ops_flags, PV_EX_WITH_ATOMIC_WRITE], "send_ops_flags")
+    if not mask & IBV_QP_INIT_ATTR_MAX_TSO_HEADER:
+        init.max_tso_header = 0
+    if plan.xrc_domain is not None and init.qp_type != IBV_QPT_XRC_RECV:
+        raise explain.failure("create QP", c.EINVAL, "only a QP of type IBV_QPT_XRC_RECV takes an XRCD")
+    if spreads or init.qp_type == IBV_QPT_XRC_RECV:  # it has no queues
+        plan.sends = plan.receives = plan.shared = None
+        memset(&init.cap, 0, sizeof(init.cap))
+    elif init.qp_type == IBV_QPT_XRC_SEND:
+        plan.receives = plan.shared = None
+    if plan.receives is None or plan.shared is not None:
+        init.cap.max_recv_wr = init.cap.max_recv_sge = 0
+    if not (spreads or init.qp_type == IBV_QPT_XRC_RECV) and (
+            plan.sends is None or plan.receives is None and init.qp_type != IBV_QPT_XRC_SEND):
+        raise explain.failure("create QP", c.EINVAL, "it lacks a CQ; give its attributes both scq= and rcq=")
+    plan.imply_mask()
+    return plan
+
+
+cdef Owner try_qp(ContextResource context, QPInitAttrEx plan, bint exact, bint can_probe, int *failure):
+    """Returns None, with the errno in `failure`, if the device refuses. Writes the sizes given back to `plan`."""
+    cdef QPResource res = QPResource.__new__(QPResource)
+    cdef ibv_qp_init_attr_ex init = plan.c.init
+    cdef bytes key = plan.hashing.key or b"" if plan.hashing is not None else None
+    cdef int error
+    parents = tuple([same_context(part, context) for part in (
+        plan.domain, plan.xrc_domain, plan.sends, plan.receives, plan.shared, plan.table) if part is not None])
+    res.context, res.exact, res.can_probe = context, exact, can_probe
+    res.pd = None if plan.domain is None else plan.domain.res()
+    res.sends.cq = None if plan.sends is None else plan.sends.res()
+    res.receives.cq = None if plan.receives is None else plan.receives.res()
+    res.shared = None if plan.shared is None else plan.shared.receives
+    memset(&init.rx_hash_conf, 0, sizeof(init.rx_hash_conf))
+    if key is not None:
+        init.rx_hash_conf = plan.hashing.c.init.rx_hash_conf
+        init.rx_hash_conf.rx_hash_key = <uint8_t *><char *>key
+        if init.rx_hash_conf.rx_hash_key_len > len(key):
+            raise BoundsError(f"rx_hash_key_len is {init.rx_hash_conf.rx_hash_key_len}, but the key has {len(key)}")
+    cdef Owner owner = res.link("QP", parents)
+    init.qp_context, init.pd, init.xrcd = &res.notices, <ibv_pd *>object_of(plan.domain), <ibv_xrcd *>object_of(
+        plan.xrc_domain)
+    init.send_cq, init.recv_cq = <ibv_cq *>object_of(plan.sends), <ibv_cq *>object_of(plan.receives)
+    init.srq, init.rwq_ind_tbl = <ibv_srq *>object_of(plan.shared), <ibv_rwq_ind_table *>object_of(plan.table)
+    init.cap.max_send_wr += can_probe
+    with nogil:
+        error = pv_enter(&res.handle) or pv_created(
+            &res.handle, res.verbs.ibv_create_qp(init.pd, <ibv_qp_init_attr *>&init)
+            if init.comp_mask == IBV_QP_INIT_ATTR_PD else pv_create_qp_ex(context.device.context, &init))
+    failure[0] = res.failed(error)
+    if error:
+        return None
+    if exact:
+        init.cap.max_send_wr, init.cap.max_recv_wr = plan.c.init.cap.max_send_wr, plan.c.init.cap.max_recv_wr
+    res.check_open()
+    res.start(&init, plan.sends is not None, plan.receives is not None and plan.shared is None)
+    if init.send_ops_flags and res.sends.c.qp_ex == NULL:  # the provider ignored them
+        failure[0] = c.EOPNOTSUPP
+        return None
+    plan.c.init.cap = init.cap
+    return owner
+
+
+cdef bint accepts(ContextResource context, QPInitAttrEx plan, uint32_t flags, uint64_t send_ops,
+                  uint16_t tso) except -1:
+    cdef QPInitAttrEx trial = extended_copy(plan)
+    cdef int error
+    trial.c.init.create_flags, trial.c.init.send_ops_flags, trial.c.init.max_tso_header = flags, send_ops, tso
+    trial.imply_mask()
+    return try_qp(context, trial, False, False, &error) is not None
+
+
+cdef str refused_extensions(ContextResource context, QPInitAttrEx plan):
+    """Finds by trial which of the optional extensions the device refuses. None if the fault is elsewhere."""
+    cdef ibv_qp_init_attr_ex *init = &plan.c.init
+    cdef dict trials = {"max_tso_header (TSO)": (0, 0, init.max_tso_header)} if init.max_tso_header else {}
+    for i in range(32):
+        if init.create_flags >> i & 1:
+            trials[explain.name_of(enums.ibv_qp_create_flags, 1 << i)] = (1 << i, 0, 0)
+        if init.send_ops_flags >> i & 1:
+            trials[explain.name_of(enums.ibv_qp_create_send_ops_flags, 1 << i)] = (0, 1 << i, 0)
+    if not trials or not accepts(context, plan, 0, 0, 0):
+        return None
+    alone = [name for name, (flags, ops, tso) in trials.items() if not accepts(context, plan, flags, ops, tso)]
+    return ", ".join(alone) or f"{', '.join(trials)} together"
+
+
+cdef Owner create_planned_qp(Context context, QPInitAttrEx plan, bint exact, bint can_probe):
+    cdef ContextResource device = context.res()
+    cdef int error
+    cdef Owner owner = try_qp(device, plan, exact, can_probe, &error)
+    if owner is not None:
+        return owner
+    kind = f"{names.qp_type_to_str(plan.qp_type)} QPs"
+    if error in (c.EINVAL, c.EOPNOTSUPP, c.ENOSYS) and (culprits := refused_extensions(device, plan)):
+        raise refused(device, "create QP", c.EOPNOTSUPP, f"{culprits} on {kind}")
+    raise refused(device, "create QP", error, "RSS with this hash" if plan.table is not None else kind,
+                  explain.qp_fault(context, plan, error))
+
+
+def create_qp_expanded(pd, init_attr, ext_mask=None, *, bint hold_gil=False):
+    """Creates a QP with exactly the extensions in `ext_mask`: IBV_QP_INIT_ATTR_* bits, by default init_attr's own.
+
+    With none, it takes the plain verb. One that is unknown or not supported raises UnsupportedError.
+    """
+    expect(pd, PD, "pd")
+    expect(init_attr, QPInitAttr, "init_attr")
+    cdef QPInitAttrEx attr = extended_copy(init_attr)
+    if ext_mask is not None:
+        attr.comp_mask = ext_mask
+    cdef bint extended = attr.c.init.comp_mask & (IBV_QP_INIT_ATTR_SEND_OPS_FLAGS | IBV_QP_INIT_ATTR_IND_TABLE) != 0
+    qp = (QPEx if extended else QP)(pd, attr, hold_gil=hold_gil)
+    (<QPInitAttr>init_attr).c.init.cap = attr.c.init.cap
+    return qp

@@ -1,0 +1,181 @@
+# Shared receive queues.
+
+cdef enum:
+    MAX_RESIZED_DEPTH = 0xffff
+
+
+cdef class SrqAttr(Struct):
+    def __init__(self, max_wr=100, max_sge=1, srq_limit=0):
+        self.max_wr, self.max_sge, self.srq_limit = max_wr, max_sge, srq_limit
+
+    max_wr = field(at(layout.srq.attr.max_wr))
+    max_sge = field(at(layout.srq.attr.max_sge))
+    srq_limit = field(at(layout.srq.attr.srq_limit))
+
+
+cdef class SrqInitAttr(Struct):
+    """Creation writes back the sizes that the device gave."""
+
+    def __init__(self, attr=None):
+        self.c.srq.attr = (<Struct>(optional(attr, SrqAttr, "attr") or SrqAttr())).c.srq.attr
+
+    max_wr = reported(at(layout.srq.attr.max_wr))
+    max_sge = reported(at(layout.srq.attr.max_sge))
+    srq_limit = reported(at(layout.srq.attr.srq_limit))
+
+
+cdef class SrqInitAttrEx(SrqInitAttr):
+    """For XRC and tag matching. As in C, a member counts only if its bit is in `comp_mask`."""
+    cdef PD domain
+    cdef XRCD xrc_domain
+    cdef CQ completions
+
+    def __init__(self, max_wr=100, max_sge=1, srq_limit=0):
+        SrqInitAttr.__init__(self, SrqAttr(max_wr, max_sge, srq_limit))
+
+    @property
+    def pd(self):
+        return self.domain
+
+    @pd.setter
+    def pd(self, value):
+        self.domain = optional(value, PD, "pd")
+
+    @property
+    def xrcd(self):
+        return self.xrc_domain
+
+    @xrcd.setter
+    def xrcd(self, value):
+        self.xrc_domain = optional(value, XRCD, "xrcd")
+
+    @property
+    def cq(self):
+        return self.completions
+
+    @cq.setter
+    def cq(self, value):
+        self.completions = optional(value, CQ, "cq")
+
+    comp_mask = field(at(layout.srq.comp_mask))
+    srq_type = field(at(layout.srq.srq_type))
+    max_num_tags = field(at(layout.srq.tm_cap.max_num_tags))
+    max_ops = field(at(layout.srq.tm_cap.max_ops))
+
+
+@cython.internal
+@cython.final
+@cython.no_gc
+cdef class SRQResource(QueueResource):
+    cdef CQResource cq  # for XRC and tag matching
+
+    cdef int destroy(self) noexcept nogil:
+        self.wait_for_posts()
+        if self.cq is not None:
+            pv_salvage(&self.cq.c, &self.receives.c)
+        cdef int error = self.verbs.ibv_destroy_srq(<ibv_srq *>self.handle.object)
+        if not error:
+            pv_detach_shared(&self.context.device, &self.receives.c)
+        return error
+
+
+cdef class SRQ(Poster):
+    """A receive queue that QPs share: SRQ(pd, SrqInitAttr) or SRQ(ctx, SrqInitAttrEx); or pd.create_srq()."""
+    cdef readonly PD pd
+    cdef readonly CQ cq
+
+    def __init__(self, creator, attr, *, bint hold_gil=False):
+        self.check_new()
+        expect(attr, SrqInitAttr, "attr")
+        cdef ibv_srq_init_attr_ex init = (<Struct>attr).c.srq
+        cdef XRCD xrcd = None
+        cdef CQ cq = None
+        cdef PD pd
+        if isinstance(attr, SrqInitAttrEx):
+            expect(creator, Context, "creator")
+            known_bits(init.comp_mask, IBV_SRQ_INIT_ATTR_TM * 2 - 1, "comp_mask")
+            init.srq_type = init.srq_type if init.comp_mask & IBV_SRQ_INIT_ATTR_TYPE else IBV_SRQT_BASIC
+            init.comp_mask |= (IBV_SRQ_INIT_ATTR_CQ * (init.srq_type != IBV_SRQT_BASIC)
+                               | IBV_SRQ_INIT_ATTR_XRCD * (init.srq_type == IBV_SRQT_XRC) | IBV_SRQ_INIT_ATTR_PD)
+            pd = needed(attr.pd, True, "pd", "IBV_SRQ_INIT_ATTR_PD")
+            xrcd = needed(attr.xrcd, init.comp_mask & IBV_SRQ_INIT_ATTR_XRCD, "xrcd", "IBV_SRQ_INIT_ATTR_XRCD")
+            cq = needed(attr.cq, init.comp_mask & IBV_SRQ_INIT_ATTR_CQ, "cq", "IBV_SRQ_INIT_ATTR_CQ")
+        else:
+            expect(creator, PD, "creator")
+            pd, init.comp_mask, init.srq_type = creator, IBV_SRQ_INIT_ATTR_PD, IBV_SRQT_BASIC
+            creator = pd.live() and pd.context
+        cdef bint plain = not init.comp_mask & ~(IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_TYPE)
+        limits = creator.query_device()
+        # Slots cannot be added later, so an SRQ that the device can resize gets them now.
+        cdef uint32_t spare = min(limits.max_srq_wr, MAX_RESIZED_DEPTH) * bool(
+            limits.device_cap_flags & enums.IBV_DEVICE_SRQ_RESIZE)
+        cdef SRQResource res = SRQResource.__new__(SRQResource)
+        cdef int error
+        res.context = (<Context>creator).res()
+        parents = [same_context(part, res.context) for part in (pd, xrcd, cq) if part is not None]
+        res.pd, res.cq = pd.res(), None if cq is None else cq.res()
+        cdef Owner owner = res.link("SRQ", tuple(parents))
+        init.pd, init.xrcd, init.cq = <ibv_pd *>object_of(pd), <ibv_xrcd *>object_of(xrcd), <ibv_cq *>object_of(cq)
+        with nogil:
+            error = pv_enter(&res.handle) or pv_created(
+                &res.handle, res.verbs.ibv_create_srq(init.pd, <ibv_srq_init_attr *>&init) if plain else
+                pv_create_srq_ex(res.context.device.context, &init))
+        if res.failed(error):
+            raise refused(res.context, "create SRQ", error,
+                          f"SRQs of type {explain.name_of(enums.ibv_srq_type, init.srq_type)}",
+                          f"the device takes max_wr up to {limits.max_srq_wr} and max_sge up to {limits.max_srq_sge}"
+                          if error == c.EINVAL else explain.exhausted(creator, "max_srq", error))
+        res.check_open()
+        res.receives.c.srq = <ibv_srq *>res.handle.object
+        res.open_queue(res.receives, max(init.attr.max_wr, spare), init.attr.max_sge)
+        self.adopt_queues(owner, hold_gil)
+        self.pd, self.cq, (<Struct>attr).c.srq.attr = pd, cq, init.attr
+
+    cdef str describe(self):
+        return f"{pv_in_flight(&self.receives.c)} receives posted on {self.pd.context.name!r}"
+
+    @property
+    def srq(self):
+        """The address of the ibv_srq."""
+        return <uintptr_t>self.live().handle.object
+
+    def get_srq_num(self):
+        """Returns the number by which an XRC sender names this SRQ."""
+        cdef SRQResource res = <SRQResource>self.live()
+        cdef uint32_t number = 0
+        cdef int error
+        with nogil:
+            error = pv_enter(&res.handle) or pv_finish(&res.handle, ibv_get_srq_num(res.receives.c.srq, &number))
+        if res.failed(error):
+            raise refused(res.context, "get SRQ number", error, "a number for an SRQ of this type; XRC ones have it")
+        return number
+
+    def query(self):
+        cdef SRQResource res = <SRQResource>self.live()
+        cdef SrqAttr attr = SrqAttr()
+        cdef int error
+        with nogil:
+            error = pv_enter(&res.handle) or pv_finish(
+                &res.handle, res.verbs.ibv_query_srq(res.receives.c.srq, &attr.c.srq.attr))
+        if res.failed(error):
+            raise refused(res.context, "query SRQ", error, "queries of SRQs")
+        return attr
+
+    def modify(self, attr, comp_mask):
+        """Resizes it, or arms IBV_EVENT_SRQ_LIMIT_REACHED for when fewer than srq_limit receives are left."""
+        expect(attr, SrqAttr, "attr")
+        cdef int mask = known_bits(comp_mask, enums.ibv_srq_attr_mask, "comp_mask"), error = c.EINVAL
+        cdef ibv_srq_attr wanted = (<Struct>attr).c.srq.attr
+        cdef SRQResource res = <SRQResource>self.live()
+        if not mask & IBV_SRQ_MAX_WR or wanted.max_wr <= res.receives.c.depth:
+            with nogil:
+                error = pv_enter(&res.handle) or pv_finish(
+                    &res.handle, res.verbs.ibv_modify_srq(res.receives.c.srq, &wanted, mask))
+        if res.failed(error):
+            raise refused(res.context, "modify SRQ", error, "this change of an SRQ",
+                          f"srq_limit cannot exceed max_wr, nor max_wr {res.receives.c.depth}")
+
+    def post_srq_ops(self, wr, bad_wr=None):
+        """Posts an OpsWr and those chained to it. A tag's MRs stay registered until the SRQ is closed."""
+        expect(wr, OpsWr, "wr")
+        post_tags(self, wr, optional(bad_wr, OpsWr, "bad_wr"))

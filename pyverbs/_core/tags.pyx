@@ -1,0 +1,92 @@
+# Tag matching: the operations on an SRQ's list of tags.
+
+@cython.trashcan(True)
+cdef class OpsWr(Struct):
+    """Adds a tag, deletes one, or synchronises. Posting an add sets `handle`, which deletes it."""
+    cdef OpsWr next
+    cdef RecvWR buffers
+
+    def __init__(self, wr_id=0, opcode=IBV_WR_TAG_ADD, flags=IBV_OPS_SIGNALED, next_wr=None, unexpected_cnt=0,
+                 recv_wr_id=0, num_sge=None, tag=0, mask=0, sg_list=None):
+        self.wr_id, self.opcode, self.flags, self.next_wr = wr_id, opcode, flags, next_wr
+        self.unexpected_cnt, self.recv_wr_id, self.tag, self.mask = unexpected_cnt, recv_wr_id, tag, mask
+        cdef RecvWR buffers = RecvWR()
+        buffers.sg_list = sg_list
+        if num_sge is not None:
+            buffers.num_sge = num_sge
+        self.buffers = buffers
+
+    @property
+    def next_wr(self):
+        return self.next
+
+    @next_wr.setter
+    def next_wr(self, value):
+        self.next = optional(value, OpsWr, "next_wr")
+
+    wr_id = field(at(layout.ops.wr_id))
+    opcode = field(at(layout.ops.opcode))
+    flags = field(at(layout.ops.flags))
+    unexpected_cnt = field(at(layout.ops.tm.unexpected_cnt))
+    handle = field(at(layout.ops.tm.handle))
+    recv_wr_id = field(at(layout.ops.tm.add.recv_wr_id))
+    tag = field(at(layout.ops.tm.add.tag))
+    mask = field(at(layout.ops.tm.add.mask))
+
+    def close(self):
+        pass
+
+    def __repr__(self):
+        return f"OpsWr(wr_id={self.wr_id}, opcode={self.opcode}, tag={self.tag:#x}, mask={self.mask:#x})"
+
+    __str__ = __repr__
+
+
+cdef list tag_chain(OpsWr operation):
+    cdef dict chain = {}
+    while operation is not None:
+        if id(operation) in chain:
+            raise ArgumentError("this chain of operations loops; end it with next_wr=None")
+        chain[id(operation)] = operation
+        operation = operation.next
+    return list(chain.values())
+
+
+cdef int post_tags(SRQ srq, OpsWr head, OpsWr bad_wr) except -1:
+    cdef list chain = tag_chain(head), buffers = []
+    cdef SRQResource res = <SRQResource>srq.live()
+    cdef uint32_t count = len(chain), i
+    cdef OpsWr operation
+    cdef RecvWR parts
+    cdef pv_report report
+    cdef int outcome
+    cdef ibv_ops_wr *ops = <ibv_ops_wr *>allocate(count, sizeof(ibv_ops_wr))
+    try:
+        for i, operation in enumerate(chain):
+            parts = operation.buffers or RecvWR()  # never changed, but __init__ may replace it
+            buffers.append(parts)
+            ops[i] = operation.c.ops
+            ops[i].next = &ops[i + 1] if i + 1 < count else NULL
+            ops[i].tm.add.sg_list, ops[i].tm.add.num_sge = parts.c.sges, parts.c.num_sge
+            if ops[i].wr_id >> 56 in (0xa7, 0xa8) or ops[i].tm.add.recv_wr_id >> 56 in (0xa7, 0xa8):
+                raise RangeError("a tag operation's wr_id cannot begin with the byte 0xa7 or 0xa8; choose another")
+            res.receives.tagged = res.receives.tagged or {}
+            for sge in parts.sg_list:
+                res.receives.tagged.setdefault(sge.lkey, [])
+        with nogil:
+            outcome = pv_post_tags(&res.receives.c, ops, count, &report)
+        for i in range(report.posted):
+            (<OpsWr>chain[i]).c.ops.tm.handle = ops[i].tm.handle
+    finally:
+        free(ops)
+    if not outcome:
+        return 0
+    res.check_open()
+    if bad_wr is not None:
+        operation = chain[min(report.posted, count - 1)]
+        bad_wr.c, bad_wr.buffers, bad_wr.next = operation.c, operation.buffers, operation.next
+    error = refused(res.context, "post SRQ ops", abs(report.error) if outcome == PV_PROVIDER else c.EINVAL,
+                    "tag matching", "the SRQ must be of type IBV_SRQT_TM, with room, and each SGE must lie in an "
+                    "open, writable MR of its PD")
+    error.posted = report.posted
+    raise error

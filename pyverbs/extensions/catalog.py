@@ -1,0 +1,102 @@
+"""Every extension, and how to tell whether it is there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import attrgetter
+
+import pyverbs
+from pyverbs import enums
+from pyverbs.extensions import trials
+from pyverbs.extensions.channel import Command
+
+_RC, _UD, _RAW = enums.IBV_QPT_RC, enums.IBV_QPT_UD, enums.IBV_QPT_RAW_PACKET
+_Trial = Callable[[trials.Bench], None]
+
+
+@dataclass(frozen=True)
+class Capability:
+    """Bits of a device query: where DeviceAttrEx has them and, if the kernel's core reports them, where it does."""
+
+    attribute: str
+    kernel_field: str = ""
+    bits: int = -1
+
+    def is_in(self, attr: pyverbs.DeviceAttrEx) -> bool:
+        return bool(attrgetter(self.attribute)(attr) & self.bits)
+
+
+@dataclass(frozen=True)
+class Extension:
+    """The trial decides, or the capability if there is none. The rest tells who is at fault."""
+
+    trial: _Trial | None = None
+    capability: Capability | None = None
+    command: Command | None = None
+    needs: str = ""
+    in_library: bool = False  # the kernel and the device have no say
+
+
+def _create_flag(flag: int, *qp_types: int, needs: str = "") -> Extension:
+    return Extension(lambda b: trials.qp(b, *qp_types, create_flags=flag), command=Command.EX_CREATE_QP, needs=needs)
+
+
+def _basic(field: str, bits: int = -1) -> Capability:
+    return Capability(f"orig_attr.{field}", field, bits)
+
+
+def _odp(bits: int) -> Capability:
+    return Capability("odp_caps.general_caps", "odp_general_caps", bits)
+
+
+def _atomic_write(bench: trials.Bench) -> None:
+    flag = getattr(enums, "IBV_QP_EX_WITH_ATOMIC_WRITE", None)
+    if flag is None:
+        raise pyverbs.UnsupportedError("the libibverbs that pyverbs was built with lacks atomic writes")
+    trials.qp(bench, _RC, send_ops_flags=flag)
+
+
+# One that another needs comes first.
+CATALOG = {
+    "qp_ex": Extension(lambda b: trials.qp(b, _RC, _UD, send_ops_flags=enums.IBV_QP_EX_WITH_SEND), in_library=True),
+    "atomic_write": Extension(_atomic_write, needs="qp_ex"),
+    "raw_packet": Extension(lambda b: trials.qp(b, _RAW)),
+    "block_self_mcast_lb": _create_flag(enums.IBV_QP_CREATE_BLOCK_SELF_MCAST_LB, _UD, _RAW),
+    "scatter_fcs": _create_flag(enums.IBV_QP_CREATE_SCATTER_FCS, _RAW, needs="raw_packet"),
+    "cvlan_stripping": _create_flag(enums.IBV_QP_CREATE_CVLAN_STRIPPING, _RAW, needs="raw_packet"),
+    "pci_write_end_padding": _create_flag(enums.IBV_QP_CREATE_PCI_WRITE_END_PADDING, _RC, _UD),
+    "source_qpn": Extension(trials.source_qpn, command=Command.EX_CREATE_QP),
+    "tso": Extension(capability=Capability("tso_caps.max_tso")),
+    "packet_pacing": Extension(capability=Capability("packet_pacing_caps.qp_rate_limit_max")),
+    "ece": Extension(trials.ece),
+    "multicast": Extension(capability=_basic("max_mcast_grp")),
+    "flow_steering": Extension(trials.flow, command=Command.EX_CREATE_FLOW, needs="raw_packet"),
+    "wq": Extension(trials.wq, Capability("max_wq_type_rq", "max_wq_type_rq"), Command.EX_CREATE_WQ),
+    "rss": Extension(
+        capability=Capability("rss_caps.max_rwq_indirection_tables", "max_rwq_indirection_tables"),
+        command=Command.EX_CREATE_RWQ_IND_TBL,
+        needs="wq",
+    ),
+    "srq": Extension(capability=_basic("max_srq")),
+    "tag_matching": Extension(capability=Capability("tm_caps.max_num_tags", "max_num_tags")),
+    "xrc": Extension(trials.xrc, _basic("device_cap_flags", enums.IBV_DEVICE_XRC)),
+    "cq_ex": Extension(lambda b: trials.cq(b, enums.IBV_WC_EX_WITH_BYTE_LEN), in_library=True),
+    "completion_timestamp": Extension(
+        lambda b: trials.cq(b, enums.IBV_WC_EX_WITH_COMPLETION_TIMESTAMP),
+        Capability("completion_timestamp_mask", "completion_timestamp_mask"),
+        Command.EX_CREATE_CQ,
+        needs="cq_ex",
+    ),
+    "cq_moderation": Extension(
+        capability=Capability("cq_mod_caps.max_cq_count", "max_cq_moderation_count"), command=Command.EX_MODIFY_CQ
+    ),
+    "mw_type_1": Extension(lambda b: trials.window(b, enums.IBV_MW_TYPE_1)),
+    "mw_type_2": Extension(lambda b: trials.window(b, enums.IBV_MW_TYPE_2)),
+    "rereg_mr": Extension(trials.rereg, command=Command.REREG_MR),
+    "odp": Extension(capability=_odp(enums.IBV_ODP_SUPPORT)),
+    "implicit_odp": Extension(capability=_odp(enums.IBV_ODP_SUPPORT_IMPLICIT), needs="odp"),
+    "advise_mr": Extension(trials.advise, needs="odp"),
+    "dmabuf_mr": Extension(trials.dmabuf),
+    "device_memory": Extension(trials.device_memory, Capability("max_dm_size", "max_dm_size")),
+    "parent_domain": Extension(trials.parent_domain, in_library=True),
+    "import_objects": Extension(trials.import_pd, in_library=True),
+}

@@ -1,0 +1,117 @@
+"""The surest test of a feature: use it once, on a small scale. Each trial raises if that fails."""
+
+import errno
+import mmap
+import os
+from typing import Any
+
+import pyverbs
+from pyverbs import enums
+from pyverbs.cq import CQEX, CqInitAttrEx
+from pyverbs.device import DM, AllocDmAttr
+from pyverbs.mr import MW, DmaBufMR
+from pyverbs.pd import ParentDomain, ParentDomainInitAttr
+from pyverbs.qp import QPEx, QPInitAttrEx
+from pyverbs.wq import WQ, WQInitAttr
+from pyverbs.xrcd import XRCD, XRCDInitAttr
+
+_ON_DEMAND = enums.IBV_ACCESS_LOCAL_WRITE | enums.IBV_ACCESS_ON_DEMAND
+
+
+class Bench:
+    """The objects that trials start from, on a context that is ours alone."""
+
+    def __init__(self, ctx: pyverbs.Context) -> None:
+        self.ctx = ctx
+        self.pd = pyverbs.PD(ctx)
+        self.cq = pyverbs.CQ(ctx, 16)
+
+    def qp(self, qp_type: int, **extended: Any) -> pyverbs.QP:
+        mask = enums.IBV_QP_INIT_ATTR_PD
+        mask |= enums.IBV_QP_INIT_ATTR_CREATE_FLAGS if "create_flags" in extended else 0
+        mask |= enums.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS if "send_ops_flags" in extended else 0
+        cap = pyverbs.QPCap(max_recv_wr=1)
+        attr = QPInitAttrEx(qp_type, scq=self.cq, rcq=self.cq, cap=cap, comp_mask=mask, pd=self.pd, **extended)
+        return (QPEx if "send_ops_flags" in extended else pyverbs.QP)(self.ctx, attr)
+
+
+def qp(bench: Bench, *qp_types: int, **extended: int) -> None:
+    """Passes if a QP of any of the types can be made."""
+    try:
+        bench.qp(qp_types[0], **extended).close()
+    except pyverbs.PyverbsRDMAError as first:
+        if len(qp_types) == 1:
+            raise
+        try:
+            qp(bench, *qp_types[1:], **extended)
+        except pyverbs.PyverbsRDMAError:
+            raise first from None
+
+
+def source_qpn(bench: Bench) -> None:
+    with bench.qp(enums.IBV_QPT_UD) as source:
+        qp(bench, enums.IBV_QPT_UD, create_flags=enums.IBV_QP_CREATE_SOURCE_QPN, source_qpn=source.qp_num)
+
+
+def ece(bench: Bench) -> None:
+    with bench.qp(enums.IBV_QPT_RC) as pair:
+        pair.query_ece()
+
+
+def flow(bench: Bench) -> None:
+    with bench.qp(enums.IBV_QPT_RAW_PACKET) as pair:
+        pair.to_init(pyverbs.QPAttr(port_num=bench.ctx.port_num))
+        # A made-up local address, so that the rule takes nobody's packets.
+        pair.steer(dst_mac=b"\x02" + os.urandom(5)).close()
+
+
+def cq(bench: Bench, wc_flags: int) -> None:
+    CQEX(bench.ctx, CqInitAttrEx(cqe=16, wc_flags=wc_flags)).close()
+
+
+def xrc(bench: Bench) -> None:
+    XRCD(bench.ctx, XRCDInitAttr(enums.IBV_XRCD_INIT_ATTR_FD | enums.IBV_XRCD_INIT_ATTR_OFLAGS, os.O_CREAT, -1)).close()
+
+
+def wq(bench: Bench) -> None:
+    WQ(bench.ctx, WQInitAttr(wq_pd=bench.pd, wq_cq=bench.cq, max_wr=1)).close()
+
+
+def window(bench: Bench, mw_type: int) -> None:
+    MW(bench.pd, mw_type).close()
+
+
+def rereg(bench: Bench) -> None:
+    with pyverbs.MR(bench.pd, 64) as mr:
+        mr.rereg(enums.IBV_REREG_MR_CHANGE_ACCESS, access=enums.IBV_ACCESS_LOCAL_WRITE)
+
+
+def advise(bench: Bench) -> None:
+    with pyverbs.MR(bench.pd, 64, _ON_DEMAND) as mr:
+        sge = pyverbs.SGE(mr.buf, mr.length, mr.lkey)
+        bench.pd.advise_mr(enums.IBV_ADVISE_MR_ADVICE_PREFETCH, enums.IBV_ADVISE_MR_FLAG_FLUSH, [sge])
+
+
+def dmabuf(bench: Bench) -> None:
+    fd = os.memfd_create("pyverbs-trial")
+    try:
+        os.ftruncate(fd, mmap.PAGESIZE)
+        DmaBufMR(bench.pd, mmap.PAGESIZE, 0, fd).close()
+    except pyverbs.PyverbsRDMAError as error:
+        # This is no dma-buf. A driver that gets as far as noticing can register one.
+        if error.error_code not in (errno.EINVAL, errno.EBADF):
+            raise
+    finally:
+        os.close(fd)
+
+
+def device_memory(bench: Bench) -> None:
+    DM(bench.ctx, AllocDmAttr(64)).close()
+
+
+def parent_domain(bench: Bench) -> None:
+    ParentDomain(bench.ctx, ParentDomainInitAttr(bench.pd)).close()
+
+
+def import_pd(bench: Bench) -> None:
+    pyverbs.PD(bench.ctx, handle=bench.pd.handle).unimport()

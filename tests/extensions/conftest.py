@@ -1,0 +1,21 @@
+import os
+
+import pytest
+
+import pyverbs
+from pyverbs.extensions.channel import Channel
+
+
+@pytest.fixture
+def channel(device):
+    """The command channel of a context that holds no objects."""
+    if not os.path.exists(f"/sys/class/infiniband/{device}"):
+        pytest.skip(f"{device} has no kernel part")
+    with pyverbs.Context(name=device) as own:
+        yield Channel(own.cmd_fd)
+
+
+@pytest.fixture
+def soft_roce(device):
+    if not device.startswith("rxe"):
+        pytest.skip(f"these are the answers of soft-RoCE, which {device} is not")

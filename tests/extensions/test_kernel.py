@@ -1,0 +1,82 @@
+"""A real kernel's answers."""
+
+import ctypes
+import errno
+import os
+
+import pytest
+
+import pyverbs
+from pyverbs import enums
+from pyverbs.extensions import kernel
+from pyverbs.extensions.channel import Command, body
+
+pytestmark = pytest.mark.kernel
+
+
+@pytest.mark.parametrize(
+    ("room", "length", "last"),
+    [
+        (184, 184, "response_length"),
+        (232, 232, "device_cap_flags_ex"),
+        (304, 304, "xrc_odp_caps"),
+        (400, 304, "xrc_odp_caps"),
+    ],
+)
+def test_short_and_long_replies(channel, ctx, room, length, last):
+    fields, attr = kernel.query_device(channel, room), ctx.query_device_ex()
+    assert (fields["response_length"], list(fields)[-1]) == (length, last)
+    for name in ("max_qp", "device_cap_flags", "max_mw", "max_mcast_grp", "max_srq"):
+        assert fields[name] == getattr(attr.orig_attr, name)
+    assert fields.get("device_cap_flags_ex") == (attr.device_cap_flags_ex if room > 184 else None)
+
+
+@pytest.mark.parametrize(
+    ("command", "core", "reserved", "code"),
+    [
+        (Command.EX_QUERY_DEVICE, body(1 << 31), 0, errno.EINVAL),
+        (Command.EX_QUERY_DEVICE, body(0, b"\1"), 0, errno.EINVAL),
+        (Command.EX_QUERY_DEVICE, body(), 1, errno.EINVAL),
+        (Command.EX_QUERY_DEVICE, body(0, bytes(19) + b"\1"), 0, errno.EOPNOTSUPP),
+        (0x8000_00F0, body(), 0, errno.EOPNOTSUPP),
+    ],
+    ids=["comp_mask", "reserved field", "reserved word", "tail", "command"],
+)
+def test_what_the_kernel_does_not_know_it_refuses(channel, command, core, reserved, code):
+    with pytest.raises(pyverbs.PyverbsRDMAError) as caught:
+        channel.send(command, core, room=304, reserved=reserved)
+    assert caught.value.error_code == code
+
+
+def test_a_longer_body_that_ends_in_zeros_is_accepted(channel):
+    reply, _ = channel.send(Command.EX_QUERY_DEVICE, body(0, bytes(20)), room=304)
+    assert kernel.parse_device(reply) == kernel.query_device(channel)
+
+
+def test_the_commands_of_soft_roce(soft_roce, channel):
+    lacking = {Command.EX_CREATE_FLOW, Command.EX_CREATE_WQ, Command.EX_CREATE_RWQ_IND_TBL, Command.EX_MODIFY_CQ}
+    assert not any(map(channel.has, [*lacking, 0x8000_00F0]))
+    assert all(map(channel.has, set(Command) - lacking - {Command.REREG_MR}))
+
+
+@pytest.mark.isolated
+def test_after_a_change_of_credentials_the_kernel_would_not_say(channel, ctx):
+    assert ctypes.CDLL(None).prctl(8, ctypes.c_ulong(1)) == 0  # PR_SET_KEEPCAPS: a change that any user may make
+    assert kernel.ask_on(ctx.cmd_fd) == kernel.Answers(silence=os.strerror(errno.EACCES))
+    assert Command.EX_QUERY_DEVICE in kernel.ask(ctx.name).commands
+
+
+def test_a_create_flag_is_refused_by_name(soft_roce, pd):
+    cq = pyverbs.CQ(pd.context, 4)
+    with pytest.raises(pyverbs.UnsupportedError, match="BLOCK_SELF_MCAST_LB"):
+        pd.create_qp(cq, qp_type=enums.IBV_QPT_UD, create_flags=enums.IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
+    assert pd.context.negotiate({"block_self_mcast_lb", "srq"}) == {"srq"}
+
+
+def test_what_soft_roce_has_and_lacks(soft_roce, ctx):
+    found = ctx.extensions
+    assert found >= {"qp_ex", "cq_ex", "srq", "multicast", "mw_type_1", "mw_type_2"}
+    for name in ("raw_packet", "flow_steering", "wq", "xrc", "device_memory", "cq_moderation", "block_self_mcast_lb"):
+        assert (name, found.missing[name].lacking) == (name, "device")
+    assert found.missing["parent_domain"].lacking == "library"
+    assert "unknown" not in {missing.lacking for missing in found.missing.values()}
