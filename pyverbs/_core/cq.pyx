@@ -3,6 +3,11 @@
 cdef enum:
     POLL_STEP = 64
     DEFAULT_SPIN_NS = 50000
+    LEAST_SPARE = 16
+
+
+cdef inline int spare_for(int size) noexcept nogil:
+    return min(max(size // 4, <int>LEAST_SPARE), INT32_MAX - size)
 
 
 @cython.internal
@@ -13,11 +18,13 @@ cdef class CQResource(Resource):
     cdef ContextResource context
     cdef set lingering  # the queues that hold objects until a request completes
     cdef set watched  # see keepalive.pyx
+    cdef set probing  # the send queues whose probe may still take one of the spare entries
+    cdef int spare  # entries beyond the user's, so that a probe never overruns the CQ
     cdef int64_t next_check
     cdef bint has_allocator
 
     def __cinit__(self):
-        self.lingering, self.watched = set(), set()
+        self.lingering, self.watched, self.probing = set(), set(), set()
         self.c.handle = &self.handle
         pthread_mutex_init(&self.c.lock, NULL)
 
@@ -32,6 +39,28 @@ cdef class CQResource(Resource):
     cdef int destroy(self) noexcept nogil:
         pv_barrier(&self.c.lock)
         return self.verbs.ibv_destroy_cq(<ibv_cq *>self.handle.object)
+
+    cdef ibv_cq *create(self, int size, ibv_comp_channel *wakes, int vector,
+                        ibv_cq_init_attr_ex *extended) noexcept nogil:
+        cdef ibv_cq *cq
+        self.spare = spare_for(size)
+        while True:
+            if extended == NULL:
+                cq = self.verbs.ibv_create_cq(self.c.device.context, size + self.spare, &self.c.notices, wakes, vector)
+            else:
+                extended.cqe, extended.channel, extended.cq_context = size + self.spare, wakes, &self.c.notices
+                cq = <ibv_cq *>ibv_create_cq_ex(self.c.device.context, extended)
+            if cq != NULL or c.errno != c.EINVAL or not self.spare:
+                return cq
+            self.spare = 0  # at the device's limit
+
+    cdef int resize(self, int size) noexcept nogil:
+        """The first call gets the device's verdict on the user's size."""
+        cdef int error = self.verbs.ibv_resize_cq(self.c.cq, size)
+        if not error:
+            self.spare = 0 if self.verbs.ibv_resize_cq(self.c.cq, size + spare_for(size)) else spare_for(size)
+            pv_read_async_events(self.c.device)  # a poll looks for an overrun only in a CQ that was full
+        return error
 
     cdef inline int poll(self, ibv_wc *wcs, int most, bint hold_gil) noexcept:
         if hold_gil:
@@ -68,6 +97,7 @@ cdef class CQResource(Resource):
         return statuses.error_for(wc, None, None)
 
 
+@cython.trashcan(True)  # cq_context can start a long chain
 cdef class CQ(Handle):
     """A queue with room for at least `cqe` completions.
 
@@ -99,15 +129,11 @@ cdef class CQ(Handle):
             events = own(same_context(channel, res.context))
         cdef Owner owner = res.link("CQ", tuple(parents if events is None else [*parents, events.resource]))
         cdef ibv_comp_channel *wakes = NULL if events is None else <ibv_comp_channel *>events.resource.handle.object
-        cdef ibv_context *device = res.c.device.context
         if extended != NULL:
-            extended.channel, extended.cq_context = wakes, &res.c.notices
-            extended.parent_domain = NULL if domain is None else <ibv_pd *>domain.resource.handle.object
+            extended.parent_domain = <ibv_pd *>object_of(domain)
         if size > 0 and vector >= 0:
             with nogil:
-                error = pv_enter(&res.handle) or pv_created(
-                    &res.handle, <void *>ibv_create_cq_ex(device, extended) if extended != NULL else
-                    <void *>res.verbs.ibv_create_cq(device, size, &res.c.notices, wakes, vector))
+                error = pv_enter(&res.handle) or pv_created(&res.handle, res.create(size, wakes, vector, extended))
         if res.failed(error):
             cause = explain.cq_fault(context, size, vector, error)
             raise explain.failure("create a CQ", error, cause) if cause or extended == NULL else refused(
@@ -130,7 +156,8 @@ cdef class CQ(Handle):
 
     @property
     def cqe(self):
-        return self.res().c.cq.cqe
+        cdef CQResource res = self.res()
+        return res.c.cq.cqe - res.spare
 
     @property
     def cq(self):
@@ -147,7 +174,7 @@ cdef class CQ(Handle):
                 error = pv_enter(&res.handle)
                 if not error:
                     pthread_mutex_lock(&res.c.lock)
-                    error = pv_finish(&res.handle, res.verbs.ibv_resize_cq(res.c.cq, size))
+                    error = pv_finish(&res.handle, res.resize(size))
                     pthread_mutex_unlock(&res.c.lock)
         if res.failed(error):
             cause = explain.cq_fault(self.context, size, 0, error)

@@ -3,6 +3,7 @@
 import errno
 import os
 
+from pyverbs import shm
 from pyverbs._core import driver_path, names
 from pyverbs._core.errors import (
     ArgumentError,
@@ -20,9 +21,9 @@ _PACKAGES = {
 
 def backend_name(device_name: str | None) -> str:
     name = os.environ.get("PYVERBS_BACKEND") or "system"
-    if name != "system":
-        raise ArgumentError(f"PYVERBS_BACKEND is {name!r}; set it to 'system', or leave it unset")
-    return name
+    if name not in ("system", "shm"):
+        raise ArgumentError(f"PYVERBS_BACKEND is {name!r}; set it to 'system' or 'shm', or leave it unset")
+    return "shm" if device_name == shm.DEVICE else name
 
 
 def device_behind(cmd_fd: int) -> str | None:
@@ -32,6 +33,8 @@ def device_behind(cmd_fd: int) -> str | None:
 
 def library_paths(backend: str, soname: str) -> list[str]:
     """Returns what to give dlopen(), in order. For libibverbs, first loads the providers of the driver path."""
+    if backend == "shm":
+        return [shm.LIBRARY]
     paths = [*filter(os.path.exists, (os.path.join(folder, soname) for folder in driver_path.folders())), soname]
     if soname == "libibverbs.so.1":
         driver_path.load_providers(paths)

@@ -160,6 +160,9 @@ def access_fault(context: Any, access: int, code: int) -> str | None:
 def cannot_register(context: Any, length: int, access: int, code: int, kind: str = "MR") -> PyverbsRDMAError:
     if access & e.IBV_ACCESS_ON_DEMAND and not context.query_device_ex().odp_caps.general_caps:
         return lacking(f"register a {kind}", "on-demand paging (IBV_ACCESS_ON_DEMAND)", True)
+    if length == 2**64 - 1:
+        cause = "it needs IBV_ACCESS_ON_DEMAND, and a device with implicit on-demand paging; register ranges instead"
+        return failure("register an implicit MR", code, access_fault(context, access, code) or cause)
     cause = access_fault(context, access, code) or _memlock_fault(code)
     if not cause and code == errno.EFAULT:
         cause = "the range is not all mapped, or not writable, or is a file that cannot be pinned; use ordinary memory"

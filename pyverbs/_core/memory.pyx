@@ -84,7 +84,10 @@ cdef int read_capsule(object capsule, Memory memory) except -1:
 
 
 cdef object data_view(object data):
-    return buffers.view_of(data.encode() if isinstance(data, str) else data)
+    try:
+        return buffers.view_of(data.encode() if isinstance(data, str) else data)
+    except UnicodeEncodeError as error:
+        raise ArgumentError(f"data has no UTF-8 form ({error.reason}); pass bytes") from None
 
 
 cdef object first_bytes(object data, object length):

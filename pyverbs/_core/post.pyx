@@ -53,7 +53,7 @@ cdef inline int post(Poster target, bint receive, const pv_request *requests, ui
     if outcome == PV_NOT_READY and ready_after_all(<QP>target, receive and trust == PV_KNOWN_KEY):
         outcome = submit(queue, requests, count, trust, target.hold_gil, &report)
     if outcome:
-        raise post_error(target, queue, outcome, &requests[report.posted], &report, count)
+        raise post_error(target, queue, outcome, &requests[min(report.posted, max(count, 1) - 1)], &report, count)
     return 0
 
 
@@ -98,6 +98,12 @@ cdef bint measure_chain(WorkRequest request, size_t *count, size_t *sges) except
     return names_objects
 
 
+cdef inline bint in_domain(Handle part, Poster target) noexcept:
+    """Closing an object waits only for the posts of its own PD, so no other may look at it."""
+    return part is None or (part.resource is not None and target.sends is not None
+                            and part.resource.handle.domain == target.sends.c.keys)
+
+
 cdef int post_chain(Poster target, bint receive, WorkRequest head, object bad_wr, bint whole=False) except -1:
     """Posts a copy: once the GIL is released, another thread may change or free the requests."""
     cdef pv_request stack_requests[STACK_REQUESTS]
@@ -108,6 +114,7 @@ cdef int post_chain(Poster target, bint receive, WorkRequest head, object bad_wr
     cdef size_t count, num_sges, posted = 0, i
     cdef list addresses = None, rares = None
     cdef WorkRequest request = head
+    cdef Rare rare
     if measure_chain(head, &count, &num_sges):
         addresses, rares = [], []
         measure_chain(head, &count, &num_sges)  # again, since making a list may run any code
@@ -127,10 +134,11 @@ cdef int post_chain(Poster target, bint receive, WorkRequest head, object bad_wr
             if rares is not None:
                 addresses.append(request.ah)
                 rares.append(request.rare)
-                if request.ah is not None and request.ah.resource is not None:
+                if request.ah is not None and in_domain(request.ah, target):
                     requests[i].ah = &request.ah.resource.handle
-                if request.rare is not None:
-                    requests[i].rare = &request.rare.c
+                rare = request.rare
+                if rare is not None and in_domain(rare.mw, target) and in_domain(rare.mr, target):
+                    requests[i].rare = &rare.c
             request = request.next
         if whole:
             post_whole(<QP>target, requests, count)

@@ -16,8 +16,10 @@ cdef object post_error(Handle target, const pv_queue *queue, int outcome, const 
                  f"{limit}_wr")
         if not queue.receives:
             cause += " (an unsignaled request stays until a later, signaled one has been polled)"
+    elif outcome == PV_PROVIDER and abs(report.error) == c.EACCES:
+        code, cause = c.EACCES, "the process has changed its user since it opened the device; open it again"
     elif outcome == PV_PROVIDER:
-        code, cause = abs(report.error), "the provider refused it; check its flags against the QP's type"
+        code, cause = abs(report.error), "the provider refused it; check its flags and SGEs against its opcode"
     elif outcome == PV_NOT_READY:
         cause = (f"the QP is in state {transitions.state_name(state)}; call qp.connect(), or bring it to "
                  f"{'INIT with to_init()' if queue.receives else 'RTS with to_rts()'}")

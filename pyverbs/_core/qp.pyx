@@ -13,6 +13,7 @@ cdef class QP(Poster):
     cdef readonly RwqIndTable ind_table
     cdef Link link
     cdef list rules  # the Flows of steer(), which last until they or the QP are closed
+    cdef dict groups  # likewise, the Attachments by GID and LID
 
     def __init__(self, creator, init_attr, qp_attr=None, *, bint hold_gil=False):
         self.check_new()
@@ -33,7 +34,7 @@ cdef class QP(Poster):
         creator.live()
         cdef Context context = (<PD>creator).context if isinstance(creator, PD) else <Context>creator
         cdef Owner owner = create_planned_qp(context, plan, exact, can_probe)
-        self.link = Link.__new__(Link)
+        self.link, self.groups = Link.__new__(Link), {}
         self.adopt_queues(owner, hold_gil)
         self.context, self.pd, self.send_cq, self.recv_cq = context, plan.domain, plan.sends, plan.receives
         self.srq, self.ind_table, self.datagram = plan.shared, plan.table, plan.c.init.qp_type == IBV_QPT_UD
@@ -172,30 +173,18 @@ cdef class QP(Poster):
 
     def attach_mcast(self, gid, lid=0):
         """Makes this UD QP receive a multicast group's datagrams, until detach_mcast() or close()."""
-        self.change_group(gid, lid, True)
+        path = group_path(gid, lid)
+        self.live()
+        if (path.dgid, path.dlid) not in self.groups:
+            self.groups.setdefault((path.dgid, path.dlid), Attachment(self, path))
 
     def detach_mcast(self, gid, lid=0):
-        self.change_group(gid, lid, False)
-
-    cdef int change_group(self, object gid, object lid, bint attach) except -1:
-        cdef bytes raw = as_gid(gid, "gid")
-        cdef Group group
-        cdef int error
-        memcpy(group.gid.raw, <char *>raw, 16)
-        group.lid = as_uint(lid, UINT16_MAX, "lid")
-        cdef QPResource res = self.res()
-        with nogil:
-            error = pv_enter(&res.handle)
-            if not error:
-                pthread_mutex_lock(&res.handle.lock)
-                error = res.change_group(group, attach)
-                pthread_mutex_unlock(&res.handle.lock)
-                error = pv_finish(&res.handle, error)
-        if res.failed(error):
-            raise refused(res.context, f"{'attach to' if attach else 'detach from'} {routes.show(raw)}", error,
-                          "multicast", "a UD QP joins a multicast GID, with a LID from 0xc000 on InfiniBand"
-                          if attach else "the QP is not attached to that GID and LID")
-        return 0
+        path = group_path(gid, lid)
+        self.live()
+        attachment = self.groups.pop((path.dgid, path.dlid), None)
+        if attachment is None:
+            raise explain.failure(f"detach from {path.dgid}", c.EINVAL, "the QP is not attached to that GID and LID")
+        attachment.close()
 
     def set_ece(self, ece):
         """Sets ECE options; `ece` then holds those that the device accepted."""

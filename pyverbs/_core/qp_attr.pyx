@@ -20,6 +20,7 @@ cdef QPCap cap_of(const ibv_qp_cap *source):
     return cap
 
 
+@cython.trashcan(True)  # qp_context can start a long chain
 cdef class QPInitAttr(Struct):
     """What a QP is created with. Creation writes back the sizes that the device gave."""
     cdef CQ sends, receives

@@ -1,10 +1,5 @@
 # The device's side of a QP: modifying and destroying it, in step with its queues.
 
-cdef struct Group:
-    ibv_gid gid
-    uint16_t lid
-
-
 @cython.internal
 @cython.final
 @cython.no_gc
@@ -15,11 +10,6 @@ cdef class QPResource(QueueResource):
     cdef bint can_probe  # the send queue has a slot beyond its depth
     cdef int64_t probe_interval, probe_due  # see keepalive.pyx
     cdef Queue shared  # its SRQ's
-    cdef Group *groups  # the multicast groups that it is attached to; under the handle's lock
-    cdef size_t num_groups
-
-    def __dealloc__(self):
-        free(self.groups)
 
     cdef int start(self, const ibv_qp_init_attr_ex *init, bint sends, bint receives) except -1:
         """Sets up the queues of a QP that was just created."""
@@ -39,10 +29,6 @@ cdef class QPResource(QueueResource):
 
     cdef int destroy(self) noexcept nogil:
         self.wait_for_posts()
-        while self.num_groups:  # the kernel keeps a QP that is attached
-            self.num_groups -= 1
-            self.verbs.ibv_detach_mcast(<ibv_qp *>self.handle.object, &self.groups[self.num_groups].gid,
-                                        self.groups[self.num_groups].lid)
         if self.shared is not None:
             pv_salvage(&self.receives.cq.c, &self.shared.c)
         cdef int error = self.verbs.ibv_destroy_qp(<ibv_qp *>self.handle.object)
@@ -59,30 +45,9 @@ cdef class QPResource(QueueResource):
 
     cdef int release(self) except -1:
         self.unwatch()
+        if self.sends.cq is not None:
+            self.sends.cq.probing.discard(self.sends)
         return QueueResource.release(self)
-
-    cdef int change_group(self, Group group, bint attach) noexcept nogil:
-        """Returns an errno. Call inside the gate, with the handle's lock."""
-        cdef size_t i = 0
-        cdef Group *larger
-        cdef int error
-        while i < self.num_groups and (memcmp(&self.groups[i].gid, &group.gid, 16) or self.groups[i].lid != group.lid):
-            i += 1
-        if not attach:
-            error = self.verbs.ibv_detach_mcast(<ibv_qp *>self.handle.object, &group.gid, group.lid)
-            if not error and i < self.num_groups:
-                self.num_groups -= 1
-                self.groups[i] = self.groups[self.num_groups]
-            return error
-        larger = <Group *>realloc(self.groups, (self.num_groups + 1) * sizeof(Group))
-        if larger == NULL:
-            return c.ENOMEM
-        self.groups = larger
-        error = self.verbs.ibv_attach_mcast(<ibv_qp *>self.handle.object, &group.gid, group.lid)
-        if not error and i == self.num_groups:
-            self.groups[i] = group
-            self.num_groups += 1
-        return error
 
     cdef int modify(self, ibv_qp_attr attr, int mask) except -1:
         """Returns the errno."""

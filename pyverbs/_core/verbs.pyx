@@ -79,8 +79,11 @@ include "qp_create.pyx"
 include "qp.pyx"
 include "qp_ex.pyx"
 include "flow.pyx"
+include "multicast.pyx"
 include "endpoint.pyx"
 include "connect.pyx"
 include "keepalive.pyx"
+include "cm_channel.pyx"
+include "cm_id.pyx"
 
 pv_watch_forks()

@@ -128,5 +128,7 @@ def blame(extension: Extension, answers: kernel.Answers, error: pyverbs.PyverbsR
     if (capability and capability.kernel_field) or command is Command.REREG_MR:
         if error is not None and error.error_code == errno.EINVAL:
             return Missing("device", "the device reports it, but refuses it as invalid")
-        return Missing("library", "the kernel and the device have it, but this device's provider in libibverbs does not")
+        return Missing(
+            "library", "the kernel and the device have it, but this device's provider in libibverbs does not"
+        )
     return Missing("device", "the device, or its provider, refuses it" if error else "the device does not report it")
