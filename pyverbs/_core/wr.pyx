@@ -1,9 +1,5 @@
 # Work requests as objects, as rdma-core's pyverbs has them.
 
-cdef enum:
-    MAX_OPCODE = PV_WR_BIND_TYPE_1 - 1
-
-
 cdef bytes read_registered(uint32_t key, uint64_t address, uint64_t offset, uint64_t count):
     """Returns None unless one open MR reaches from `address` to the end of the bytes. `key` is a hint."""
     cdef ContextResource context
@@ -206,7 +202,7 @@ cdef class SendWR(WorkRequest):
 
     def __init__(self, wr_id=0, opcode=IBV_WR_SEND, num_sge=0, imm_data=0, sg=None, send_flags=IBV_SEND_SIGNALED,
                  next_wr=None):
-        self.c.opcode = as_uint(opcode, MAX_OPCODE, "opcode")
+        self.c.opcode = as_u32(opcode, "opcode")
         self.c.imm = as_u32(imm_data, "imm_data")
         self.c.flags = as_u32(send_flags, "send_flags")
         self.fill(wr_id, num_sge, sg, next_wr)
@@ -221,7 +217,7 @@ cdef class SendWR(WorkRequest):
 
     @opcode.setter
     def opcode(self, value):
-        self.c.opcode = as_uint(value, MAX_OPCODE, "opcode")
+        self.c.opcode = as_u32(value, "opcode")
 
     @property
     def imm_data(self):

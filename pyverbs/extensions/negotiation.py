@@ -129,6 +129,6 @@ def blame(extension: Extension, answers: kernel.Answers, error: pyverbs.PyverbsR
         if error is not None and error.error_code == errno.EINVAL:
             return Missing("device", "the device reports it, but refuses it as invalid")
         return Missing(
-            "library", "the kernel and the device have it, but this device's provider in libibverbs does not"
+            "library", "the kernel and the device have it, but its provider in libibverbs does not"
         )
     return Missing("device", "the device, or its provider, refuses it" if error else "the device does not report it")
