@@ -233,6 +233,16 @@ cdef extern from "<infiniband/verbs.h>" nogil:
         uint64_t tag
         uint32_t priv
 
+    enum:
+        IBV_CQ_ATTR_MODERATE
+
+    struct ibv_moderate_cq:
+        uint16_t cq_count, cq_period
+
+    struct ibv_modify_cq_attr:
+        uint32_t attr_mask
+        ibv_moderate_cq moderate
+
     struct ibv_poll_cq_attr:
         uint32_t comp_mask
 
@@ -329,6 +339,7 @@ cdef extern from "<infiniband/verbs.h>" nogil:
     int ibv_memcpy_from_dm(void *target, ibv_dm *dm, uint64_t offset, size_t length)
     ibv_mr *ibv_reg_dm_mr(ibv_pd *pd, ibv_dm *dm, uint64_t offset, size_t length, unsigned int access)
     ibv_cq_ex *ibv_create_cq_ex(ibv_context *context, ibv_cq_init_attr_ex *attr)
+    int ibv_modify_cq(ibv_cq *cq, ibv_modify_cq_attr *attr)
     int ibv_get_srq_num(ibv_srq *srq, uint32_t *number)
     ibv_xrcd *ibv_open_xrcd(ibv_context *context, ibv_xrcd_init_attr *attr)
     int ibv_close_xrcd(ibv_xrcd *xrcd)

@@ -1,9 +1,11 @@
 """Checks of arguments, for the modules that are written in Python."""
 
 import operator
-from typing import Any
+from typing import Any, TypeVar
 
 from pyverbs._core.errors import ArgumentTypeError, RangeError
+
+_T = TypeVar("_T")
 
 
 def number(value: Any, name: str, most: int, least: int = 0) -> int:
@@ -17,3 +19,9 @@ def number(value: Any, name: str, most: int, least: int = 0) -> int:
         shown = result if result.bit_length() <= 128 else f"a number of {result.bit_length()} bits"
         raise RangeError(f"{name} must be between {least} and {most}, not {shown}")
     return int(result)
+
+
+def instance(value: object, kind: type[_T], name: str) -> _T:
+    if not isinstance(value, kind):
+        raise ArgumentTypeError(f"{name} must be {kind.__name__}, not {type(value).__name__}")
+    return value

@@ -10,6 +10,11 @@ cdef inline int spare_for(int size) noexcept nogil:
     return min(max(size // 4, <int>LEAST_SPARE), INT32_MAX - size)
 
 
+cdef int as_entries(object cqe) except? 0xbad:
+    """Programs for rdma-core's pyverbs pass max_cqe / 2, and it drops the half."""
+    return as_int(int(cqe) if isinstance(cqe, float) and 1 <= cqe <= INT32_MAX else cqe, "cqe")
+
+
 @cython.internal
 @cython.final
 @cython.no_gc
@@ -111,7 +116,7 @@ cdef class CQ(Handle):
     def __init__(self, context, cqe, cq_context=None, channel=None, comp_vector=0, *, bint hold_gil=False):
         self.check_new()
         expect(context, Context, "context")
-        self.create(context, as_int(cqe, "cqe"), channel, as_int(comp_vector, "comp_vector"), NULL, None, hold_gil)
+        self.create(context, as_entries(cqe), channel, as_int(comp_vector, "comp_vector"), NULL, None, hold_gil)
         self.cq_context = cq_context
 
     cdef int create(self, Context context, int size, object channel, int vector, ibv_cq_init_attr_ex *extended,
@@ -165,7 +170,7 @@ cdef class CQ(Handle):
         return <uintptr_t>self.res().c.cq
 
     def resize(self, cqe):
-        cdef int size = as_int(cqe, "cqe"), error = c.EINVAL
+        cdef int size = as_entries(cqe), error = c.EINVAL
         cdef CQResource res = self.res()
         if res.has_allocator:  # it would run Python under the lock that polls take
             raise UnsupportedError("a CQ in a parent domain cannot be resized; make a larger one")
@@ -181,6 +186,17 @@ cdef class CQ(Handle):
             if cause is None and error == c.EINVAL:
                 cause = f"it may hold more than {size} completions now; poll them first"
             raise explain.failure("resize CQ", error, cause)
+
+    def moderate(self, cq_count, cq_period):
+        """Holds an event back until `cq_count` completions have come, or `cq_period` microseconds have passed."""
+        cdef ibv_modify_cq_attr attr = ibv_modify_cq_attr(IBV_CQ_ATTR_MODERATE, ibv_moderate_cq(
+            as_uint(cq_count, UINT16_MAX, "cq_count"), as_uint(cq_period, UINT16_MAX, "cq_period")))
+        cdef CQResource res = self.res()
+        cdef int error
+        with nogil:
+            error = pv_enter(&res.handle) or pv_finish(&res.handle, ibv_modify_cq(res.c.cq, &attr))
+        if res.failed(error):
+            raise refused(res.context, "modify CQ", error, "CQ moderation", "see query_device_ex().cq_mod_caps")
 
     def poll(self, num_entries=1):
         """Returns (count, list of WC) for up to `num_entries` completions. Never blocks."""

@@ -30,7 +30,7 @@ cdef int reregister(MR mr, uint32_t flags, object pd, uint64_t address, uint64_t
     if res.changing or res.imported or res.implicit or memory.address == NULL or not memory.length:
         raise explain.failure("rereg MR", c.EINVAL, "only an ordinary MR can change, to a range that is not empty, "
                               "and in one thread at a time")
-    if not memory.writable and access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC):
+    if not memory.writable and access & WRITING_ACCESS:
         raise ArgumentError("this MR is of read-only memory, so nothing can be allowed to write to it")
     cdef int error = 0, result = 0
     res.changing = True

@@ -4,6 +4,9 @@ cdef enum:
     DEFAULT_SGES = 4
     DEFAULT_INLINE = 64
 
+cdef uint32_t WRITING_ACCESS = (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC
+                                | enums.IBV_ACCESS_MW_BIND)
+
 
 @cython.internal
 @cython.no_gc
@@ -96,18 +99,21 @@ cdef class PD(Handle):
         """The address of the ibv_pd."""
         return <uintptr_t>self.live().handle.object
 
-    def register(self, buffer, *, bint remote_write=False, bint remote_read=False, bint atomic=False):
+    def register(self, buffer, *, bint remote_write=False, bint remote_read=False, bint atomic=False, access=None):
         """Registers a contiguous buffer or CPU tensor in place, and returns its MR.
 
         The MR holds the buffer, which cannot be resized meanwhile. Peers get only the access that is asked for.
+        `access` gives other IBV_ACCESS_* flags, in place of the local write access that a writable buffer gets.
         """
+        cdef uint32_t flags = 0 if access is None else as_u32(access, "access")
         cdef Memory memory = borrow_memory(buffer)
         cdef MR mr = MR.__new__(MR)
-        if not memory.writable and (remote_write or atomic):
+        flags |= (IBV_ACCESS_LOCAL_WRITE * (memory.writable and access is None) | IBV_ACCESS_REMOTE_WRITE * remote_write
+                  | IBV_ACCESS_REMOTE_READ * remote_read | IBV_ACCESS_REMOTE_ATOMIC * atomic)
+        if not memory.writable and flags & WRITING_ACCESS:
             raise ArgumentError(f"this {type_name(buffer)} is read-only, so peers cannot be allowed to change it; "
                                 "register a writable buffer, such as a bytearray")
-        mr.register(self, memory, IBV_ACCESS_LOCAL_WRITE * memory.writable | IBV_ACCESS_REMOTE_WRITE * remote_write
-                    | IBV_ACCESS_REMOTE_READ * remote_read | IBV_ACCESS_REMOTE_ATOMIC * atomic)
+        mr.register(self, memory, flags)
         return mr
 
     def unimport(self):

@@ -14,9 +14,9 @@ from pyverbs.extensions.channel import Channel, Command, body, is_channel
 _FIELDS = {
     "max_qp": (52, "I"),
     "device_cap_flags": (60, "I"),
-    "max_mw": (124, "I"),
-    "max_mcast_grp": (136, "I"),
-    "max_srq": (160, "I"),
+    "max_mw": (120, "I"),
+    "max_mcast_grp": (132, "I"),
+    "max_srq": (156, "I"),
     "comp_mask": (176, "I"),
     "response_length": (180, "I"),
     "odp_general_caps": (184, "Q"),

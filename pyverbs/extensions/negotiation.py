@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Literal
 
 import pyverbs
+from pyverbs._core.checks import instance
 from pyverbs.extensions import kernel
 from pyverbs.extensions.catalog import CATALOG, Extension
 from pyverbs.extensions.channel import Command
@@ -58,9 +59,7 @@ class Extensions(frozenset[str]):
 
 def supported(ctx: pyverbs.Context) -> Extensions:
     """Finds out what works on the device of `ctx`. Everything is tried on other contexts, which are then closed."""
-    if not isinstance(ctx, pyverbs.Context):
-        raise pyverbs.ArgumentTypeError(f"ctx must be Context, not {type(ctx).__name__}")
-    attr = ctx.query_device_ex()
+    attr = instance(ctx, pyverbs.Context, "ctx").query_device_ex()
     answers = kernel.ask(ctx.name)
     missing: dict[str, Missing] = {}
     with pyverbs.Context(name=ctx.name) as own:
@@ -80,9 +79,7 @@ def supported(ctx: pyverbs.Context) -> Extensions:
 
 def negotiate(ctx: pyverbs.Context, wanted: Iterable[str]) -> frozenset[str]:
     """Returns the part of `wanted` that can be used. A name that is no extension's is an error."""
-    if not isinstance(ctx, pyverbs.Context):
-        raise pyverbs.ArgumentTypeError(f"ctx must be Context, not {type(ctx).__name__}")
-    return _known(wanted) & ctx.extensions
+    return _known(wanted) & instance(ctx, pyverbs.Context, "ctx").extensions
 
 
 def _known(names: Iterable[str]) -> frozenset[str]:
@@ -128,7 +125,5 @@ def blame(extension: Extension, answers: kernel.Answers, error: pyverbs.PyverbsR
     if (capability and capability.kernel_field) or command is Command.REREG_MR:
         if error is not None and error.error_code == errno.EINVAL:
             return Missing("device", "the device reports it, but refuses it as invalid")
-        return Missing(
-            "library", "the kernel and the device have it, but its provider in libibverbs does not"
-        )
+        return Missing("library", "the kernel and the device have it, but its provider in libibverbs does not")
     return Missing("device", "the device, or its provider, refuses it" if error else "the device does not report it")

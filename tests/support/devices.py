@@ -62,3 +62,19 @@ def pd(ctx):
 
     with pyverbs.PD(ctx) as domain:
         yield domain
+
+
+@pytest.fixture(scope="session")
+def need(device):
+    """need(*extensions) skips the test, saying why, unless the device has them all."""
+    import pyverbs
+
+    with pyverbs.open_device(device) as context:
+        missing = context.extensions.missing
+
+    def need(*names):
+        for name in names:
+            if name in missing:
+                pytest.skip(f"{device} lacks {name}: {missing[name]}")
+
+    return need

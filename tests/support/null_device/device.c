@@ -305,3 +305,26 @@ int ibv_destroy_ah(struct ibv_ah *ah)
 	free(ah);
 	return 0;
 }
+
+/* What a provider without these answers. */
+int ibv_query_ece(struct ibv_qp *qp UNUSED, struct ibv_ece *ece UNUSED) { return EOPNOTSUPP; }
+
+int ibv_rereg_mr(struct ibv_mr *mr UNUSED, int flags UNUSED, struct ibv_pd *pd UNUSED, void *address UNUSED,
+		 size_t length UNUSED, int access UNUSED)
+{
+	errno = EOPNOTSUPP;
+	return IBV_REREG_MR_ERR_CMD;
+}
+
+struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd UNUSED, uint64_t offset UNUSED, size_t length UNUSED,
+				 uint64_t iova UNUSED, int fd UNUSED, int access UNUSED)
+{
+	errno = EOPNOTSUPP;
+	return NULL;
+}
+
+struct ibv_pd *ibv_import_pd(struct ibv_context *context UNUSED, uint32_t handle UNUSED)
+{
+	errno = EOPNOTSUPP;
+	return NULL;
+}

@@ -1,0 +1,98 @@
+"""Making, changing and destroying queues, and what addresses them."""
+
+import pyverbs as _v
+from pyverbs._core.checks import instance as _checked
+from pyverbs.flow import FlowAttr as _FlowAttr
+
+rdmav_destroy_comp_channel = _v.CompChannel.close
+rdmav_get_cq_event = _v.CompChannel.get_cq_event
+rdmav_ack_cq_events = _v.CQ.ack_events
+rdmav_resize_cq = _v.CQ.resize
+rdmav_modify_cq = _v.CQ.moderate
+rdmav_destroy_cq = _v.CQ.close
+rdmav_create_qp_expanded = _v.create_qp_expanded
+rdmav_modify_qp = _v.QP.modify
+rdmav_modify_qp_rate_limit = _v.QP.modify_rate_limit
+rdmav_query_qp = _v.QP.query
+rdmav_query_qp_data_in_order = _v.QP.query_data_in_order
+rdmav_query_ece = _v.QP.query_ece
+rdmav_set_ece = _v.QP.set_ece
+rdmav_attach_mcast = _v.QP.attach_mcast
+rdmav_detach_mcast = _v.QP.detach_mcast
+rdmav_destroy_qp = _v.QP.close
+rdmav_modify_srq = _v.SRQ.modify
+rdmav_query_srq = _v.SRQ.query
+rdmav_get_srq_num = _v.SRQ.get_srq_num
+rdmav_destroy_srq = _v.SRQ.close
+rdmav_modify_wq = _v.WQ.modify
+rdmav_destroy_wq = _v.WQ.close
+rdmav_destroy_rwq_ind_table = _v.RwqIndTable.close
+rdmav_close_xrcd = _v.XRCD.close
+rdmav_destroy_ah = _v.AH.close
+rdmav_destroy_flow = _v.Flow.close
+
+
+def rdmav_create_comp_channel(context: _v.Context) -> _v.CompChannel:
+    return _v.CompChannel(context)
+
+
+def rdmav_create_cq(
+    context: _v.Context,
+    cqe: int,
+    cq_context: object = None,
+    channel: _v.CompChannel | None = None,
+    comp_vector: int = 0,
+) -> _v.CQ:
+    return _v.CQ(context, cqe, cq_context, channel, comp_vector)
+
+
+def rdmav_create_cq_ex(context: _v.Context, cq_attr: _v.CqInitAttrEx) -> _v.CQEX:
+    return _v.CQEX(context, cq_attr)
+
+
+def rdmav_cq_ex_to_cq(cq: _v.CQEX) -> _v.CQ:
+    return _checked(cq, _v.CQEX, "cq")
+
+
+def rdmav_create_qp(pd: _v.PD, qp_init_attr: _v.QPInitAttr) -> _v.QP:
+    return _v.QP(pd, qp_init_attr)
+
+
+def rdmav_create_qp_ex(context: _v.Context, qp_init_attr_ex: _v.QPInitAttrEx) -> _v.QPEx:
+    return _v.QPEx(context, qp_init_attr_ex)
+
+
+def rdmav_qp_to_qp_ex(qp: _v.QP) -> _v.QPEx:
+    return _checked(qp, _v.QPEx, "qp, made by rdmav_create_qp_ex(),")
+
+
+def rdmav_create_srq(pd: _v.PD, srq_init_attr: _v.SrqInitAttr) -> _v.SRQ:
+    return _v.SRQ(pd, srq_init_attr)
+
+
+def rdmav_create_srq_ex(context: _v.Context, srq_init_attr_ex: _v.SrqInitAttrEx) -> _v.SRQ:
+    return _v.SRQ(context, srq_init_attr_ex)
+
+
+def rdmav_create_wq(context: _v.Context, wq_init_attr: _v.WQInitAttr) -> _v.WQ:
+    return _v.WQ(context, wq_init_attr)
+
+
+def rdmav_create_rwq_ind_table(context: _v.Context, init_attr: _v.RwqIndTableInitAttr) -> _v.RwqIndTable:
+    return _v.RwqIndTable(context, init_attr)
+
+
+def rdmav_open_xrcd(context: _v.Context, xrcd_init_attr: _v.XRCDInitAttr) -> _v.XRCD:
+    return _v.XRCD(context, xrcd_init_attr)
+
+
+def rdmav_create_ah(pd: _v.PD, attr: _v.AHAttr) -> _v.AH:
+    return _v.AH(pd, attr=attr)
+
+
+def rdmav_create_ah_from_wc(pd: _v.PD, wc: _v.WC, grh: _v.GRH | bytes | None, port_num: int) -> _v.AH:
+    return _v.AH(pd, wc=wc, grh=grh, port_num=port_num)
+
+
+def rdmav_create_flow(qp: _v.QP, flow: _FlowAttr) -> _v.Flow:
+    return _v.Flow(qp, flow)
