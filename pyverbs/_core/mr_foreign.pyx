@@ -64,7 +64,6 @@ cdef class DmaBufMR(MR):
     Requests name its bytes by their offset in the dma-buf, so `buf` is `offset`.
     """
     cdef readonly object dmabuf
-    cdef readonly uint64_t offset
 
     def __init__(self, pd, length, access, dmabuf=None, offset=0, gpu=0, gtt=0):
         from pyverbs._core.dmabuf import DmaBuf
@@ -91,7 +90,11 @@ cdef class DmaBufMR(MR):
                           explain.access_fault(pd.context, flags, error)
                           or "the descriptor must be a dma-buf that holds the whole range")
         self.finish(pd, owner)
-        self.dmabuf, self.offset = dmabuf, start
+        self.dmabuf = dmabuf
+
+    @property
+    def offset(self):
+        return self.buf
 
     cdef object mapped(self, object length, object offset):
         """Returns a view of those bytes, through a mapping that lasts as long as the view."""

@@ -48,6 +48,7 @@ cdef class QPEx(QP):
 
     @property
     def wr_id(self):
+        self.live()
         return self.next_id
 
     @wr_id.setter
@@ -56,6 +57,7 @@ cdef class QPEx(QP):
 
     @property
     def wr_flags(self):
+        self.live()
         return self.next_flags
 
     @wr_flags.setter
@@ -64,6 +66,7 @@ cdef class QPEx(QP):
 
     @property
     def comp_mask(self):
+        self.live()
         return self.mask
 
     @comp_mask.setter
@@ -154,6 +157,7 @@ cdef class QPEx(QP):
                           int.from_bytes(copy_of(atomic_wr, ATOMIC_SIZE), BYTE_ORDER), 0)
 
     def wr_bind_mw(self, mw, rkey, bind_info):
+        self.check_staging()
         cdef Rare rare = bind_of(mw, bind_info, IBV_MW_TYPE_2)
         self.stage(IBV_WR_BIND_MW, as_u32(rkey, "rkey")).rare = rare
 

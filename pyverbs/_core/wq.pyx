@@ -138,7 +138,10 @@ cdef class RwqIndTableInitAttr(PyverbsObject):
         self.comp_mask = as_u32(comp_mask, "comp_mask")
         if not isinstance(wqs_list, (list, tuple, type(None))):
             raise ArgumentTypeError(f"wqs_list must be a list of WQ, not {type_name(wqs_list)}")
-        self.wqs_list = tuple(wqs_list or ())
+        members = tuple(wqs_list or ())
+        for wq in members:
+            expect(wq, WQ, "each item of wqs_list")
+        self.wqs_list = members
 
     def __repr__(self):
         return f"RwqIndTableInitAttr({self.log_ind_tbl_size}, {self.wqs_list!r})"
@@ -163,12 +166,10 @@ cdef class RwqIndTable(Handle):
         cdef ibv_rwq_ind_table_init_attr init
         init.log_ind_tbl_size = (<RwqIndTableInitAttr>attr).log_ind_tbl_size
         init.comp_mask = known_bits(attr.comp_mask, 0, "comp_mask")
-        cdef tuple members = attr.wqs_list or ()
+        cdef tuple members = (<RwqIndTableInitAttr>attr).wqs_list or ()
         if len(members) != 1 << init.log_ind_tbl_size:
             raise ArgumentError(f"log_ind_tbl_size is {init.log_ind_tbl_size}, so wqs_list needs "
                                 f"{1 << init.log_ind_tbl_size} WQs, not {len(members)}")
-        for wq in members:
-            expect(wq, WQ, "each item of wqs_list")
         cdef ContextResource device = (<Context>ctx).res()
         cdef TableResource res = TableResource.__new__(TableResource)
         cdef Owner owner = res.link("RwqIndTable", tuple([same_context(wq, device) for wq in members]))
@@ -205,7 +206,7 @@ cdef class RxHashConf(Struct):
     def __init__(self, rx_hash_function=0, rx_hash_key_len=0, rx_hash_key=None, rx_hash_fields_mask=0):
         self.rx_hash_function, self.rx_hash_fields_mask = rx_hash_function, rx_hash_fields_mask
         self.rx_hash_key = rx_hash_key
-        self.rx_hash_key_len = rx_hash_key_len or len(self.key)
+        self.rx_hash_key_len = as_u32(rx_hash_key_len, "rx_hash_key_len") or len(self.key)
 
     @property
     def rx_hash_key(self):

@@ -79,12 +79,10 @@ CATALOG = {
     "srq": Extension(capability=_basic("max_srq")),
     "tag_matching": Extension(capability=Capability("tm_caps.max_num_tags", "max_num_tags")),
     "xrc": Extension(trials.xrc, _basic("device_cap_flags", enums.IBV_DEVICE_XRC)),
-    "cq_ex": Extension(lambda b: trials.cq(b, enums.IBV_WC_EX_WITH_BYTE_LEN), in_library=True),
     "completion_timestamp": Extension(
         lambda b: trials.cq(b, enums.IBV_WC_EX_WITH_COMPLETION_TIMESTAMP),
         Capability("completion_timestamp_mask", "completion_timestamp_mask"),
         Command.EX_CREATE_CQ,
-        needs="cq_ex",
     ),
     "cq_moderation": Extension(
         capability=Capability("cq_mod_caps.max_cq_count", "max_cq_moderation_count"), command=Command.EX_MODIFY_CQ

@@ -75,7 +75,7 @@ def test_a_create_flag_is_refused_by_name(soft_roce, pd):
 
 def test_what_soft_roce_has_and_lacks(soft_roce, ctx):
     found = ctx.extensions
-    assert found >= {"qp_ex", "cq_ex", "srq", "multicast", "mw_type_1", "mw_type_2"}
+    assert found >= {"qp_ex", "srq", "multicast", "mw_type_1", "mw_type_2"}
     for name in ("raw_packet", "flow_steering", "wq", "xrc", "device_memory", "cq_moderation", "block_self_mcast_lb"):
         assert (name, found.missing[name].lacking) == (name, "device")
     assert found.missing["parent_domain"].lacking == "library"

@@ -55,7 +55,7 @@ def test_a_library_without_extended_verbs(run_on_null):
     output = run_on_null("""
         import pyverbs
         missing = pyverbs.open_device().extensions.missing
-        print({missing[name].lacking for name in ("qp_ex", "cq_ex", "block_self_mcast_lb", "xrc", "dmabuf_mr")})
+        print({missing[name].lacking for name in ("qp_ex", "block_self_mcast_lb", "xrc", "dmabuf_mr")})
     """)
     assert output == "{'library'}\n"
 

@@ -5,10 +5,13 @@ They are found by inspection, so a new one is tested as soon as its required arg
 
 import ast
 import inspect
+import os
 from pathlib import Path
 
 import pyverbs as v
 from pyverbs import enums as e
+from pyverbs.flow import FlowAttr
+from tests.safety.world import World
 
 CLASSES = [
     kind
@@ -16,6 +19,7 @@ CLASSES = [
     if isinstance(kind, type) and kind.__module__ in ("pyverbs", "pyverbs._core.verbs")
 ]
 HANDLES = [kind for kind in CLASSES if hasattr(kind, "closed")]
+_LACKING, _FILE = {}, []
 _STUB = ast.parse((Path(v.__file__).parent / "_core/verbs.pyi").read_text())
 _SIGNATURES = {
     (kind.name, function.name): function.args
@@ -49,46 +53,104 @@ def parameters(kind, name):
     return names[: len(names) - len(found.defaults)], names + [argument.arg for argument in found.kwonlyargs]
 
 
+def offered(world, kinds=CLASSES):
+    """Leaves out the classes that the device cannot make, and those whose arguments it cannot."""
+    if world.device not in _LACKING:
+        _LACKING[world.device] = set()
+        with World(world.device) as spare:
+            for kind in CLASSES:
+                try:
+                    instance(spare, kind)
+                except v.UnsupportedError:
+                    _LACKING[world.device].add(kind)
+    return [kind for kind in kinds if kind not in _LACKING[world.device]]
+
+
 def instance(world, kind):
     held = {type(thing): thing for thing in vars(world).values()}
     if kind in held:
         return held[kind]
     extended = world.ctx.query_device_ex()
-    reported = [v.get_device_list()[0], world.ctx.query_port(world.port), extended]
+    reported = [v.Device(world.device.encode(), 1, 1, 0, 0), world.ctx.query_port(world.port), extended]
     reported += [getattr(extended, name) for name in properties(v.DeviceAttrEx)]
     held = {type(thing): thing for thing in reported}
-    return held[kind] if kind in held else kind(**arguments(world, kind, "__init__"))
+    if kind not in held:
+        held[kind] = kind(**arguments(world, kind, "__init__"))
+        setattr(world, kind.__name__, held[kind])
+    return held[kind]
 
 
-def arguments(world, kind, name):
-    """Returns keywords that `name` accepts, and with which it does not block."""
-    values = {
+def _common(world, kind, name):
+    """By the name of a parameter: its value, or the class of it."""
+    return {
         **dict.fromkeys(["index", "gid_index", "comp_mask", "attr_mask", "num_events", "compare", "swap"], 0),
-        **dict.fromkeys(["rqpn", "rqkey", "rkey", "lkey", "addr", "compare_add", "qp_num"], 16),
-        **dict.fromkeys(["guid", "node_type", "transport_type"], 1),
+        **dict.fromkeys(["rqpn", "rqkey", "rkey", "lkey", "addr", "compare_add", "qp_num", "remote_addr"], 16),
+        **dict.fromkeys(["remote_srqn", "remote_qpn", "remote_rkey", "invalidate_rkey", "mss", "cq_count"], 16),
+        **dict.fromkeys(["guid", "node_type", "transport_type", "add", "advise", "mw_type", "mask", "cq_period"], 1),
+        **dict.fromkeys(["flags", "op", "offset", "dm_offset", "mw_access_flags", "send_flags", "oflags", "fd"], 0),
+        **dict.fromkeys(["num_sge", "num_buf", "access"], 0),
+        **dict.fromkeys(["length", "hdr_sz"], 8),
+        **dict.fromkeys(["hdr", "atomic_wr", "data"], b"8 bytes!"),
         **dict.fromkeys(["cq", "expected_cq"], world.cq),
-        **{key: getattr(world, key) for key in ("pd", "ah", "out", "local", "remote", "endpoint")},
+        **dict.fromkeys(["context", "ctx"], world.ctx),
+        **dict.fromkeys(["alloc_func", "free_func", "obj"], print),
+        **dict.fromkeys(["info", "bind_info"], v.MWBindInfo),
+        **{key: getattr(world, key) for key in ("pd", "ah", "out", "local", "remote", "endpoint", "mr", "sge")},
+        "mw": v.MW, "mw_bind": v.MWBind, "dm": v.DM, "ece": v.ECE, "wq_attr": v.WQAttr,
         "name": world.device,
-        "context": world.ctx,
         "creator": world.ctx if kind is v.PD else world.pd,
         "port_num": world.port,
         "pkey": 0xFFFF,
         "cqe": 512,
-        "length": 8,
+        "gid": "ff0e::1",
+        "wanted": ["srq"],
+        "sg_list": [world.sge],
+        "buf_list": [],
         "buffer": bytearray(8),
-        "data": {v.Endpoint: world.endpoint.to_bytes(), v.RemoteBuffer: world.remote.to_bytes()}.get(kind, b"8 bytes!"),
         "qp_attr": v.QPAttr(port_num=world.port),
         "init_attr": v.QPInitAttr(e.IBV_QPT_RC, scq=world.cq, rcq=world.cq, cap=v.QPCap()),
         "wr": (v.RecvWR if name == "post_recv" else v.SendWR)(num_sge=1, sg=[world.sge]),
     }
-    extra = {
-        (v.Context, "__init__"): {"name": world.device},
-        (v.MR, "__init__"): {"length": 8},
-        (v.AH, "__init__"): {"attr": world.path},
-        (v.CQ, "wait"): {"timeout": 0},
-        (v.CompChannel, "get_cq_event"): {"timeout": 0},
-    }
-    return {key: values[key] for key in parameters(kind, name)[0]} | extra.get((kind, name), {})
+
+
+def _memory_file():
+    if not _FILE:
+        _FILE.append(os.memfd_create("catalog"))
+        os.ftruncate(_FILE[0], 4096)
+    return _FILE[0]
+
+
+_SPECIAL = {
+    (v.Context, "__init__"): lambda world: {"name": world.device},
+    (v.MR, "__init__"): lambda world: {"length": 8},
+    (v.AH, "__init__"): lambda world: {"attr": world.path},
+    (v.ParentDomain, "__init__"): lambda world: {"attr": v.ParentDomainInitAttr},
+    (v.DM, "__init__"): lambda world: {"dm_attr": v.AllocDmAttr},
+    (v.DMMR, "__init__"): lambda world: {"access": e.IBV_ACCESS_ZERO_BASED},
+    (v.DmaBufMR, "__init__"): lambda world: {"dmabuf": _memory_file()},
+    (v.CQEX, "__init__"): lambda world: {"init_attr": v.CqInitAttrEx},
+    (v.XRCD, "__init__"): lambda world: {"init_attr": v.XRCDInitAttr(3, os.O_CREAT, -1)},
+    (v.SRQ, "__init__"): lambda world: {"attr": v.SrqInitAttr()},
+    (v.WQ, "__init__"): lambda world: {"attr": v.WQInitAttr(wq_pd=world.pd, wq_cq=world.cq)},
+    (v.RwqIndTable, "__init__"): lambda world: {"attr": v.RwqIndTableInitAttr(0, [instance(world, v.WQ)])},
+    (v.Flow, "__init__"): lambda world: {"qp": world.raw_qp(), "flow_attr": FlowAttr(port=world.port)},
+    (v.Endpoint, "from_bytes"): lambda world: {"data": world.endpoint.to_bytes()},
+    (v.RemoteBuffer, "from_bytes"): lambda world: {"data": world.remote.to_bytes()},
+    **dict.fromkeys(["wr_send_imm", "wr_rdma_write_imm"], lambda world: {"data": 1}),
+    **dict.fromkeys(["wait", "get_cq_event", "get_async_event"], lambda world: {"timeout": 0}),
+    "wr_set_inline_data": lambda world: {"addr": b"8 bytes!"},
+    "modify_rate_limit": lambda world: {"attr": v.QPRateLimitAttr},
+    (v.SRQ, "modify"): lambda world: {"attr": v.SrqAttr},
+    "post_srq_ops": lambda world: {"wr": v.OpsWr},
+}
+
+
+def arguments(world, kind, name):
+    """Returns keywords that `name` accepts, and with which it does not block."""
+    special = _SPECIAL.get((kind, name)) or _SPECIAL.get(name)
+    given, values = special(world) if special else {}, _common(world, kind, name)
+    given = {key: values[key] for key in parameters(kind, name)[0] if key not in given} | given
+    return {key: instance(world, value) if isinstance(value, type) else value for key, value in given.items()}
 
 
 def call_well(world, thing, name):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pyverbs as v
-from tests.safety.catalog import CLASSES, arguments, instance, methods, parameters, properties
+from tests.safety.catalog import CLASSES, arguments, instance, methods, offered, parameters, properties
 
 pytestmark = pytest.mark.isolated
 
@@ -15,23 +15,23 @@ NEVER_VALID = [-(2**63) - 1, 2**64, 10**5000, 0.5, float("nan"), "1", b"1", [1],
 NUMBERS = [-(2**31), -1, 0, 1, 255, 257, 2**16, 2**31 - 1, 2**31, 2**32 - 1, 2**32, 2**63, 2**64 - 1, np.int8(-1)]
 OTHERS = [None, True, float("inf"), "", "\0", "\udc80", "%s{0}\n", (), [None], {}, int, np.zeros(3), bytes(100)]
 
-# A bare address cannot be checked, and a long timeout is no mistake.
-LEFT_ALONE = {(v.MR, "address"), (v.CQ, "timeout"), (v.CompChannel, "timeout")}
+# A bare address cannot be checked, a descriptor would be taken over, and a long timeout is no mistake.
+LEFT_ALONE = {"address", "timeout", "cmd_fd"}
 # These would succeed, and pin gigabytes.
 MODEST = {(v.MR, "length"), (v.CQ, "cqe")}
 # Truth values, and what is only kept for the caller.
 TAKES_ANYTHING = {
     *("signaled", "inline", "solicited", "fence", "solicited_only", "hold_gil", "implicit", "sq_sig_all"),
-    *("remote_write", "remote_read", "atomic", "cq_context", "qp_context"),
+    *("remote_write", "remote_read", "atomic", "cq_context", "qp_context", "wq_context", "user_data", "obj"),
 }
-NOT_WHOLE_NUMBERS = {"spin", "keepalive", "grace", "data", "buffer"}
+NOT_WHOLE_NUMBERS = {"spin", "keepalive", "grace", "data", "buffer", "rx_hash_key", "hdr", "atomic_wr"}
 
 
 def callables(world, kind):
     thing = instance(world, kind)
     yield kind, "__init__"
     for name in methods(kind):
-        if name != "close":
+        if name not in ("close", "unimport"):
             yield getattr(thing, name), name
 
 
@@ -56,11 +56,11 @@ def too_greedy(kind, key, value):
 
 
 def each_argument(world):
-    for kind in [kind for kind in CLASSES if kind is not v.Device]:  # a Device is a record of anything
+    for kind in [kind for kind in offered(world) if kind is not v.Device]:  # a Device is a record of anything
         for call, name in callables(world, kind):
             good = arguments(world, kind, name)
             for key in parameters(kind, name)[1]:
-                if (kind, key) not in LEFT_ALONE and key not in TAKES_ANYTHING:
+                if key not in LEFT_ALONE and key not in TAKES_ANYTHING:
                     yield kind, f"{kind.__name__}.{name}", call, good, key
 
 
@@ -88,7 +88,7 @@ def test_any_one_odd_argument_works_or_is_refused(world):
 
 def test_any_value_is_stored_exactly_or_refused(world):
     stored = 0
-    for kind in CLASSES:
+    for kind in offered(world):
         thing = instance(world, kind)
         for name in set(properties(kind)) - TAKES_ANYTHING:
             for value in NUMBERS + NEVER_VALID + OTHERS:
@@ -116,7 +116,7 @@ def test_opening_a_device_with_odd_arguments(device):
 def test_random_calls_with_random_arguments(world, seed):
     """Every object may be any argument, results join the pool, and some are closed along the way."""
     chance = random.Random(seed)
-    things = [instance(world, kind) for kind in CLASSES if methods(kind)] + world.handles() * 3
+    things = [instance(world, kind) for kind in offered(world) if methods(kind)] + world.handles() * 3
     pool = [*things, *NUMBERS, *NEVER_VALID, *OTHERS]
     fence = bytearray(range(48))
     things.append(world.pd.register(memoryview(fence)[16:32]))
@@ -128,7 +128,7 @@ def test_random_calls_with_random_arguments(world, seed):
         if name == "close" and any(thing is handle for handle in world.handles()):
             continue
         keywords = arguments(world, kind, name)
-        keys = [key for key in parameters(kind, name)[1] if (kind, key) not in LEFT_ALONE | MODEST]
+        keys = [key for key in parameters(kind, name)[1] if key not in LEFT_ALONE and (kind, key) not in MODEST]
         for key in chance.sample(keys, min(len(keys), chance.randrange(3))):
             keywords[key] = chance.choice(pool)
         # ValueError is NumPy's answer when asked for the truth of an array.

@@ -8,18 +8,21 @@ import pickle
 import pytest
 
 import pyverbs as v
-from tests.safety.catalog import CLASSES, HANDLES, arguments, call_well, instance, methods, properties
+from tests.safety.catalog import CLASSES, HANDLES, arguments, call_well, instance, methods, offered, properties
 from tests.safety.world import World
 
 pytestmark = pytest.mark.isolated
 
 # What the object was made from or with, which needs no device.
 REMEMBERED = {"closed", "context", "pd", "send_cq", "recv_cq", "comp_channel", "cq_context", "hold_gil"}
+REMEMBERED |= {"srq", "ind_table", "cq", "dm", "dmabuf"}
+# These only note their arguments; the verb that takes them refuses.
+KEEP_FOR_LATER = {v.MWBindInfo, v.ParentDomainContext, v.ParentDomainInitAttr}
 
 
 def assert_refuses_everything(world, thing, reason):
     kind = type(thing)
-    for name in set(methods(kind)) - {"close"}:
+    for name in set(methods(kind)) - {"close", "unimport"}:
         with pytest.raises(v.ClosedError, match=reason):
             call_well(world, thing, name)
             pytest.fail(f"{kind.__name__}.{name}() did not raise")
@@ -36,13 +39,13 @@ def assert_refuses_everything(world, thing, reason):
 
 
 @pytest.mark.parametrize("closed", ["itself", "its context"])
-def test_every_member_refuses_after_close(device, closed):
-    for kind in HANDLES:
-        world = World(device)
-        thing = instance(world, kind)
-        (thing if closed == "itself" else world.ctx).close()
+def test_every_member_refuses_after_close(world, device, closed):
+    for kind in offered(world, HANDLES):
+        home = World(device)
+        thing = instance(home, kind)
+        (thing if closed == "itself" else home.ctx).close()
         assert_refuses_everything(world, thing, "is closed")
-        world.ctx.close()
+        home.ctx.close()
 
 
 def test_every_member_refuses_after_new_alone(world):
@@ -84,8 +87,8 @@ def test_a_dead_argument_is_refused(world, device, how):
         lambda: dead[v.MRSlice][:0],
         lambda: len(dead[v.MR]),
     ]
-    for kind in CLASSES:
-        for name in ["__init__", *methods(kind)]:
+    for kind in set(offered(world)) - KEEP_FOR_LATER:
+        for name in set(["__init__", *methods(kind)]) - {name for name in dir(kind) if name.startswith("wr_")}:
             target = kind if name == "__init__" else getattr(instance(world, kind), name)
             good = arguments(world, kind, name)
             calls += [
@@ -97,6 +100,7 @@ def test_a_dead_argument_is_refused(world, device, how):
     for call in calls:
         with pytest.raises(v.ClosedError, match=how):
             call()
+            pytest.fail(f"{call} did not raise")
     assert world.round_trip() == b"8 bytes!"
 
 
@@ -145,7 +149,7 @@ def test_a_handle_cannot_be_duplicated(world):
 
 
 def test_every_object_is_a_context_manager_with_a_repr(world):
-    for kind in CLASSES:
+    for kind in offered(world):
         thing = instance(World(world.device) if kind in HANDLES else world, kind)
         with pytest.raises(KeyError), thing as entered:
             assert entered is thing

@@ -23,6 +23,15 @@ class World:
         self.sge = v.SGE(self.mr.buf, 8, self.mr.lkey)
         self.port, self.out = self.ctx.port_num, v.Completions(8)
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.ctx.close()
+
+    def raw_qp(self):
+        return self.pd.create_qp(self.cq, qp_type=e.IBV_QPT_RAW_PACKET)
+
     def handles(self):
         return [self.ctx, self.pd, self.channel, self.cq, self.qp, self.mr, self.ah]
 
