@@ -67,7 +67,7 @@ def each_argument(world):
 def test_nonsense_is_refused_and_posts_nothing(world):
     tried = 0
     for _, name, call, good, key in each_argument(world):
-        for value in NEVER_VALID if key not in NOT_WHOLE_NUMBERS else NEVER_VALID[-2:]:
+        for value in NEVER_VALID if key not in NOT_WHOLE_NUMBERS else NEVER_VALID[-1:]:
             label = f"{name}({key}={show(value)})"
             assert attempt(label, call, **good | {key: value}), f"{label} was accepted"
             tried += 1

@@ -88,7 +88,7 @@ def test_a_dead_argument_is_refused(world, device, how):
         lambda: len(dead[v.MR]),
     ]
     for kind in set(offered(world)) - KEEP_FOR_LATER:
-        for name in set(["__init__", *methods(kind)]) - {name for name in dir(kind) if name.startswith("wr_")}:
+        for name in {"__init__", *methods(kind)} - {name for name in dir(kind) if name.startswith("wr_")}:
             target = kind if name == "__init__" else getattr(instance(world, kind), name)
             good = arguments(world, kind, name)
             calls += [
