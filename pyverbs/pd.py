@@ -1,5 +1,5 @@
 """Protection domains, where rdma-core's pyverbs has them."""
 
-from pyverbs._core.verbs import PD
+from pyverbs._core.verbs import PD, ParentDomain, ParentDomainContext, ParentDomainInitAttr
 
-__all__ = ["PD"]
+__all__ = ["PD", "ParentDomain", "ParentDomainContext", "ParentDomainInitAttr"]

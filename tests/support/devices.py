@@ -12,6 +12,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "device: needs an RDMA device; set by the device fixture")
+    config.addinivalue_line("markers", "kernel: depends on the kernel's version; worth running on each guest kernel")
 
 
 def list_devices():
@@ -61,3 +62,19 @@ def pd(ctx):
 
     with pyverbs.PD(ctx) as domain:
         yield domain
+
+
+@pytest.fixture(scope="session")
+def need(device):
+    """need(*extensions) skips the test, saying why, unless the device has them all."""
+    import pyverbs
+
+    with pyverbs.open_device(device) as context:
+        missing = context.extensions.missing
+
+    def need(*names):
+        for name in names:
+            if name in missing:
+                pytest.skip(f"{device} lacks {name}: {missing[name]}")
+
+    return need
