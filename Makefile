@@ -16,7 +16,7 @@ NO_GUEST := 69
 .NOTPARALLEL:
 
 help:
-	@echo 'make demo    run pyverbs ping, on a device of this machine or else in a soft-RoCE guest'
+	@echo 'make demo    run pyverbs ping, on a device of this machine or else on the software device'
 	@echo 'make test    run every test; test-host and test-guest are its halves'
 	@echo 'make lint    check style, types and stubs'
 	@echo 'make bench   measure the binding beside C and other bindings'
@@ -33,15 +33,7 @@ $(INSTALLED): $(BUILD_INPUTS) | build-packages
 	@touch $@
 
 demo: setup
-	@set -e; count=$$($(BIN)/python -c 'import pyverbs; print(len(pyverbs.get_device_list()))'); \
-	if [ "$$count" != 0 ]; then \
-		echo 'Running on an RDMA device of this machine.'; \
-		$(BIN)/pyverbs ping; \
-	else \
-		echo 'This machine has no RDMA device: running on soft-RoCE in an emulated guest, which is slow.'; \
-		tools/packages.sh guest; \
-		tests/guest/run 'pyverbs ping'; \
-	fi
+	@$(BIN)/pyverbs ping
 
 test: test-host test-guest
 
@@ -69,8 +61,9 @@ lint: setup
 	python_headers=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))'); \
 	for file in $(C_FILES); do \
 		echo "#include \"$$file\"" | $(CC) -O2 -D_GNU_SOURCE -Wall -Wextra -Werror \
-			-isystem "$$python_headers" -x c -c -o /dev/null - || exit; \
+			-isystem "$$python_headers" -Ipyverbs/shm -x c -c -o /dev/null - || exit; \
 	done
+	$(BIN)/python tools/build_shm.py --out build/lint -- -Werror
 	$(BIN)/mypy --strict pyverbs tools setup.py
 	$(BIN)/python -m mypy.stubtest pyverbs._core.verbs --allowlist tools/stubtest-allowlist.txt --ignore-unused-allowlist
 

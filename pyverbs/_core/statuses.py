@@ -52,7 +52,7 @@ _EVENTS: dict[int, str] = {
     e.IBV_EVENT_QP_ACCESS_ERR: "the peer broke the QP by reaching for memory that it may not; check remote_write=, "
     "remote_read= and atomic= on our MRs",
     e.IBV_EVENT_QP_REQ_ERR: "the peer broke the QP with an invalid request; look at the peer's own completions",
-    e.IBV_EVENT_QP_FATAL: "the device broke the QP; see dmesg",
+    e.IBV_EVENT_QP_FATAL: "the device broke the QP; see dmesg or, on shm0, whether the peer was killed",
 }
 
 

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import pyverbs
-from pyverbs.cli import devices, devinfo, ping
+from pyverbs.cli import devices, devinfo, ping, run
 from pyverbs.cli.output import CommandError, describe, note
 
 __all__ = ["main"]
 
-_COMMANDS = {"devices": devices, "devinfo": devinfo, "ping": ping}
+_COMMANDS = {"devices": devices, "devinfo": devinfo, "ping": ping, "run": run}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -31,7 +31,8 @@ def _parser() -> argparse.ArgumentParser:
     for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY, allow_abbrev=False)
         module.add_arguments(command)
-        command.add_argument("--json", action="store_true", help="print JSON instead of text")
+        if module is not run:  # whose output is the program's
+            command.add_argument("--json", action="store_true", help="print JSON instead of text")
         command.set_defaults(run=module.run)
     return parser
 

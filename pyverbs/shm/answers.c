@@ -4,7 +4,8 @@
 #define RNR_FOREVER 7
 #define MIN_PAUSE (100 * USEC)
 #define MAX_DEAD_WAIT (500 * MSEC)
-#define ORPHAN_GRACE SECOND	/* for the program to see the completions that came before the death */
+/* For the program to see the completions that came before the death, and for a keepalive to find it. */
+#define ORPHAN_GRACE (1500 * MSEC)
 
 /* The codes run 0.01, 0.02, 0.03, 0.04, 0.06, 0.08, 0.12 ms and so on; 0 is the longest. */
 static int64_t rnr_delay(unsigned code)

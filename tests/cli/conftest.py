@@ -1,9 +1,16 @@
+import os
 import subprocess
 import sys
 
 import pytest
 
 from pyverbs.cli import main
+
+
+@pytest.fixture(autouse=True)
+def keep_the_backend(monkeypatch):
+    """A command that chooses shm0 says so in the environment, which in these tests is ours."""
+    monkeypatch.setenv("PYVERBS_BACKEND", os.environ.get("PYVERBS_BACKEND", ""))
 
 
 @pytest.fixture

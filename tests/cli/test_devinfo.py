@@ -9,11 +9,13 @@ import pytest
 import pyverbs
 from tests.cli import ibv_devinfo
 from tests.cli.checks import assert_fails
+from tests.shm.programs import ON_SHM
 
 
 @pytest.fixture(scope="module")
 def theirs(device):
-    return ibv_devinfo.parse(subprocess.check_output(["ibv_devinfo", "-v", "-d", device], text=True, timeout=60))
+    command = [*(ON_SHM if device == "shm0" else []), "ibv_devinfo", "-v", "-d", device]
+    return ibv_devinfo.parse(subprocess.check_output(command, text=True, timeout=60))
 
 
 @pytest.fixture
@@ -57,7 +59,7 @@ def test_one_port(cli, device, ours):
     assert_fails(cli("devinfo", "-d", device, "--port", beyond), f"has no port {beyond}")
 
 
-def test_devices(cli, device, theirs):
+def test_devices(cli, device, backend, theirs):
     listed = {entry["name"]: entry for entry in json.loads(cli("devices", "--json").stdout)}[device]
     guid, state, link_layer = (
         theirs["node_guid",][0],

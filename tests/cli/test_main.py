@@ -26,6 +26,8 @@ def test_version(spawn):
         ("nonsense", "invalid choice"),
         ("devinfo -i 0", "from 1 to 255"),
         ("devices \x1b[2J", r"\\x1b\[2J"),
+        ("run", "name the PROGRAM"),
+        ("run --", "name the PROGRAM"),
         ("ping --count 0", "from 1 to 1000000"),
         ("ping --size 67108865", "from 1 to 67108864"),
         ("ping --size 1k", "not a whole number"),
@@ -44,10 +46,11 @@ def test_unknown_device(cli, command):
     assert_fails(cli(command, "--device", "no_such\nthing"), "no_such")
 
 
-def test_no_devices_is_an_empty_list_for_devices_and_an_error_elsewhere(cli, monkeypatch):
+def test_with_a_named_backend_no_devices_is_an_empty_list_for_devices_and_an_error_elsewhere(cli, monkeypatch):
     def refuse(name):
         raise pyverbs.NoDeviceError("no RDMA device here")
 
+    monkeypatch.setenv("PYVERBS_BACKEND", "system")
     monkeypatch.setattr(pyverbs, "get_device_list", list)
     monkeypatch.setattr(pyverbs, "open_device", refuse)
     listed = cli("devices", "--json")

@@ -43,7 +43,7 @@ class Loop:
         return SGE(self.mr.buf + offset, length, self.mr.lkey)
 
 
-def test_the_device_is_listed_and_described(device):
+def test_the_device_is_listed_and_described(device, backend):
     (listed,) = [entry for entry in get_device_list() if entry.name == device.encode()]
     with Context(name=device) as ctx:
         assert struct.pack("=Q", ctx.query_device().node_guid) == struct.pack(">Q", listed.guid)

@@ -3,19 +3,18 @@
 import contextlib
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
-
-def environment(library, **extra):
-    return {**os.environ, "LD_LIBRARY_PATH": str(library.parent), **extra}
+ON_SHM = [sys.executable, "-m", "pyverbs", "run", "--"]
 
 
-def run(library, *command, **extra):
+def run(*command, **variables):
     """Returns the output of a program, which must succeed."""
     result = subprocess.run(
         command,
-        env=environment(library, **extra),
+        env=os.environ | variables,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -28,11 +27,9 @@ def run(library, *command, **extra):
 
 
 @contextlib.contextmanager
-def serving(library, *command):
+def serving(*command):
     """Starts a program, and waits until it listens for a client, over TCP or RDMA CM."""
-    with subprocess.Popen(
-        command, env=environment(library), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as server:
+    with subprocess.Popen([*ON_SHM, *command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
         try:
             deadline = time.monotonic() + 30
             while not listening(server.pid):

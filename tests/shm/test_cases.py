@@ -28,7 +28,7 @@ def run_case(request, tmp_path_factory):
     # Linked against the system's libraries, as any program is.
     compiler = shlex.split(os.environ.get("CC") or "cc")
     subprocess.run([*compiler, *FLAGS, *flags, *FILES, "-o", folder / "cases", "-libverbs", "-lrdmacm"], check=True)
-    return lambda name: run(library, folder / "cases", name, TSAN_OPTIONS=TSAN_OPTIONS)
+    return lambda name: run(folder / "cases", name, LD_LIBRARY_PATH=str(library.parent), TSAN_OPTIONS=TSAN_OPTIONS)
 
 
 @pytest.mark.parametrize("name", CASES)

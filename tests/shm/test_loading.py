@@ -42,7 +42,7 @@ def symbols(path):
 
 @pytest.mark.parametrize("order", ["system first", "ours first"])
 def test_beside_the_system_library(library, order):
-    assert run(library, sys.executable, "-c", SIDE_BY_SIDE, library, order, LD_LIBRARY_PATH="") == "1 shm0\n"
+    assert run(sys.executable, "-c", SIDE_BY_SIDE, library, order, LD_LIBRARY_PATH="") == "1 shm0\n"
 
 
 @pytest.mark.parametrize("name", ["libibverbs.so", "librdmacm.so"])

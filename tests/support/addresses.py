@@ -22,8 +22,6 @@ def device_address(device):
 
 
 @pytest.fixture
-def host(device, device_address, monkeypatch):
+def host(device_address, backend):
     """The device's address, with RDMA CM routed to the device in this process and its children."""
-    if device == "shm0" and "shm" not in os.environ.get("LD_LIBRARY_PATH", ""):
-        monkeypatch.setenv("PYVERBS_BACKEND", "shm")
     return device_address

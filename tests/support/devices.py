@@ -49,6 +49,13 @@ def device(pytestconfig):
 
 
 @pytest.fixture
+def backend(device, monkeypatch):
+    """Has the device list and RDMA CM include the device, in this process and its children."""
+    if device == "shm0":
+        monkeypatch.setenv("PYVERBS_BACKEND", "shm")
+
+
+@pytest.fixture
 def ctx(device):
     import pyverbs
 
