@@ -1,5 +1,8 @@
 """RDMA for Python: libibverbs and librdmacm, fast and safe."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from pyverbs._core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -62,6 +65,20 @@ from pyverbs._core.verbs import (
     rdma_get_devices,
 )
 
+# Imported on first use, so that `import pyverbs` stays light.
+if TYPE_CHECKING:
+    from pyverbs import aio as aio
+    from pyverbs.connection import BufferTooShortError, Connection, Listener, ProtocolError, connect, listen
+else:
+
+    def __getattr__(name):
+        if name == "aio":
+            return import_module("pyverbs.aio")
+        if name in ("BufferTooShortError", "Connection", "Listener", "ProtocolError", "connect", "listen"):
+            return globals().setdefault(name, getattr(import_module("pyverbs.connection"), name))
+        raise AttributeError(f"module 'pyverbs' has no attribute {name!r}")
+
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -78,12 +95,14 @@ __all__ = [
     "ArgumentError",
     "ArgumentTypeError",
     "BoundsError",
+    "BufferTooShortError",
     "CQModerationCaps",
     "CQOverrunError",
     "ClosedError",
     "CompChannel",
     "CompletionError",
     "Completions",
+    "Connection",
     "Context",
     "Device",
     "DeviceAttr",
@@ -93,6 +112,7 @@ __all__ = [
     "GIDEntry",
     "GlobalRoute",
     "LibraryNotFoundError",
+    "Listener",
     "MRSlice",
     "NoDeviceError",
     "ODPCaps",
@@ -100,6 +120,7 @@ __all__ = [
     "PacketPacingCaps",
     "PeerLostError",
     "PortAttr",
+    "ProtocolError",
     "PyverbsError",
     "PyverbsRDMAError",
     "PyverbsUserError",
@@ -119,7 +140,9 @@ __all__ = [
     "TSOCaps",
     "UnsupportedError",
     "WaitTimeoutError",
+    "connect",
     "get_device_list",
+    "listen",
     "open_device",
     "rdma_get_devices",
 ]

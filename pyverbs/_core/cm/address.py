@@ -40,7 +40,7 @@ def unpack(raw: bytes) -> Address | None:
     return None
 
 
-def show(address: Address | None) -> str:
+def format_address(address: Address | None) -> str:
     if address is None:
         return "an unknown address"
     host, port = address

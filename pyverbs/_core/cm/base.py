@@ -19,7 +19,7 @@ class IdBase(PyverbsCM):
     _port_space: int = ce.RDMA_PS_TCP
     _pd: PD | None = None
     _qp: QP | None = None
-    _peer_name = address.show(None)
+    _peer_name = address.format_address(None)
     _disconnected = False
 
     @property

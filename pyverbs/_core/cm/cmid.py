@@ -78,7 +78,7 @@ class CMID(Transfers, Member):
         event._id = self
         self._raw, self._channel, self._port_space = event._raw.request, event._channel, event.listen_id.port_space
         self._pd, self.private_data = self._pd or event.listen_id._pd, event.private_data
-        self._peer_name = address.show(self.peer_address)
+        self._peer_name = address.format_address(self.peer_address)
 
     def _set_up(self, info: AddrInfo, qp_init: QPInitAttr | None, deadline: Deadline) -> None:
         self._qp_init = qp_init
@@ -115,7 +115,7 @@ class CMID(Transfers, Member):
         info = address.checked_info(lai, "lai")
         place = address.either(info.source, info.destination)
         if code := self._raw.bind(address.pack(place)):
-            raise errors.address_failure(f"bind to {address.show(place)}", code)
+            raise errors.address_failure(f"bind to {address.format_address(place)}", code)
 
     def resolve_addr(self, rai: AddrInfo, timeout_ms: int = 2000, *, timeout: float | None = None) -> None:
         """Finds the device that leads to the peer. `timeout_ms` is the kernel's limit, `timeout` that of the wait."""
@@ -123,7 +123,7 @@ class CMID(Transfers, Member):
         if info.destination is None:
             raise ArgumentError("this AddrInfo names no peer; make one with dst=")
         source = address.pack(info.source) if info.source else None
-        self._peer_name = address.show(info.destination)
+        self._peer_name = address.format_address(info.destination)
         if code := self._raw.resolve_addr(source, address.pack(info.destination), timeout_ms):
             raise errors.address_failure(f"resolve {self._peer_name}", code)
         self._complete(deadline, f"the address of {self._peer_name}", ce.RDMA_CM_EVENT_ADDR_RESOLVED)

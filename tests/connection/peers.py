@@ -1,0 +1,86 @@
+"""Both ends of a connection in one process, and peers in processes of their own."""
+
+import asyncio
+import contextlib
+import os
+import random
+import signal
+import threading
+import traceback
+from concurrent.futures import Future
+
+import pyverbs
+from tests.support.pairs import PATIENCE
+
+_NOISE = random.Random(5).randbytes(65521)  # a prime, so that no misplaced piece matches
+
+
+def pattern(size, seed=0):
+    start = seed * 257 % len(_NOISE)
+    return (_NOISE * ((start + size) // len(_NOISE) + 1))[start : start + size]
+
+
+def in_thread(function, *arguments, **options):
+    """Returns a Future. Unlike a pool's, the thread cannot hang a test that has failed."""
+    future = Future()
+
+    def run():
+        try:
+            future.set_result(function(*arguments, **options))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def join(listener, host=None, **options):
+    client = in_thread(pyverbs.connect, host or listener.address[0], listener.address[1], PATIENCE, **options)
+    server = listener.accept(PATIENCE)
+    return client.result(PATIENCE), server
+
+
+@contextlib.contextmanager
+def connected(host, **listen_options):
+    with pyverbs.listen(host, 0, **listen_options) as listener:
+        client, server = join(listener)
+    with client, server:
+        yield client, server
+
+
+@contextlib.asynccontextmanager
+async def connected_aio(host):
+    async with await pyverbs.aio.listen(host, 0) as listener:
+        client, server = await asyncio.gather(
+            pyverbs.aio.connect(*listener.address, PATIENCE), listener.accept(PATIENCE)
+        )
+    async with client, server:
+        yield client, server
+
+
+def deliver(sender, receiver, data):
+    sent = in_thread(sender.send, data, PATIENCE)
+    received = receiver.recv(PATIENCE)
+    sent.result(PATIENCE)
+    return received
+
+
+@contextlib.contextmanager
+def forked(function, *arguments):
+    """Runs function(*arguments) in a child, and gives its pid. The child is killed at the end."""
+    if not (pid := os.fork()):
+        try:
+            function(*arguments)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+    try:
+        yield pid
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+
+
+def descriptors():
+    return len(os.listdir("/proc/self/fd"))
