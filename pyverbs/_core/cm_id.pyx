@@ -105,16 +105,13 @@ cdef class RawId(Handle):
         if new.cm != res.cm or res.migrating:
             return c.EINVAL
         # A child of both for now, so that a close() of either waits for the call.
-        res.migrating, res.parents = True, (old, new)
-        new.children[res] = None
+        res.add_parent(new)
+        res.migrating = True
         with nogil:
             error = pv_cm_enter(&res.handle) or pv_cm_finish(
                 &res.handle, res.cm.rdma_migrate_id(res.id(), <rdma_event_channel *>new.handle.object))
-        if error:
-            old, new = new, old
-        res.migrating, res.parents = False, (new,)
-        old.children.pop(res, None)
-        old.collect()
+        res.migrating = False
+        res.drop_parent(new if error else old)
         return res.failed(error)
 
     def bind(self, bytes address not None):

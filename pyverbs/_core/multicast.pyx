@@ -8,7 +8,12 @@ cdef class AttachmentResource(Resource):
     cdef uint16_t lid
 
     cdef int destroy(self) noexcept nogil:
-        return self.verbs.ibv_detach_mcast(<ibv_qp *>self.handle.object, &self.gid, self.lid)
+        cdef int error = self.verbs.ibv_detach_mcast(<ibv_qp *>self.handle.object, &self.gid, self.lid)
+        return 0 if error == c.EINVAL else error  # another attachment to the group has already ended
+
+
+cdef AHAttr group_path(object gid, object lid):
+    return AHAttr(as_uint(lid, UINT16_MAX, "lid"), is_global=1, gr=GlobalRoute(as_gid(gid, "gid")))
 
 
 @cython.final
@@ -25,7 +30,6 @@ cdef class Attachment(Handle):
         cdef ibv_qp *target = <ibv_qp *>member.handle.object
         cdef int error
         res.gid, res.lid = (<AHAttr>path).c.ah.grh.dgid, (<AHAttr>path).c.ah.dlid
-        need_symbol(res.verbs.ibv_attach_mcast, "ibv_attach_mcast")
         with nogil:
             error = pv_enter(&res.handle)
             if not error:
@@ -33,5 +37,6 @@ cdef class Attachment(Handle):
                 res.handle.object = NULL if error else target
                 error = pv_finish(&res.handle, error)
         if res.failed(error):
-            raise explain.failure("attach the QP to a multicast group", error)
+            raise refused(member.context, f"attach to {routes.show(gid_bytes(&res.gid))}", error, "multicast",
+                          "a UD QP joins a multicast GID, with a LID from 0xc000 on InfiniBand")
         self.adopt(owner)
