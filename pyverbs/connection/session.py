@@ -153,7 +153,7 @@ class Session:
                 raise error
             if isinstance(head, Large):
                 message = yield from self._fetcher.fetch(head, into, self._check_link)
-                if head.withdrawn:
+                if head.withdrawn or self.closing:
                     continue
             else:
                 message = head

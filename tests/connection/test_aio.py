@@ -104,14 +104,3 @@ def test_a_dropped_connection_is_freed_and_resets_its_peer(host):
         asyncio.run(main())
     finally:
         gc.enable()
-
-
-def test_a_vanished_peer_is_found_by_probing(monkeypatch):
-    async def main():
-        async with connected_aio("127.0.0.1") as (client, server):
-            client.qp.close()
-            with pytest.raises(ConnectionResetError, match="does not answer"):
-                await server.recv(PATIENCE)
-
-    monkeypatch.setenv("PYVERBS_BACKEND", "shm")
-    asyncio.run(main())

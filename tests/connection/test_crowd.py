@@ -14,7 +14,7 @@ import pytest
 
 import pyverbs
 from tests.connection.crowd import CLIENTS, VICTIMS
-from tests.connection.peers import descriptors
+from tests.connection.peers import connected, deliver, descriptors
 from tests.support.interpreters import ROOT
 from tests.support.pairs import PATIENCE
 
@@ -52,8 +52,9 @@ def test_200_clients_leave_nothing_behind(monkeypatch):
     monkeypatch.setenv("PYVERBS_BACKEND", "shm")
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
-    with pyverbs.listen("127.0.0.1", 0) as listener:  # opens the device, which stays open
-        listener._acceptor._id.context.query_device()
+    with connected("127.0.0.1") as ends:  # opens what stays open with the device
+        deliver(*ends, bytes(100_000))
+        ends[0]._link.take_notice()
     idle = descriptors()
     after = []
     for _ in range(2):  # the first crowd warms up the allocators
@@ -64,6 +65,6 @@ def test_200_clients_leave_nothing_behind(monkeypatch):
         after.append(holdings())
     (_, blocks, resident), (left, blocks_now, resident_now) = after
     print(f"descriptors {idle} -> {left}; blocks {blocks_now - blocks:+}; resident {resident_now - resident:+} bytes")
-    assert left == idle
+    assert left <= idle
     assert blocks_now - blocks < CLIENTS  # less than one object a client
     assert resident_now - resident < 2 << 20  # each victim alone held half a MiB

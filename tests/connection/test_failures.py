@@ -1,5 +1,6 @@
 """Peers that are absent, dead, foreign or lying, and calls that are cut short."""
 
+import asyncio
 import os
 import signal
 import threading
@@ -8,11 +9,12 @@ import time
 import pytest
 
 import pyverbs
+from pyverbs import librdmacm_enums as ce
 from pyverbs.cmid import ConnParam
 from pyverbs.connection import handshake, wire
 from pyverbs.connection.protocol import Piece, Protocol
 from tests.cm.handshake import expect, listening, qp_init, routed
-from tests.connection.peers import deliver, forked, in_thread, join, pattern
+from tests.connection.peers import connected_aio, deliver, forked, in_thread, join, pattern
 from tests.support.pairs import PATIENCE
 
 
@@ -167,12 +169,24 @@ def test_a_killed_peer_ends_a_wait(listener, waiting):
             blocked.result(PATIENCE)
 
 
-def test_a_peer_that_vanishes_without_a_word_is_found_by_probing(listener):
+def test_a_peer_that_vanishes_without_a_word_is_found_by_probing(listener, host, monkeypatch):
+    def impatient(options, cmid):
+        cmid.set_option(ce.RDMA_OPTION_ID, ce.RDMA_OPTION_ID_ACK_TIMEOUT, 14)
+        return open_session(options, cmid)
+
+    async def awaited():
+        async with connected_aio(host) as (client, server):
+            client.qp.close()
+            await server.recv(PATIENCE)
+
+    open_session = handshake.Options.open
+    monkeypatch.setattr(handshake.Options, "open", impatient)
     client, server = join(listener)
     with client, server:
         client.qp.close()  # as when its host dies: the connection manager says nothing
-        with pytest.raises(ConnectionResetError, match="does not answer"):
-            server.recv(2 * PATIENCE)
+        for wait in (in_thread(server.recv), in_thread(asyncio.run, awaited())):
+            with pytest.raises(ConnectionResetError, match="does not answer"):
+                wait.result(PATIENCE)
 
 
 def test_a_close_wakes_every_waiting_thread(ends):

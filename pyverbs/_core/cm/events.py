@@ -55,8 +55,8 @@ class CMEventChannel(PyverbsCM):
 class CMEvent(PyverbsObject):
     """Waits for the next event of `channel`. It is a copy, already acknowledged, and stays whole for ever."""
 
-    event_type: int
-    status: int
+    event_type: int = -1
+    status: int = 0
     """0, a negative errno, or the transport's reason for a rejection."""
     listen_id: "CMID | None" = None
     """For a connection request, the listener."""
