@@ -1,5 +1,8 @@
 """RDMA for Python: libibverbs and librdmacm, fast and safe."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from pyverbs._core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -99,6 +102,20 @@ from pyverbs._core.verbs import (
     rdma_get_devices,
 )
 
+# Imported on first use, so that `import pyverbs` stays light.
+if TYPE_CHECKING:
+    from pyverbs import aio as aio
+    from pyverbs.connection import BufferTooShortError, Connection, Listener, ProtocolError, connect, listen
+else:
+
+    def __getattr__(name):
+        if name == "aio":
+            return import_module("pyverbs.aio")
+        if name in ("BufferTooShortError", "Connection", "Listener", "ProtocolError", "connect", "listen"):
+            return globals().setdefault(name, getattr(import_module("pyverbs.connection"), name))
+        raise AttributeError(f"module 'pyverbs' has no attribute {name!r}")
+
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -125,12 +142,14 @@ __all__ = [
     "ArgumentTypeError",
     "AsyncEvent",
     "BoundsError",
+    "BufferTooShortError",
     "CQModerationCaps",
     "CQOverrunError",
     "ClosedError",
     "CompChannel",
     "CompletionError",
     "Completions",
+    "Connection",
     "Context",
     "CqInitAttrEx",
     "DataBuffer",
@@ -144,6 +163,7 @@ __all__ = [
     "GIDEntry",
     "GlobalRoute",
     "LibraryNotFoundError",
+    "Listener",
     "MRSlice",
     "MWBind",
     "MWBindInfo",
@@ -158,6 +178,7 @@ __all__ = [
     "PeerLostError",
     "PollCqAttr",
     "PortAttr",
+    "ProtocolError",
     "PyverbsError",
     "PyverbsRDMAError",
     "PyverbsUserError",
@@ -190,10 +211,12 @@ __all__ = [
     "WaitTimeoutError",
     "WcTmInfo",
     "XRCDInitAttr",
+    "connect",
     "create_qp_expanded",
     "fork_init",
     "get_device_list",
     "is_fork_initialized",
+    "listen",
     "open_device",
     "rdma_get_devices",
 ]
