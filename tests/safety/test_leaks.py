@@ -30,7 +30,7 @@ def usage():
 
 def growth(step, times):
     """Blocks and bytes gained for each step. Any leak is at least one block, or 32 bytes."""
-    for _ in range(times // 10):
+    for _ in range(max(times // 10, 20)):  # malloc keeps the first few freed blocks of each size
         step()
     usage()
     before = usage()
