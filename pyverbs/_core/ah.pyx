@@ -19,7 +19,7 @@ cdef class AHResource(Resource):
 cdef class AH(Handle):
     """Where a datagram goes: AH(pd, attr=...), or AH(pd, wc=..., grh=..., port_num=...) to answer one.
 
-    `grh` is a GRH, or a buffer that starts with the 40 bytes received.
+    `grh` is a GRH, a buffer that starts with the 40 bytes received, or their address within an MR of `pd`.
     """
     cdef readonly PD pd
     cdef str destination
@@ -34,7 +34,7 @@ cdef class AH(Handle):
         cdef bint answer = attr is None
         if (attr is None) == (wc is None):
             raise ArgumentError("AH needs either attr=, or wc= with grh= and port_num=")
-        read_grh(grh, &header)
+        read_grh(grh, <PD>pd, &header)
         if answer:
             expect(wc, WC, "wc")
             received = (<WC>wc).c
@@ -70,10 +70,25 @@ cdef class AH(Handle):
             self.owner = None
 
 
-cdef int read_grh(object grh, ibv_grh *header) except -1:
+cdef const void *registered_at(PD pd, uint64_t address, uint64_t length) except NULL:
+    """The result is good until Python code next runs."""
+    cdef pv_span *span
+    for child in pd.res().children:
+        if isinstance(child, MRResource) and pv_state(&(<MRResource>child).handle) == PV_OK:
+            span = &(<MRResource>child).region.span
+            if span.mapped and span.base <= address and length <= span.length and \
+                    address - span.base <= span.length - length:
+                return <const void *><uintptr_t>address
+    raise BoundsError(f"the {length} bytes at {address:#x} lie in no MR of this PD; pass the buffer itself")
+
+
+cdef int read_grh(object grh, PD pd, ibv_grh *header) except -1:
     memset(header, 0, sizeof(header[0]))
     if isinstance(grh, GRH):
         header[0] = (<GRH>grh).c.grh
+    elif isinstance(grh, int):
+        if grh:
+            memcpy(header, registered_at(pd, as_u64(grh, "grh"), sizeof(header[0])), sizeof(header[0]))
     elif grh is not None:
         view = buffers.view_of(grh)
         if view.nbytes < sizeof(header[0]):

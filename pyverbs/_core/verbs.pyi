@@ -596,7 +596,7 @@ class AH(Handle):
         *,
         attr: AHAttr | None = None,
         wc: WC | None = None,
-        grh: GRH | Buffer | None = None,
+        grh: GRH | Buffer | int | None = None,
         port_num: _Int = 1,
     ) -> None: ...
     @property

@@ -203,7 +203,8 @@ def test_datagrams_go_to_the_default_or_a_named_destination(datagrams):
         assert (side.data[GRH : GRH + 4], side.data[100 + GRH]) == (b"to " + name, name.upper()[0])
 
 
-def test_a_datagram_is_answered_through_its_completion(datagrams):
+@pytest.mark.parametrize("by_address", [False, True])
+def test_a_datagram_is_answered_through_its_completion(datagrams, by_address):
     a, b, _ = datagrams
     a.qp.recv(a.mr, wr_id=1)
     b.qp.recv(b.mr)
@@ -211,7 +212,10 @@ def test_a_datagram_is_answered_through_its_completion(datagrams):
     a.reap()
     (question,) = b.reap()
     answer = pyverbs.SendWR()
-    answer.set_wr_ud(pyverbs.AH(b.pd, wc=question, grh=b.mr), question.src_qp, a.qp.endpoint().qkey)
+    with pytest.raises(pyverbs.BoundsError, match="no MR"):
+        pyverbs.AH(b.pd, wc=question, grh=8)
+    grh = b.mr.buf if by_address else b.mr
+    answer.set_wr_ud(pyverbs.AH(b.pd, wc=question, grh=grh), question.src_qp, a.qp.endpoint().qkey)
     b.qp.post_send(answer)
     assert [(wc.wr_id, wc.src_qp) for wc in a.reap()] == [(1, b.qp.qp_num)]
 
