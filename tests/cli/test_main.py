@@ -32,7 +32,6 @@ def test_version(spawn):
         ("ping --size 67108865", "from 1 to 67108864"),
         ("ping --size 1k", "not a whole number"),
         ("ping --port 65536", "from 0 to 65535"),
-        ("ping --gid-index 256", "from 0 to 255"),
         ("ping --timeout nan", "not a number of seconds"),
         ("ping 127.0.0.1 --listen", "not allowed with"),
     ],

@@ -4,17 +4,16 @@ import json
 import re
 import signal
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import pyverbs
 from pyverbs import libibverbs_enums as e
 from pyverbs.cli.output import CommandError
-from pyverbs.cli.ping import client, server, tcp
+from pyverbs.cli.ping import client, server
 from pyverbs.cli.ping.control import Control
-from pyverbs.cli.ping.link import Link
 from tests.cli.checks import assert_fails
+from tests.connection.peers import in_thread
 
 PATIENT = ("--timeout", 60)
 
@@ -26,54 +25,51 @@ def operations(ctx):
 
 
 @pytest.fixture
-def listening(spawn, device):
+def listening(spawn, device, host):
     """A server process, and its port."""
-    process = spawn("ping", "--listen", "127.0.0.1", "--port", 0, "--device", device, "--json", *PATIENT)
+    process = spawn("ping", "--listen", "--port", 0, "--device", device, "--json", *PATIENT)
     announcement = process.stderr.readline()
-    found = re.search(rf"{device} .* on 127\.0\.0\.1:(\d+)$", announcement)
+    found = re.search(r"waiting for a client on (?:\[::]|0\.0\.0\.0):(\d+)$", announcement)
     assert found, announcement
     return process, int(found[1])
 
 
 @pytest.fixture
-def server_thread(device):
-    """server_thread(timeout) serves in this process; gives the port and the server's future."""
-    with tcp.listen("127.0.0.1", 0) as listener, ThreadPoolExecutor(1) as pool:
-        listener.settimeout(60)
+def server_thread(host):
+    """server_thread(timeout, prepare) serves in this process; gives the port and the server's future."""
+    with pyverbs.listen(host, 0) as listener:
 
-        def serve(timeout):
-            with pyverbs.open_device(device) as ctx, Control(listener.accept()[0], "the client", timeout) as control:
-                return server.serve(ctx, control, None)
+        def serve(timeout, prepare):
+            with Control(listener.accept(60), "client", timeout) as control:
+                prepare(control)
+                return server.serve(control)
 
-        yield lambda timeout=60: (listener.getsockname()[1], pool.submit(serve, timeout))
-
-
-def tamper(monkeypatch, side, method, replacement):
-    """Routes one method of one side's QP through replacement(real method, number of the call, *arguments)."""
-
-    class Tampered:
-        def __init__(self, qp):
-            self.qp, self.calls = qp, 0
-
-        def __getattr__(self, name):
-            if name != method:
-                return getattr(self.qp, name)
-
-            def call(*arguments):
-                self.calls += 1
-                replacement(getattr(self.qp, name), self.calls, *arguments)
-
-            return call
-
-    def make_link(*arguments):
-        link = Link(*arguments)
-        link.qp = Tampered(link.qp)
-        return link
-
-    monkeypatch.setattr(side, "Link", make_link)
+        yield lambda timeout=60, prepare=id: (listener.address[1], in_thread(serve, timeout, prepare))
 
 
-def test_both_sides_by_itself(spawn, device, operations):
+class Tampered:
+    """Routes one method of `real`, or of one of its attributes, through fault(method, call's number, *arguments)."""
+
+    def __init__(self, real, path, fault):
+        self.real, self.path, self.fault, self.calls = real, path, fault, 0
+        name, _, rest = path.partition(".")
+        setattr(self, name, Tampered(getattr(real, name), rest, fault) if rest else self.call)
+
+    def __getattr__(self, name):
+        return getattr(self.real, name)
+
+    def call(self, *arguments):
+        self.calls += 1
+        return self.fault(getattr(self.real, self.path), self.calls, *arguments)
+
+
+def tamper(monkeypatch, path, fault):
+    """Tampers with the client's connection."""
+    connect = pyverbs.connect
+    monkeypatch.setattr(pyverbs, "connect", lambda *args, **options: Tampered(connect(*args, **options), path, fault))
+
+
+def test_both_sides_by_itself(spawn, host, device, operations):
     process = spawn("ping", "--device", device, "--count", 5, *PATIENT)
     out, err = process.communicate(timeout=120)
     assert (process.returncode, err) == (0, "")
@@ -81,9 +77,9 @@ def test_both_sides_by_itself(spawn, device, operations):
     assert re.findall(r"^(\w+)(?: \+ echo)?(?: +\d+\.\d){5} ", out, re.MULTILINE) == operations
 
 
-def test_server_and_client(cli, listening, device, operations):
+def test_server_and_client(cli, host, listening, device, operations):
     process, port = listening
-    result = cli("ping", "127.0.0.1", "--port", port, "-d", device, "--count", 20, "--size", 5001, "--json", *PATIENT)
+    result = cli("ping", host, "--port", port, "-d", device, "--count", 20, "--size", 5001, "--json", *PATIENT)
     assert (result.returncode, result.stderr) == (0, "")
     report = json.loads(result.stdout)
     assert [report[key] for key in ("device", "peer_device", "count", "size")] == [device, device, 20, 5001]
@@ -96,20 +92,15 @@ def test_server_and_client(cli, listening, device, operations):
     assert (process.returncode, served["device"], served["count"], served["size"]) == (0, device, 20, 5001)
 
 
-def test_one_message_of_one_byte(cli, server_thread, device):
+def test_one_message_of_one_byte(cli, host, server_thread, device):
     port, served = server_thread()
-    assert cli("ping", "127.0.0.1", "-p", port, "-d", device, "-c", 1, "-s", 1, *PATIENT).returncode == 0
+    assert cli("ping", host, "-p", port, "-d", device, "-c", 1, "-s", 1, *PATIENT).returncode == 0
     assert served.result(60).size == 1
 
 
-def test_atomics_are_left_out_if_the_server_has_none(cli, server_thread, device, monkeypatch):
-    def without_atomics(*arguments):
-        link = Link(*arguments)
-        link.has_atomics = False
-        return link
-
-    monkeypatch.setattr(server, "Link", without_atomics)
-    result = cli("ping", "127.0.0.1", "-p", server_thread()[0], "-d", device, "-c", 2, *PATIENT)
+def test_atomics_are_left_out_if_the_server_has_none(cli, host, server_thread, device):
+    port, _ = server_thread(prepare=lambda control: setattr(control, "has_atomics", False))
+    result = cli("ping", host, "-p", port, "-d", device, "-c", 2, *PATIENT)
     assert result.returncode == 0
     assert "Atomics were left out" in result.stdout and "fetch_add" not in result.stdout
 
@@ -120,10 +111,10 @@ def test_ctrl_c_is_quiet(listening):
     assert (process.communicate(timeout=60), process.returncode) == (("", ""), 130)
 
 
-def flip_a_bit_in_the_third(post, call, local, *rest):
-    if call == 3:
-        memoryview(local).cast("B")[40] ^= 4
-    post(local, *rest)
+def flip_a_bit_in_the_fourth(recv, call, *rest):
+    message = bytearray(recv(*rest))
+    message[40] ^= 4 * (call == 4)
+    return bytes(message)
 
 
 def shorten(which):
@@ -131,32 +122,33 @@ def shorten(which):
 
 
 @pytest.mark.parametrize(
-    ("side", "method", "fault", "pattern"),
+    ("method", "fault", "pattern"),
     [
-        (server, "send", flip_a_bit_in_the_third, "the echo of send 3: byte 40 "),
-        (client, "write", shorten({3}), "write 3, as read back"),
-        (client, "read", shorten({2}), "write 2, as read back"),
-        (client, "write", shorten(range(5, 9)), "the streamed writes"),
-        (client, "fetch_add", lambda post, _, old, at, add: post(old, at, 7), "compare_swap 1: the counter is 7"),
-        (client, "compare_swap", lambda post, _, old, at, a, b: post(old, at, a, 9), "fetch_add 2: the counter is 9"),
+        ("recv", flip_a_bit_in_the_fourth, "the echo of send 3: byte 40 "),
+        ("send", shorten({3}), "the echo of send 2: it has 32 bytes"),
+        ("write", shorten({3}), "write 3, as read back"),
+        ("read", shorten({2}), "write 2, as read back"),
+        ("qp.write", shorten(range(1, 5)), "the streamed writes"),
+        ("fetch_add", lambda post, _, at, add, t: post(at, 7, t), "compare_swap 1: the counter is 7"),
+        ("compare_swap", lambda post, _, at, a, b, t: post(at, a, 9, t), "fetch_add 2: the counter is 9"),
         # Only the server can see this one.
-        (client, "compare_swap", lambda post, n, old, at, a, b: post(old, at, a, b + (n == 4)), "server's buffer"),
+        ("compare_swap", lambda post, n, at, a, b, t: post(at, a, b + (n == 4), t), "server's buffer"),
     ],
 )
 def test_corrupt_data_fails_both_sides(
-    cli, server_thread, device, operations, monkeypatch, side, method, fault, pattern
+    cli, host, server_thread, device, operations, monkeypatch, method, fault, pattern
 ):
-    if method not in operations:
+    if method in ("fetch_add", "compare_swap") and method not in operations:
         pytest.skip(f"{device} has no atomics")
-    tamper(monkeypatch, side, method, fault)
+    tamper(monkeypatch, method, fault)
     port, served = server_thread()
-    result = cli("ping", "127.0.0.1", "-p", port, "-d", device, "-c", 4, "-s", 64, *PATIENT)
+    result = cli("ping", host, "-p", port, "-d", device, "-c", 4, "-s", 64, *PATIENT)
     assert_fails(result, f"corrupt data in .*{pattern}")
     with pytest.raises(CommandError, match="corrupt data"):
         served.result(60)
 
 
-def test_server_killed_midway(cli, listening, device, monkeypatch):
+def test_server_killed_midway(cli, host, listening, device, monkeypatch):
     process, port = listening
 
     def kill_at_the_third(post, call, *arguments):
@@ -165,26 +157,31 @@ def test_server_killed_midway(cli, listening, device, monkeypatch):
             process.wait()
         post(*arguments)
 
-    tamper(monkeypatch, client, "send", kill_at_the_third)
-    assert_fails(cli("ping", "127.0.0.1", "-p", port, "-d", device, *PATIENT), "server .* closed the connection")
+    tamper(monkeypatch, "send", kill_at_the_third)
+    assert_fails(cli("ping", host, "-p", port, "-d", device, *PATIENT), "connection to .* was lost")
 
 
-def test_nothing_arrives_over_rdma(cli, server_thread, device, monkeypatch):
-    tamper(monkeypatch, client, "send", lambda *_: None)
-    port, served = server_thread(2)
-    assert_fails(cli("ping", "127.0.0.1", "-p", port, "-d", device, *PATIENT), "nothing came over RDMA for 2 s")
-    with pytest.raises(CommandError, match="--gid-index"):
+def test_a_client_that_falls_silent(cli, host, server_thread, device, monkeypatch):
+    tamper(monkeypatch, "send", lambda *_: None)
+    port, served = server_thread(0.5)
+    assert_fails(cli("ping", host, "-p", port, "-d", device, *PATIENT), "failed: the client .* within 0.5 s")
+    with pytest.raises(CommandError, match="did not answer"):
         served.result(60)
 
 
-def test_a_run_may_last_longer_than_the_timeout(cli, server_thread, device, monkeypatch):
+def test_a_second_process_that_fails_is_quoted(cli, host, device, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "no_such_codec")
+    assert_fails(cli("ping", "-d", device), "the server process failed: .")
+
+
+def test_a_run_may_last_longer_than_the_timeout(cli, host, server_thread, device, monkeypatch):
     def dawdle(post, call, *arguments):
         time.sleep(0.35 if call <= 8 else 0)
         post(*arguments)
 
-    tamper(monkeypatch, client, "write", dawdle)
+    tamper(monkeypatch, "write", dawdle)
     port, served = server_thread(2)
-    assert cli("ping", "127.0.0.1", "-p", port, "-d", device, "-c", 8, "-s", 64, *PATIENT).returncode == 0
+    assert cli("ping", host, "-p", port, "-d", device, "-c", 8, "-s", 64, *PATIENT).returncode == 0
     assert served.result(60).count == 8
 
 

@@ -51,11 +51,12 @@ def lossy_link(device):
     try:
         for end in ("near", "far"):
             Path(f"/proc/sys/net/ipv4/conf/{end}/accept_local").write_text("1")
-        batch("rdma", "link add rxe_near type rxe netdev near\nlink add rxe_far type rxe netdev far\n")
+            subprocess.run(["rdma", "link", "add", f"rxe_{end}", "type", "rxe", "netdev", end], check=True)
         batch("tc", "qdisc add dev near root netem loss 2%\nqdisc add dev far root netem loss 2%\n")
         yield
     finally:
-        subprocess.run(["rdma", "-force", "-batch", "-"], input=b"link del rxe_near\nlink del rxe_far\n")
+        for end in ("near", "far"):
+            subprocess.run(["rdma", "link", "delete", f"rxe_{end}"])
         batch("ip", TEAR_DOWN)
 
 

@@ -2,9 +2,8 @@
 
 import sys
 
-import pyverbs
 from pyverbs.cli.ping.control import Control, Hello, Kind, Welcome
-from pyverbs.cli.ping.link import COUNTER_SIZE, Link, Messages, verify_counter
+from pyverbs.cli.ping.data import COUNTER_SIZE, Messages, verify_counter
 
 _ONE_SIDED_ROUNDS = 6  # write, read, the two atomics, streamed writes and streamed reads
 
@@ -18,27 +17,15 @@ def _await_done(control: Control, count: int) -> None:
             raise control.blame("reported impossible progress")
 
 
-def serve(ctx: pyverbs.Context, control: Control, gid_index: int | None) -> Hello:
+def serve(control: Control) -> Hello:
     """Serves one client, and returns what it asked for."""
     hello = control.receive_hello()
-    link = Link(ctx, control, gid_index)
-    atomics = hello.atomics and link.has_atomics
+    atomics = hello.atomics and control.has_atomics
     target = bytearray(COUNTER_SIZE + hello.size)
-    target_mr = link.pd.register(target, remote_write=True, remote_read=True, atomic=atomics)
-    # Two, so that the next receive is posted before the echo that provokes it.
-    inboxes = [link.pd.register(bytearray(hello.size)) for _ in range(2)]
-
-    link.connect(hello.endpoint)
-    link.qp.recv(inboxes[0])
-    control.send(Kind.WELCOME, Welcome(atomics, ctx.name, link.endpoint, target_mr.remote()).to_bytes())
-
-    link.reap_all(1)
-    for number in range(hello.count):
-        more = number + 1 < hello.count
-        if more:
-            link.qp.recv(inboxes[(number + 1) % 2])
-        link.qp.send(inboxes[number % 2])
-        link.reap_all(1 + more)
+    target_mr = control.conn.register(target, remote_write=True, remote_read=True, atomic=atomics)
+    control.send(Kind.WELCOME, Welcome(atomics, control.device, target_mr.remote()).to_bytes())
+    for _ in range(hello.count):
+        control.conn.send(control.receive_data(), control.timeout)
 
     _await_done(control, hello.count)
     Messages(hello.seed, hello.size).verify(target[COUNTER_SIZE:], hello.count, "the server's buffer")
