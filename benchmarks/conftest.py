@@ -1,20 +1,18 @@
 import pytest
 
-from benchmarks.report import Results
+from benchmarks.report import Ratios, Table
 from tests.support import null_device
 
-RESULTS = pytest.StashKey[Results]()
-CONNECTIONS = pytest.StashKey[list[str]]()
+pytest_plugins = ["tests.support.addresses", "tests.support.devices"]
+
+TABLE = pytest.StashKey[Table]()
 
 
-@pytest.fixture(scope="session")
-def results(pytestconfig):
-    return pytestconfig.stash.setdefault(RESULTS, Results())
-
-
-@pytest.fixture(scope="session")
-def connection_report(pytestconfig):
-    return pytestconfig.stash.setdefault(CONNECTIONS, [f"{'':22}{'pyverbs':>12}{'multiprocessing':>17}{'ratio':>9}"])
+@pytest.fixture
+def ratios(request):
+    """ratios.add(work, ours, peer, theirs, unit, target) adds a row, under the first line of the module's docstring."""
+    heading = request.module.__doc__.partition("\n")[0]
+    return Ratios(request.config.stash.setdefault(TABLE, Table()), heading)
 
 
 @pytest.fixture(scope="session")
@@ -29,18 +27,11 @@ def pytest_benchmark_group_stats(config):
     return groups if config.getoption("benchmark_compare") else []
 
 
-def print_section(terminalreporter, title, lines):
-    terminalreporter.section(title)
-    if terminalreporter.config.getoption("benchmark_disable"):
-        terminalreporter.line("One short round, to show that they run: too noisy to quote.")
-    for line in lines:
-        terminalreporter.line(line)
-
-
 def pytest_terminal_summary(terminalreporter, config):
-    if RESULTS in config.stash:
-        title = "nanoseconds per 8-byte write, posted and reaped, on the null device"
-        print_section(terminalreporter, title, config.stash[RESULTS].lines())
-    if CONNECTIONS in config.stash:
-        title = "median microseconds: connections on shm0, multiprocessing.connection on TCP loopback"
-        print_section(terminalreporter, title, config.stash[CONNECTIONS])
+    if TABLE not in config.stash:
+        return
+    terminalreporter.section("ratios and targets")
+    if config.getoption("benchmark_disable"):
+        terminalreporter.line("One short round, to show that they run: too noisy to quote.")
+    for line in config.stash[TABLE].lines():
+        terminalreporter.line(line)

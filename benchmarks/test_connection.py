@@ -72,7 +72,7 @@ def contender(kind, size, receiver):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_connection(benchmark, monkeypatch, connection_report, case):
+def test_connection(benchmark, monkeypatch, ratios, case):
     """The contenders take turns, so that a drift in the machine's speed hits both."""
     size, receiver, count, target = CASES[case]
     monkeypatch.setenv("PYVERBS_BACKEND", "shm")
@@ -86,5 +86,4 @@ def test_connection(benchmark, monkeypatch, connection_report, case):
         benchmark.pedantic(take_turn, ["pyverbs"], setup=lambda: take_turn("multiprocessing"), rounds=ROUNDS)
     ours, theirs = (statistics.median(times[kind]) * 1e6 for kind in KINDS)
     benchmark.extra_info.update(pyverbs_us=ours, multiprocessing_us=theirs)
-    verdict = "" if target is None else f"  target {target}x: {'met' if theirs / ours >= target else 'MISSED'}"
-    connection_report.append(f"{case:22}{ours:12,.1f}{theirs:17,.1f}{theirs / ours:8.2f}x{verdict}")
+    ratios.add(case, ours, "multiprocessing", theirs, "us", target)

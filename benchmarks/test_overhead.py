@@ -1,30 +1,42 @@
-"""The binding's own cost: the device does nothing, so all that is timed is the way to it."""
+"""The binding's own cost: an 8-byte write, posted and reaped, on a device that does nothing."""
 
 from contextlib import ExitStack
 
 import pytest
 
 from benchmarks import contenders
+from benchmarks.contenders import COMPATIBLE, DIRECT, HOLDING, IBVERBS, UPSTREAM, WORKLOADS, C
 from benchmarks.workloads import BATCH
 
 ROUNDS = 200
 ROUND_NS = 5_000_000
 WARM_UP = 64 * BATCH
+PEERS = (UPSTREAM, IBVERBS, C)
+TARGETS = {
+    (DIRECT, "fresh", UPSTREAM): 20,
+    (DIRECT, "fresh", IBVERBS): 8,
+    (HOLDING, "fresh", UPSTREAM): 35,
+    (DIRECT, "batch", C): 1 / 2.5,
+    (COMPATIBLE, "fresh", UPSTREAM): 6,
+    (COMPATIBLE, "reused", UPSTREAM): 6,
+    (COMPATIBLE, "batch", UPSTREAM): 25,
+    (HOLDING, "empty", UPSTREAM): 1,
+}
 
 
 @pytest.fixture(scope="module")
-def samples(request, results, library):
+def samples(request, library):
     """Nanoseconds per operation, round by round, for each selected contender and workload.
 
     They take turns, because a shared machine's speed drifts by more than the ratios can bear.
     """
     selected = [item.callspec.params for item in request.session.items if item.name.startswith("test_overhead[")]
     wanted = {params["contender"] for params in selected}
-    results.missing = {contender for contender in wanted if contender.is_missing()}
-    cases = [(p["contender"], p["workload"]) for p in selected if p["contender"] not in results.missing]
+    missing = {contender for contender in wanted if contender.is_missing()}
+    cases = [(p["contender"], p["workload"]) for p in selected if p["contender"] not in missing]
 
     with ExitStack() as stack:
-        workers = {who: stack.enter_context(contenders.start(who, library)) for who in wanted - results.missing}
+        workers = {who: stack.enter_context(contenders.start(who, library)) for who in wanted - missing}
 
         def time_each(contender, workload, count):
             return workers[contender].time(workload, count) / count
@@ -60,10 +72,15 @@ class Clock:
         for workload in contender.workloads
     ],
 )
-def test_overhead(benchmark, results, samples, contender, workload):
-    if contender in results.missing:
-        pytest.skip(f"{contender.title} is missing: {contender.needs[1]}")
+def test_overhead(benchmark, ratios, samples, contender, workload):
+    if (contender, workload) not in samples:
+        ratios.note(reason := f"{contender.title} is missing: {contender.needs[1]}")
+        pytest.skip(reason)
     rounds = samples[contender, workload]
     assert min(rounds) > 0
     benchmark.pedantic(Clock.advance, args=(iter(rounds),), rounds=len(rounds))
-    results.nanoseconds[contender, workload] = min(rounds)  # noise only ever adds time
+    if contender not in PEERS:
+        work = f"{contender.title.removeprefix('pyverbs-ng, ')}, {WORKLOADS[workload]}"
+        for peer in PEERS:
+            theirs = min(samples.get((peer, workload), ()), default=None)  # noise only ever adds time
+            ratios.add(work, min(rounds), peer.title, theirs, "ns", TARGETS.get((contender, workload, peer)))
