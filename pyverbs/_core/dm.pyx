@@ -2,6 +2,8 @@
 
 cdef class AllocDmAttr(Struct):
     def __init__(self, length, log_align_req=0, comp_mask=0):
+        if isinstance(length, float) and 1 <= length <= UINT64_MAX:  # programs pass max_dm_size / n
+            length = int(length)
         self.length, self.log_align_req, self.comp_mask = length, log_align_req, comp_mask
 
     length = field(at(layout.dm.length))

@@ -1090,7 +1090,7 @@ class AllocDmAttr(Struct):
     length: int
     log_align_req: int
     comp_mask: int
-    def __init__(self, length: _Int, log_align_req: _Int = 0, comp_mask: _Int = 0) -> None: ...
+    def __init__(self, length: _Int | float, log_align_req: _Int = 0, comp_mask: _Int = 0) -> None: ...
 
 @disjoint_base
 class DM(Handle):
