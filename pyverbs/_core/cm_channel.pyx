@@ -65,12 +65,12 @@ cdef class RawEvent:
 
 @cython.final
 cdef class RawChannel(Handle):
-    """An rdma_event_channel, of the backend that PYVERBS_BACKEND names."""
+    """An rdma_event_channel, of the backend that has `device`, or else that PYVERBS_BACKEND names."""
 
-    def __init__(self):
+    def __init__(self, str device=None):
         self.check_new()
         cdef CMChannelResource res = CMChannelResource.__new__(CMChannelResource)
-        res.cm = backend_for(None).load_cm()
+        res.cm = backend_for(device).load_cm()
         cdef Owner owner = res.link("CMEventChannel", ())
         cdef int error
         with nogil:

@@ -25,8 +25,11 @@ class CMEventChannel(PyverbsCM):
 
     _raw = RawChannel.__new__(RawChannel)  # which refuses every call, should __init__ not run
 
-    def __init__(self) -> None:
-        self._raw = RawChannel()
+    def __init__(self, *, device: str | None = None) -> None:
+        """With device="shm0", its ids use the software device whatever PYVERBS_BACKEND says."""
+        if not isinstance(device, str | None):
+            raise ArgumentTypeError(f"device must be str, not {type(device).__name__}")
+        self._raw = RawChannel(device)
 
     def fileno(self) -> int:
         """A non-blocking descriptor that is readable when an event waits."""
