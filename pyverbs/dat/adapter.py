@@ -1,0 +1,120 @@
+"""The interface adapter."""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from pyverbs.dat import naming, wire
+from pyverbs.dat.constants import EventNumber, HandleType, Stream
+from pyverbs.dat.dispatcher import EVD
+from pyverbs.dat.errors import InvalidParameterError, translated
+from pyverbs.dat.events import AsyncErrorEvent
+from pyverbs.dat.extension import Version
+from pyverbs.dat.handle import Handle
+from pyverbs.dat.progress import Progress
+from pyverbs.dat.provider import Provider
+
+
+@dataclass(frozen=True)
+class IAAttributes:
+    adapter_name: str
+    device: str
+    port: int
+    address: str | None
+    max_eps: int
+    max_dto_per_ep: int
+    max_rdma_read_per_ep_in: int
+    max_rdma_read_per_ep_out: int
+    max_evds: int
+    max_evd_qlen: int
+    max_iov_segments_per_dto: int
+    max_lmrs: int
+    max_lmr_block_size: int
+    max_pzs: int
+    max_message_size: int
+    max_rmrs: int
+    max_private_data_size: int
+    extensions: Mapping[str, Version]
+
+
+class IA(Handle):
+    """Opens a device, or an entry of dat.conf, by name; with no name, the first device that has an active port.
+
+    `require` names the extensions that the program needs, or maps each to the (major, minor) that it was written for.
+    """
+
+    handle_type = HandleType.IA
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        require: Mapping[str, Version | None] | Iterable[str] = (),
+        async_evd_qlen: int = 8,
+    ) -> None:
+        if not isinstance(name, str | None):
+            raise InvalidParameterError(f"an adapter's name must be str, not {type(name).__name__}")
+        with translated():
+            self.context, self._bound_to = naming.open_adapter(name)
+            try:
+                self.name = name or self.context.name
+                self.address = self._bound_to or naming.address_of(self.context)
+                self.provider = Provider(self.context)
+                self.provider.require(require)
+                self._limits = self.context.query_device()
+                self._lock = threading.RLock()  # over every change of state; taken before any dispatcher's
+                self._progress = Progress(self)
+                self._join(self)
+                self.async_evd = EVD(self, async_evd_qlen, Stream.ASYNC)
+            except BaseException:
+                self.context.close()
+                raise
+        _adapters.add(self)
+
+    def query(self) -> IAAttributes:
+        self._check_open()
+        limits = self._limits
+        with translated():
+            port = self.context.query_port(self.context.port_num)
+        return IAAttributes(
+            adapter_name=self.name,
+            device=self.context.name,
+            port=self.context.port_num,
+            address=self.address,
+            max_eps=limits.max_qp,
+            max_dto_per_ep=limits.max_qp_wr,
+            max_rdma_read_per_ep_in=limits.max_qp_rd_atom,
+            max_rdma_read_per_ep_out=limits.max_qp_init_rd_atom,
+            max_evds=limits.max_cq,
+            max_evd_qlen=limits.max_cqe,
+            max_iov_segments_per_dto=limits.max_sge,
+            max_lmrs=limits.max_mr,
+            max_lmr_block_size=limits.max_mr_size,
+            max_pzs=limits.max_pd,
+            max_message_size=port.max_msg_sz,
+            max_rmrs=limits.max_mw,
+            max_private_data_size=wire.REQUEST_ROOM,
+            extensions=self.provider.versions,
+        )
+
+    def _report(self, number: EventNumber, handle: Handle, reason: str) -> None:
+        self.async_evd._offer(AsyncErrorEvent(number, handle, reason))
+
+    def _users(self) -> list[Handle]:
+        return [user for user in super()._users() if user is not self.async_evd]
+
+    def _release(self) -> None:
+        self._progress.stop()
+        self.context.close()
+
+
+def _disown_inherited() -> None:
+    for ia in _adapters:
+        for handle in ia._family():
+            handle._disown()
+
+
+_adapters: "weakref.WeakSet[IA]" = weakref.WeakSet()
+os.register_at_fork(after_in_child=_disown_inherited)

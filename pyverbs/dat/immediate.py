@@ -1,0 +1,112 @@
+"""The extension "immediate": 32 bits that ride on a write or a send, and come with the peer's receive event.
+
+The C library puts them on the wire in the host's byte order, where verbs programs use the network's. So do we.
+"""
+
+from __future__ import annotations
+
+from socket import ntohl
+from typing import TYPE_CHECKING, Any
+
+from pyverbs import QP, WC, Context, RemoteBuffer, enums, get_device_list, shm
+from pyverbs.dat import arguments
+from pyverbs.dat.constants import DTO, IBDTO, EventNumber, HandleType, IBType
+from pyverbs.dat.events import DTOEvent, ExtensionEvent
+from pyverbs.dat.extension import Extension, Operation, extension_op
+from pyverbs.dat.handle import Handle
+from pyverbs.dat.requests import BARRIER_FENCE, SOLICITED_WAIT, Request
+
+if TYPE_CHECKING:
+    from pyverbs.dat.endpoint import EP
+    from pyverbs.dat.memory import Local
+
+
+class Immediate(ExtensionEvent):
+    event_number = EventNumber.IB_DTO_EVENT
+    immediate: int
+
+
+class WriteImmed(Immediate, Request):
+    operation = IBDTO.RDMA_WRITE_IMMED
+    type = IBType.RDMA_WRITE_IMMED
+    allowed_flags = Request.allowed_flags | SOLICITED_WAIT
+
+    def start(self, qp: QP, local: Any, remote: Any, wr_id: int, flags: int) -> None:
+        if flags:
+            solicited, fence = flags & SOLICITED_WAIT != 0, flags & BARRIER_FENCE != 0
+            qp.write(local, remote, wr_id=wr_id, imm=ntohl(self.immediate), solicited=solicited, fence=fence)
+        else:
+            qp.write(local, remote, wr_id=wr_id, imm=ntohl(self.immediate))
+
+
+class SendImmed(Immediate, Request):
+    operation = DTO.SEND
+    type = IBType.SEND_IMMED
+    allowed_flags = Request.allowed_flags | SOLICITED_WAIT
+
+    def start(self, qp: QP, local: Any, remote: None, wr_id: int, flags: int) -> None:
+        if flags:
+            solicited, fence = flags & SOLICITED_WAIT != 0, flags & BARRIER_FENCE != 0
+            qp.send(local, wr_id=wr_id, imm=ntohl(self.immediate), solicited=solicited, fence=fence)
+        else:
+            qp.send(local, wr_id=wr_id, imm=ntohl(self.immediate))
+
+
+class WrittenImmed(Immediate):
+    """The peer wrote `transferred_length` bytes. The receive's own buffer is untouched."""
+
+    operation = IBDTO.RECV_IMMED
+    type = IBType.RDMA_WRITE_IMMED_DATA
+
+
+class ReceivedImmed(Immediate):
+    operation = IBDTO.RECV_MSG_IMMED
+    type = IBType.RECV_IMMED_DATA
+
+
+def _rdma_write_immed(
+    ep: EP, local: Local, remote: RemoteBuffer, immediate: int, cookie: object = None, flags: int = 0
+) -> None:
+    request = WriteImmed()
+    request.immediate = immediate if type(immediate) is int and 0 <= immediate <= 0xFFFFFFFF else _checked(immediate)
+    ep.post(request, local, remote, cookie, flags)
+
+
+def _send_immed(ep: EP, local: Local, immediate: int, cookie: object = None, flags: int = 0) -> None:
+    request = SendImmed()
+    request.immediate = immediate if type(immediate) is int and 0 <= immediate <= 0xFFFFFFFF else _checked(immediate)
+    ep.post(request, local, None, cookie, flags)
+
+
+def _checked(immediate: int) -> int:
+    return arguments.number(immediate, "immediate", 0, 0xFFFFFFFF)
+
+
+def _on_receive(event: DTOEvent, wc: WC) -> DTOEvent | None:
+    if wc.imm is None:
+        return None
+    arrival = WrittenImmed() if wc.opcode == enums.IBV_WC_RECV_RDMA_WITH_IMM else ReceivedImmed()
+    arrival.immediate = wc.imm_data
+    return arrival
+
+
+def _supported(context: Context) -> bool:
+    """iWARP has no immediate data."""
+    listed = [] if context.name == shm.DEVICE else get_device_list()
+    return not any(d.name.decode() == context.name and d.transport_type == enums.IBV_TRANSPORT_IWARP for d in listed)
+
+
+RDMA_WRITE_IMMED = Operation("rdma_write_immed", HandleType.EP, _rdma_write_immed)
+SEND_IMMED = Operation("send_immed", HandleType.EP, _send_immed)
+TABLE = Extension("immediate", (1, 0), [RDMA_WRITE_IMMED, SEND_IMMED], supported=_supported, on_receive=_on_receive)
+
+
+class ImmediateMethods(Handle):
+    def post_rdma_write_immed(
+        self, local: Local, remote: RemoteBuffer, immediate: int, cookie: object = None, flags: int = 0
+    ) -> None:
+        """A write that also completes one of the peer's receives, with `immediate`."""
+        extension_op(self, RDMA_WRITE_IMMED, local, remote, immediate, cookie, flags)
+
+    def post_send_immed(self, local: Local, immediate: int, cookie: object = None, flags: int = 0) -> None:
+        extension_op(self, SEND_IMMED, local, immediate, cookie, flags)

@@ -1,0 +1,79 @@
+"""From an adapter's name to an open device and its IP address."""
+
+import fcntl
+import ipaddress
+import os
+import socket
+
+import pyverbs
+from pyverbs.cmid import CMID, AddrInfo, CMEventChannel
+from pyverbs.dat import conf
+from pyverbs.dat.constants import ReturnSubtype
+from pyverbs.dat.errors import ConfError, ProviderNotFoundError
+
+_SIOCGIFADDR = 0x8915
+_LOOKUP_TIMEOUT = 10.0
+
+
+def open_adapter(name: str | None) -> tuple[pyverbs.Context, str | None]:
+    """Returns the device, and the address that an entry ties it to. A device's name comes before an entry's."""
+    try:
+        return pyverbs.open_device(name), None
+    except (pyverbs.NoDeviceError, pyverbs.LibraryNotFoundError) as error:
+        if name is None:
+            raise
+        entries = [entry for entry in conf.read_conf() if entry.name == name]
+        if not entries:
+            path = conf.conf_path()
+            searched = "there is no dat.conf" if path is None else f"{path!r} has no entry {name[:80]!r}"
+            raise ProviderNotFoundError(f"{searched}. {error}", ReturnSubtype.NAME_NOT_REGISTERED) from None
+    usable = [entry for entry in entries if entry.api_version.startswith("u2.")]
+    if not usable:
+        raise ProviderNotFoundError(
+            f"the entry {name!r} is for API {entries[0].api_version}; add one for u2.0", ReturnSubtype.MAJOR_NOT_FOUND
+        )
+    return _open_entry(max(usable, key=lambda entry: entry.default))
+
+
+def _open_entry(entry: conf.ConfEntry) -> tuple[pyverbs.Context, str | None]:
+    words = entry.ia_params.split()
+    place, port = [*words, "0", "0"][:2]
+    if not 1 <= len(words) <= 2 or not (port.isascii() and port.isdigit()):
+        raise ConfError(
+            f"the entry {entry.name!r} has the parameters {entry.ia_params!r}; "
+            'give a device, an interface or an address, and then a port or 0, as in "ib0 0"'
+        )
+    try:
+        return pyverbs.open_device(place, int(port) or None), None
+    except pyverbs.NoDeviceError as error:
+        no_device = error
+    try:
+        with CMEventChannel() as channel, CMID(channel) as probe:
+            probe.bind_addr(AddrInfo(src=_interface_address(place) or place, timeout=_LOOKUP_TIMEOUT))
+            device, port_num, address = probe.dev_name, probe.port_num, probe.local_address
+    except pyverbs.PyverbsError:
+        device = address = None
+    if device is None or address is None:
+        raise ProviderNotFoundError(
+            f"the entry {entry.name!r} names {place!r}, which is no RDMA device, and no interface or address of one "
+            f"(see `rdma link` and `ip address`). {no_device}"
+        )
+    return pyverbs.open_device(device, port_num), address[0]
+
+
+def _interface_address(interface: str) -> str | None:
+    try:
+        with socket.socket(type=socket.SOCK_DGRAM) as probe:
+            socket.if_nametoindex(interface)  # the ioctl would cut a long name short
+            answer = fcntl.ioctl(probe, _SIOCGIFADDR, os.fsencode(interface).ljust(40, b"\0"))
+    except OSError:
+        return None
+    return socket.inet_ntoa(answer[20:24])
+
+
+def address_of(context: pyverbs.Context) -> str | None:
+    """The port's first IPv4 address. InfiniBand's GIDs do not tell it."""
+    for entry in context.query_gid_table():
+        if entry.port_num == context.port_num and (mapped := ipaddress.IPv6Address(entry.gid_str()).ipv4_mapped):
+            return str(mapped)
+    return None
