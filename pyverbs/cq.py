@@ -7,12 +7,16 @@ from pyverbs._core.names import (
     create_wc_flags_to_str,
     flags_to_str,
 )
-from pyverbs._core.verbs import CQ, WC, CompChannel
+from pyverbs._core.verbs import CQ, CQEX, WC, CompChannel, CqInitAttrEx, PollCqAttr, WcTmInfo
 
 __all__ = [
     "CQ",
+    "CQEX",
     "WC",
     "CompChannel",
+    "CqInitAttrEx",
+    "PollCqAttr",
+    "WcTmInfo",
     "cqe_flags_to_str",
     "cqe_opcode_to_str",
     "cqe_status_to_str",

@@ -19,6 +19,9 @@ from pyverbs._core.names import (
     width_to_str,
 )
 from pyverbs._core.verbs import (
+    DM,
+    AllocDmAttr,
+    AsyncEvent,
     Context,
     CQModerationCaps,
     Device,
@@ -38,6 +41,9 @@ from pyverbs._core.verbs import (
 )
 
 __all__ = [
+    "DM",
+    "AllocDmAttr",
+    "AsyncEvent",
     "CQModerationCaps",
     "Context",
     "Device",
