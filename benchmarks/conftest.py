@@ -3,8 +3,11 @@ import pytest
 from benchmarks.report import Results
 from tests.support import null_device
 
+pytest_plugins = ["tests.support.addresses", "tests.support.devices"]
+
 RESULTS = pytest.StashKey[Results]()
 CONNECTIONS = pytest.StashKey[list[str]]()
+DAT = pytest.StashKey[list[str]]()
 
 
 @pytest.fixture(scope="session")
@@ -15,6 +18,11 @@ def results(pytestconfig):
 @pytest.fixture(scope="session")
 def connection_report(pytestconfig):
     return pytestconfig.stash.setdefault(CONNECTIONS, [f"{'':22}{'pyverbs':>12}{'multiprocessing':>17}{'ratio':>9}"])
+
+
+@pytest.fixture(scope="session")
+def dat_report(pytestconfig):
+    return pytestconfig.stash.setdefault(DAT, [])
 
 
 @pytest.fixture(scope="session")
@@ -44,3 +52,5 @@ def pytest_terminal_summary(terminalreporter, config):
     if CONNECTIONS in config.stash:
         title = "median microseconds: connections on shm0, multiprocessing.connection on TCP loopback"
         print_section(terminalreporter, title, config.stash[CONNECTIONS])
+    if DAT in config.stash:
+        print_section(terminalreporter, "pyverbs.dat", config.stash[DAT])
