@@ -14,7 +14,7 @@ def device_address(device):
         return "127.0.0.1"
     with pyverbs.open_device(device) as context:
         for entry in context.query_gid_table():
-            if mapped := ipaddress.IPv6Address(str(entry.gid)).ipv4_mapped:
+            if mapped := ipaddress.IPv6Address(entry.gid_str()).ipv4_mapped:
                 return str(mapped)
     if "PYVERBS_TEST_ADDRESS" not in os.environ:
         pytest.skip(f"{device} has no IPv4 GID; on InfiniBand, set PYVERBS_TEST_ADDRESS to its IP-over-IB address")
