@@ -4,8 +4,6 @@ import contextlib
 import statistics
 import time
 
-import pytest
-
 import pyverbs
 from benchmarks import contenders
 from benchmarks.contenders import DIRECT, UPSTREAM, Contender

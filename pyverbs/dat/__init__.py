@@ -49,6 +49,7 @@ from pyverbs.dat.memory import LMR, PZ, Segment
 from pyverbs.dat.provider import Provider, register_extension, unregister_extension
 from pyverbs.dat.requests import Request
 from pyverbs.dat.service import CR, PSP
+from pyverbs.dat.window import RMR, BindEvent
 
 register_extension(atomics.TABLE)
 register_extension(immediate.TABLE)
@@ -63,9 +64,11 @@ __all__ = [
     "LMR",
     "PSP",
     "PZ",
+    "RMR",
     "AbortError",
     "AlreadyRegisteredError",
     "AsyncErrorEvent",
+    "BindEvent",
     "CREvent",
     "Close",
     "Completion",

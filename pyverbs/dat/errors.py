@@ -118,7 +118,6 @@ _COUNTERPARTS: tuple[tuple[type[Exception], type[DATError]], ...] = (
     (pyverbs.WaitTimeoutError, TimeoutExpiredError),
 )
 _BY_ERRNO: dict[int, type[DATError]] = {
-    errno.EADDRINUSE: ConnQualInUseError,
     errno.EINVAL: InvalidParameterError,
     errno.EMFILE: InsufficientResourcesError,
     errno.ENOMEM: InsufficientResourcesError,

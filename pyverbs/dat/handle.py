@@ -27,16 +27,23 @@ class Handle:
     consumer_context: Any = None
     """Yours to use."""
     _open = False
+    _parents: tuple[Handle, ...] = ()
     _operations: Mapping[Operation, Callable[..., Any]] = {}
 
     def _join(self, ia: IA, *parents: Handle) -> None:
         """The last step of making a handle, under the adapter's lock."""
-        self.ia, self._parents = ia, parents
+        self.ia = ia
         self._dependents: dict[Handle, None] = {}
-        for parent in parents:
-            parent._dependents[self] = None
+        self._depend_on(*parents)
         self._operations = ia.provider.operations_for(self.handle_type)
         self._open = True
+
+    def _depend_on(self, *parents: Handle) -> None:
+        for parent in self._parents:
+            parent._dependents.pop(self, None)
+        self._parents = parents
+        for parent in parents:
+            parent._dependents[self] = None
 
     @property
     def closed(self) -> bool:
@@ -79,8 +86,7 @@ class Handle:
         self._disown()
         for dependent in reversed(list(self._dependents)):
             dependent._destroy()
-        for parent in self._parents:
-            parent._dependents.pop(self, None)
+        self._depend_on()
         self._release()
 
     def _disown(self) -> None:

@@ -92,19 +92,21 @@ class LMR(Handle, Segment):
 
     def __init__(self, pz: PZ, buffer: Buffer, privileges: Privilege | None = None) -> None:
         with changing(pz, PZ, "pz") as ia:
-            wanted = Privilege(arguments.flags(privileges or 0, "privileges", int(_LOCAL | REMOTE)))
+            wanted = Privilege(
+                arguments.flags(0 if privileges is None else privileges, "privileges", int(_LOCAL | REMOTE))
+            )
+            writable, windows = _is_writable(buffer), ia._limits.max_mw > 0
+            if privileges is None:
+                wanted = _LOCAL if writable else Privilege.LOCAL_READ
+            elif Privilege.LOCAL_WRITE in wanted and not writable:
+                raise InvalidParameterError("LOCAL_WRITE needs a writable buffer, such as a bytearray")
             self.mr = pz.pd.register(
                 buffer,
                 remote_read=Privilege.REMOTE_READ in wanted,
                 remote_write=Privilege.REMOTE_WRITE in wanted,
                 atomic=Privilege.REMOTE_ATOMIC in wanted,
+                access=enums.IBV_ACCESS_LOCAL_WRITE | enums.IBV_ACCESS_MW_BIND if writable and windows else None,
             )
-            writable = self.mr.access & enums.IBV_ACCESS_LOCAL_WRITE
-            if privileges is None:
-                wanted = _LOCAL if writable else Privilege.LOCAL_READ
-            elif Privilege.LOCAL_WRITE in wanted and not writable:
-                self.mr.close()
-                raise InvalidParameterError("LOCAL_WRITE needs a writable buffer, such as a bytearray")
             self.pz, self.privileges = pz, wanted
             self.lmr, self.length, self._raw = self, self.mr.length, self.mr[:]
             self._source_in = pz if Privilege.LOCAL_READ in wanted else None
@@ -113,6 +115,14 @@ class LMR(Handle, Segment):
 
     def _release(self) -> None:
         self.mr.close()
+
+
+def _is_writable(buffer: Buffer) -> bool:
+    try:
+        with memoryview(buffer) as view:
+            return not view.readonly
+    except (TypeError, ValueError, BufferError):
+        return True  # a tensor, or something that the core will refuse in better words
 
 
 def gather(local: object, pz: PZ, fills: bool) -> tuple[pyverbs.MRSlice | list[pyverbs.MRSlice], int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 from typing import TYPE_CHECKING
 
 import pyverbs
@@ -13,6 +14,7 @@ from pyverbs.dat.adapter import IA
 from pyverbs.dat.constants import EPState, HandleType, Stream
 from pyverbs.dat.dispatcher import EVD, taking
 from pyverbs.dat.endpoint import EP
+from pyverbs.dat.errors import ConnQualInUseError
 from pyverbs.dat.events import CREvent
 from pyverbs.dat.handle import Handle, changing, live
 
@@ -34,8 +36,11 @@ class PSP(Handle):
                 self._cmid.set_option(ce.RDMA_OPTION_ID, ce.RDMA_OPTION_ID_REUSEADDR, 1)
                 self._cmid.bind_addr(AddrInfo(src=ia._bound_to or "0.0.0.0", src_service=port))
                 self._cmid.listen()
-            except BaseException:
+            except BaseException as error:
                 self._cmid.close()
+                # The kernel gives the second when either of the two is bound to every address.
+                if port and getattr(error, "errno", None) in (errno.EADDRINUSE, errno.EADDRNOTAVAIL):
+                    raise ConnQualInUseError(f"the port {port} is taken; choose another conn_qual, or 0") from error
                 raise
             _, port = self._cmid.local_address or ("", port)
             self.conn_qual = conn_qual or port

@@ -76,6 +76,7 @@ def test_bad_binds(pair, rmr, private):
         (dat.PrivilegesViolationError, "LOCAL_WRITE", lambda: rmr.bind(ep, constant, Privilege.REMOTE_WRITE)),
         (dat.ProtectionViolationError, "zone", lambda: rmr.bind(ep, dat.LMR(zone, b"x"), Privilege.REMOTE_READ)),
         (dat.ProtectionViolationError, "zone", lambda: dat.RMR(zone).bind(ep, private, Privilege.REMOTE_READ)),
+        (dat.InvalidParameterError, "read-only", lambda: rmr.bind(ep, constant, Privilege.REMOTE_READ)),
         (dat.InvalidParameterError, "REMOTE_", lambda: rmr.bind(ep, private, Privilege.LOCAL_READ)),
         (dat.InvalidStateError, "UNCONNECTED", lambda: rmr.bind(server.new_ep(), private, Privilege.REMOTE_READ)),
         (dat.InvalidHandleError, "RMR_BIND", lambda: rmr.unbind(plain_ep)),

@@ -13,6 +13,7 @@
 
 struct null_device null_devices[NULL_DEVICES];
 int null_num_devices = 1;
+enum ibv_atomic_cap null_atomics = IBV_ATOMIC_HCA;
 
 void null_absent(const char *name)
 {
@@ -133,7 +134,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 	VERB(error);
 	*attr = (struct ibv_device_attr){
 		.fw_ver = "0.0.0", .node_guid = guid, .sys_image_guid = guid,
-		.max_mr_size = UINT64_MAX, .page_size_cap = 4096, .atomic_cap = IBV_ATOMIC_HCA,
+		.max_mr_size = UINT64_MAX, .page_size_cap = 4096, .atomic_cap = null_atomics,
 		.max_qp = 1 << 16, .max_cq = 1 << 16, .max_mr = 1 << 16, .max_pd = 1 << 16, .max_ah = 1 << 16,
 		.max_qp_wr = NULL_DEPTH, .max_cqe = NULL_DEPTH, .max_sge = NULL_SGES, .max_sge_rd = NULL_SGES,
 		.max_qp_rd_atom = 16, .max_qp_init_rd_atom = 16, .max_pkeys = 1,

@@ -149,6 +149,12 @@ int null_set_devices(unsigned int count, unsigned int ports)
 	return 0;
 }
 
+int null_set_atomics(int offered)
+{
+	null_atomics = offered ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
+	return 0;
+}
+
 static struct null_port *port_of(unsigned int device, unsigned int port)
 {
 	return device < NULL_DEVICES && port - 1 < NULL_PORTS ? &null_devices[device].ports[port - 1] : NULL;

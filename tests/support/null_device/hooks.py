@@ -75,6 +75,10 @@ class NullDevice:
         """Lists up to four devices, with up to two ports each."""
         self._set("devices", count, ports)
 
+    def set_atomics(self, offered: bool) -> None:
+        """Sets whether the devices say that they have atomics, as at first they do."""
+        self._set("atomics", offered)
+
     def set_port(
         self,
         *,

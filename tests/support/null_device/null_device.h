@@ -22,6 +22,7 @@ struct null_device {
 
 extern struct null_device null_devices[NULL_DEVICES];
 extern int null_num_devices;
+extern enum ibv_atomic_cap null_atomics;
 extern const struct ibv_context_ops null_ops;
 
 #if NULL_HOOKS
