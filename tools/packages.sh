@@ -8,6 +8,7 @@ packages_of() {
     build) echo gcc libc6-dev python3-dev python3-venv libibverbs-dev librdmacm-dev ibverbs-providers ;;
     guest) echo qemu-system-x86 busybox-static cpio kmod xz-utils zstd iproute2 ;;
     test) echo ibverbs-utils rdmacm-utils ;;
+    mad) echo libibumad3 ibsim-utils libumad2sim0 opensm infiniband-diags graphviz ;;
     bench) echo python3-pyverbs ;;
     *) echo "packages.sh: there is no group '$1'" >&2 && exit 2 ;;
     esac

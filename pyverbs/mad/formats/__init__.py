@@ -1,0 +1,1 @@
+"""The standard wire formats. `pyverbs.mad` exports them all."""
