@@ -56,6 +56,8 @@ cdef extern from "pv_loader.h" nogil:
                                         uint32_t flags, size_t entry_size) nogil
         int (*ibv_query_pkey)(ibv_context *context, uint8_t port, int index, uint16_t *pkey) nogil
         int (*ibv_get_pkey_index)(ibv_context *context, uint8_t port, uint16_t pkey) nogil
+        int (*ibv_attach_mcast)(ibv_qp *qp, const ibv_gid *gid, uint16_t lid) nogil
+        int (*ibv_detach_mcast)(ibv_qp *qp, const ibv_gid *gid, uint16_t lid) nogil
         ibv_pd *(*ibv_alloc_pd)(ibv_context *context) nogil
         int (*ibv_dealloc_pd)(ibv_pd *pd) nogil
         ibv_mr *(*ibv_reg_mr)(ibv_pd *pd, void *address, size_t length, int access) nogil
@@ -132,6 +134,7 @@ cdef extern from "pv_queue.h" nogil:
 
     bint pv_queue_allocate(pv_queue *queue)
     uint32_t pv_in_flight(const pv_queue *queue)
+    bint pv_probing(const pv_queue *queue)
     bint pv_pending(const pv_queue *queue, uint32_t sequence)
     bint pv_last_use(pv_queue *queue, uint32_t key, const pv_handle *ah, uint32_t *sequence)
     bint pv_take_heard(pv_queue *queue)
