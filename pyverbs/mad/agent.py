@@ -32,13 +32,6 @@ def _close_all() -> None:
         agent.close()
 
 
-def outcome(request: Message, response: Message | None) -> Message | MadError:
-    try:
-        return (response or request).check()
-    except MadError as error:
-        return error.with_traceback(None)
-
-
 class Agent:
     """Sends and receives MADs; mad.register() and mad.redirect() make one. Any thread may use it.
 
@@ -224,7 +217,8 @@ class Agent:
         finished = threading.Event()
 
         def complete(request: Message, response: Message | None) -> None:
-            results[id(request)] = outcome(request, response)
+            ended = response or request
+            results[id(request)] = ended.error() or ended
             # The next one goes from here, which saves two thread switches a MAD.
             with self._lock:
                 if queued:

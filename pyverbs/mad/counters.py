@@ -14,8 +14,8 @@ from pyverbs.mad.layout import Layout
 L = TypeVar("L", bound=Layout)
 
 _EXTENDED, _EXTENDED_DATA_ONLY, _XMIT_WAIT, _QP1_DROPPED = 1 << 9, 1 << 10, 1 << 12, 1 << 15
-_TRAFFIC = ("xmit_data", "rcv_data", "xmit_packets", "rcv_packets")
-_NOT_ERRORS = {*_TRAFFIC, "xmit_wait", "port_select", "counter_select", "counter_select2"}
+TRAFFIC_COUNTERS = ("xmit_data", "rcv_data", "xmit_packets", "rcv_packets")
+_NOT_ERRORS = {*TRAFFIC_COUNTERS, "xmit_wait", "port_select", "counter_select", "counter_select2"}
 ERROR_COUNTERS = tuple(name for name in PortCounters.FIELDS if name not in _NOT_ERRORS)
 
 
@@ -34,12 +34,12 @@ class Counters:
         """The counters that the port has, each from its widest source."""
         if self.basic is None:
             return {}
-        names = [*ERROR_COUNTERS, *_TRAFFIC, *["xmit_wait"] * bool(self.capability_mask & _XMIT_WAIT)]
+        names = [*ERROR_COUNTERS, *TRAFFIC_COUNTERS, *["xmit_wait"] * bool(self.capability_mask & _XMIT_WAIT)]
         found = {name: getattr(self.basic, name) for name in names}
         if not self.capability_mask & _QP1_DROPPED:
             del found["qp1_dropped"]
         if self.extended:
-            wide = list(PortCountersExtended.FIELDS)[2:] if self.capability_mask & _EXTENDED else _TRAFFIC
+            wide = list(PortCountersExtended.FIELDS)[2:] if self.capability_mask & _EXTENDED else TRAFFIC_COUNTERS
             found |= {name: getattr(self.extended, name) for name in wide}
         return found
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from pyverbs.mad.constants import MAX_HOPS
-from pyverbs.mad.errors import MadCancelledError, MadError, MadTimeoutError, checked
+from pyverbs.mad.errors import MadError, MadTimeoutError, checked
 from pyverbs.mad.fabric import Fabric, required
 from pyverbs.mad.formats.subnet import (
     MellanoxPortInfo,
@@ -16,14 +16,14 @@ from pyverbs.mad.formats.subnet import (
     SwitchInfo,
 )
 from pyverbs.mad.layout import Layout
+from pyverbs.mad.speeds import is_fdr10, may_have_fdr10
 from pyverbs.mad.topology import Node, Path, Port, Problem, Topology, show_path
 
 L = TypeVar("L", bound=Layout)
 Progress = Callable[[int, int], object]
 
-_MELLANOX = 0x0002C9
 _MAX_PATHS = 4
-_BROKEN = (PhysicalState.TRAINING, PhysicalState.ERROR_RECOVERY, PhysicalState.DISABLED, PhysicalState.PHY_TEST)
+_CABLED = frozenset(PhysicalState) - {PhysicalState.NO_CHANGE, PhysicalState.SLEEP, PhysicalState.POLLING}
 
 
 class _Sweep:
@@ -50,11 +50,8 @@ class _Sweep:
             again = []
             for index, result, (path, _) in zip(unanswered, results, where, strict=True):
                 answers[index] = result, path
-                if isinstance(result, MadError):
-                    if isinstance(result, MadCancelledError):
-                        raise result
-                    if isinstance(result, MadTimeoutError):
-                        again.append(index)
+                if isinstance(result, MadTimeoutError):
+                    again.append(index)
             self.asked += len(where)
             self.report()
             turn, barren = turn + 1, barren + 1 if len(again) == len(unanswered) else 0
@@ -98,12 +95,11 @@ class _Sweep:
         ):
             port.info = self.answered(info, "PortInfo", port.node, port.number)
 
-        vendors = {node for node in {port.node for port, _ in ports} if node.info.vendor_id == _MELLANOX}
+        vendors = {node for node in {port.node for port, _ in ports} if may_have_fdr10(node.info)}
         maybe = [(p, ways) for p, ways in ports if p.node in vendors and p.number and _is_up(p) and _is_qdr(p)]
-        # Older devices lack the attribute, so its absence is no problem.
         extras = self.ask(MellanoxPortInfo, [(ways, port.number) for port, ways in maybe])
         for (port, _), (extra, _) in zip(maybe, extras, strict=True):
-            port.fdr10 = isinstance(extra, MellanoxPortInfo) and bool(extra.link_speed_active & 1)
+            port.fdr10 = is_fdr10(extra)
         return [port for port, _ in ports]
 
     def cross(self, exits: list[Port]) -> None:
@@ -140,8 +136,12 @@ class _Sweep:
             self.cross([port for port in leaving if port.info is None or _is_up(port)])
         # A link that was silent from one end may have been crossed from the other.
         problems = [p for p in self.problems if not (p.kind == "silent" and p.node.ports[p.port or 0].peer)]
+        dead: set[Port] = set()
         for node in self.nodes.values():
-            problems += filter(None, map(_dead_link, node.ports.values()))
+            for port in node.ports.values():
+                if port.peer not in dead and (problem := _dead_link(port)):
+                    dead.add(port)
+                    problems.append(problem)
         return Topology(origin, self.nodes, problems)
 
 
@@ -157,12 +157,12 @@ def _is_qdr(port: Port) -> bool:
 def _dead_link(port: Port) -> Problem | None:
     """A port that is only polling is not one: nothing tells it from a port with no cable."""
     info = port.info
-    if not info or not port.number or info.state == PortState.ACTIVE:
+    if not info or not port.number or (state := info.state) == PortState.ACTIVE:
         return None
-    if info.physical_state not in (*_BROKEN, PhysicalState.LINK_UP):
+    if (physical := info.physical_state) not in _CABLED:
         return None
-    text = info.to_text()
-    detail = f"the link carries no traffic: state {text['state']}, physical state {text['physical_state']}"
+    states = f"state {PortInfo.state.show(state)}, physical state {PortInfo.physical_state.show(physical)}"
+    detail = f"the link carries no traffic: {states}"
     return Problem("dead_link", port.node, port.number, detail)
 
 

@@ -6,22 +6,25 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from pyverbs import ArgumentError, ArgumentTypeError, ClosedError, Context, Device
-from pyverbs.mad.address import find_p_key
+from pyverbs import ArgumentError, ArgumentTypeError, ClosedError, Context, Device, RangeError
+from pyverbs.mad.address import Address, find_p_key
 from pyverbs.mad.constants import MAD_SIZE, MAX_HOPS, MAX_UNICAST_LID, PERMISSIVE_LID, Method, MgmtClass, QPType
 from pyverbs.mad.errors import FormatError, MadError, MadStatusError, TruncatedTableWarning, checked
 from pyverbs.mad.formats.headers import SaHeader
-from pyverbs.mad.kernel import KernelAgent, find_port, register
+from pyverbs.mad.kernel import KernelAgent, find_port, register, require_qp0
 from pyverbs.mad.layout import Layout
 from pyverbs.mad.libumad import LocalPort
-from pyverbs.mad.message import MAX_TIMEOUT_MS, Message
+from pyverbs.mad.message import MAX_TIMEOUT_MS, Message, Status
+from pyverbs.mad.pipeline import SmpPipeline
 
 L = TypeVar("L", bound=Layout)
 Target = int | Sequence[int]
 """A LID, or a directed route: the ports to leave by, starting with our own. The empty route is the local node."""
 
-# The first 36 bytes of an SMP. A sweep builds too many to go through the field table.
-_SMP = struct.Struct(">BBBB3xB8xH2xIQHH")
+# A sweep builds too many SMPs to go through the field table.
+_SMP = struct.Struct(">BBBB3xB8xH2xIQHH93x63s64x")
+_SMP_DATA = 64
+_DIRECTED = Address(0, 0, PERMISSIVE_LID)
 _SA_NO_RECORDS = 0x0300
 _SA_RMPP = {MgmtClass.SUBNET_ADMIN: (Method.GET_TABLE_RESP, Method.GET_MULTI, Method.GET_MULTI_RESP)}
 
@@ -62,6 +65,7 @@ class Fabric:
         self._port = find_port(device, port)
         self._pkey_index = find_p_key(self._port.p_keys, 0xFFFF) or 0
         self._agents: dict[QPType, KernelAgent] | None = {}
+        self._pipeline: SmpPipeline | None = None
         self._lock = threading.Lock()
 
     @property
@@ -77,11 +81,22 @@ class Fabric:
                 self._agents[qp_type] = register(self._port.device, self._port.port, qp_type, rmpp=rmpp)
             return self._agents[qp_type]
 
+    def _smps(self) -> SmpPipeline:
+        with self._lock:
+            if self._agents is None:
+                raise ClosedError("this Fabric is closed")
+            if self._pipeline is None:
+                require_qp0(self._port)
+                self._pipeline = SmpPipeline(self._port)
+            return self._pipeline
+
     def close(self) -> None:
         with self._lock:
             agents, self._agents = self._agents or {}, None
         for agent in agents.values():
             agent.close()
+        if self._pipeline:
+            self._pipeline.close()
 
     def __enter__(self) -> "Fabric":
         return self
@@ -89,24 +104,30 @@ class Fabric:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def smp(self, attribute: Layout | type[Layout], target: Target = (), modifier: int = 0) -> Message:
-        """The SMP that gets an attribute, given its format; or that sets it, given a value."""
+    def _smp(self, method: int, attribute_id: int, target: Target, modifier: int) -> tuple[bytes, Address]:
         if isinstance(target, int):
-            mgmt_class, lid, path, edge = 0x01, checked(target, MAX_UNICAST_LID, "a LID", low=1), b"", 0
+            mgmt_class, path, edge = 0x01, b"", 0
+            address = Address(0, 0, checked(target, MAX_UNICAST_LID, "a LID", low=1))
         else:
-            mgmt_class, lid, edge = 0x81, PERMISSIVE_LID, PERMISSIVE_LID
+            mgmt_class, address, edge = 0x81, _DIRECTED, PERMISSIVE_LID
             try:
-                path = bytes(target)
+                path = bytes(iter(target))  # item by item: an array's own bytes are not its port numbers
             except (TypeError, ValueError):
                 raise ArgumentError("a target is a LID, or a sequence of port numbers up to 255") from None
-            checked(len(path), MAX_HOPS, "the number of hops")
-        buf, setting = bytearray(MAD_SIZE), isinstance(attribute, Layout)
-        fields = len(path), attribute.ATTRIBUTE_ID, checked(modifier, 0xFFFFFFFF, "modifier"), self.m_key, edge, edge
-        _SMP.pack_into(buf, 0, 1, mgmt_class, 1, Method.SET if setting else Method.GET, *fields)
-        buf[129 : 129 + len(path)] = path
-        if isinstance(attribute, Layout):
-            buf[64 : 64 + checked(attribute.SIZE, 64, "the size of an SMP's attribute")] = bytes(attribute)
-        return Message(buf, timeout_ms=self.timeout_ms, retries=self.retries, remote_qp=0, remote_lid=lid)
+            if len(path) > MAX_HOPS:
+                raise RangeError(f"a directed route has at most {MAX_HOPS} hops, not {len(path)}")
+        modifier = checked(modifier, 0xFFFFFFFF, "modifier")
+        packet = _SMP.pack(1, mgmt_class, 1, method, len(path), attribute_id, modifier, self.m_key, edge, edge, path)
+        return packet, address
+
+    def smp(self, attribute: Layout | type[Layout], target: Target = (), modifier: int = 0) -> Message:
+        """The SMP that gets an attribute, given its format; or that sets it, given a value."""
+        data = bytes(attribute) if isinstance(attribute, Layout) else b""
+        packet, address = self._smp(Method.SET if data else Method.GET, attribute.ATTRIBUTE_ID, target, modifier)
+        message = Message.at(bytearray(packet), address)
+        message.buf[_SMP_DATA : _SMP_DATA + checked(len(data), 64, "the size of an SMP's attribute")] = data
+        message.timeout_ms, message.retries = self.timeout_ms, self.retries
+        return message
 
     def get(self, layout: type[L], target: Target = (), modifier: int = 0) -> L:
         """One attribute of subnet management: `fabric.get(PortInfo, lid, port)`."""
@@ -118,9 +139,24 @@ class Fabric:
         """The attribute, or an error, for each target and modifier."""
         if not (isinstance(layout, type) and issubclass(layout, Layout)):
             raise ArgumentTypeError("get takes a format, such as mad.PortInfo, not a value of one")
-        requests = [self.smp(layout, target, modifier) for target, modifier in where]
-        results = self.agent(QPType.SMI).request_many(requests, self.window, progress)
-        return [unpacked(result, layout) for result in results]
+        checked(layout.SIZE, 64, "the size of an SMP's attribute")
+        where, get = list(where), int(Method.GET)
+        requests = (self._smp(get, layout.ATTRIBUTE_ID, target, modifier) for target, modifier in where)
+        responses = self._smps().exchange(requests, self.window, self.timeout_ms, self.retries, progress)
+        return [
+            # The status, less the direction bit.
+            layout.from_bytes(response, _SMP_DATA)
+            if response and not (response[4] & 0x7F or response[5])
+            else self._failure(self.smp(layout, *asked), response)
+            for response, asked in zip(responses, where, strict=True)
+        ]
+
+    def _failure(self, request: Message, response: bytearray | None) -> MadError:
+        request.status = Status.TIMED_OUT
+        request.reason = f"no response to {self.retries + 1} tries of {self.timeout_ms} ms"
+        error = (Message.at(response, request.address) if response else request).error()
+        assert error is not None
+        return error
 
     def gmp(self, mgmt_class: int, method: int, attribute: Layout | type[Layout], lid: int) -> Message:
         """A request for QP1 at `lid`, in the default partition."""

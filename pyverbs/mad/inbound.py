@@ -52,7 +52,8 @@ class Inbound:
             self._emit(receiver.receive(packet, now), source)
         except rmpp.TransferError as error:
             raise self.end(key, error, source) from None
-        if receiver.done and self.active.pop(key, None):
+        if receiver.done and key in self.active:
+            del self.active[key]
             self._complete.remember(key, receiver, now + self._limits.idle_ms / 1000)
             return receiver.take()
         return None

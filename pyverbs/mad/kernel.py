@@ -63,20 +63,12 @@ class _KernelWire:
         error.methods = taken
         raise error
 
-    def _client(self, packet: bytes) -> int:
-        """Registers for a class when it is first sent: simulators route responses by class."""
-        oui = int.from_bytes(packet[37:40], "big") if packet[1] in OUI_CLASSES else 0
-        agent = self.channel.register(packet[1], packet[2], oui)
-        if agent < 0 and packet[1] not in SMP_CLASSES:
-            agent = self.channel.register(0, 0, 0)
-        if agent < 0:
-            raise PyverbsRDMAError(f"the kernel refuses an agent for class {packet[1]:#04x} on {self.port}", -agent)
-        self._agents[packet[1]] = agent
-        return agent
-
     def transmit(self, packet: bytes, address: Address, hold_ms: int, send: Send | None) -> None:
-        agent = self._agents.get(packet[1])
-        self.channel.send(self._client(packet) if agent is None else agent, packet, address, hold_ms)
+        mgmt_class = packet[1]
+        if mgmt_class not in self._agents:
+            oui = int.from_bytes(packet[37:40], "big") if mgmt_class in OUI_CLASSES else 0
+            self._agents[mgmt_class] = self.channel.register_client(mgmt_class, packet[2], oui)
+        self.channel.send(self._agents[mgmt_class], packet, address, hold_ms)
 
     def pkey_index(self, p_key: int) -> int | None:
         return find_p_key(local_port(self.port.device, self.port.port).p_keys, p_key)
@@ -115,24 +107,21 @@ class KernelAgent(Agent):
                 with lock:
                     now = monotonic()
                     if arrival and not self._closed:
-                        status, packet, source = arrival
+                        status, packet = arrival
                         if status:
                             engine.lost(packet, now)
                         else:
-                            engine.receive(packet, source, now)
+                            engine.receive(packet, channel.source(), now)
                     engine.advance(now)
                 self._dispatch()
-            # A simulator crashes on a response for a closed file, so let those on their way arrive.
-            until = monotonic() + 10 * _TICK
-            while channel.receive(5) and monotonic() < until:
-                pass
         except Exception as error:
             log.error(
                 "the MAD agent on %s stops: %s", self._wire.port, error, exc_info=not isinstance(error, PyverbsError)
             )
             self._shut(Status.FAILED, str(error))
         finally:
-            channel.close()
+            with lock:
+                channel.close()
 
 
 def _wrong_qp(mgmt_class: int) -> ArgumentError:
@@ -191,8 +180,8 @@ def register(
     _check_rmpp(pairs, mgmt_class, served)
 
     found = find_port(device, port)
-    if qp_type is QPType.SMI and found.is_ethernet:
-        raise UnsupportedError(f"{found} is RoCE, which has no QP0 and no subnet management")
+    if qp_type is QPType.SMI:
+        require_qp0(found)
     wire = _KernelWire(found)
     try:
         if served and mgmt_class is not None:
@@ -201,6 +190,11 @@ def register(
     except Exception:
         wire.channel.close()
         raise
+
+
+def require_qp0(port: LocalPort) -> None:
+    if port.is_ethernet:
+        raise UnsupportedError(f"{port} is RoCE, which has no QP0 and no subnet management")
 
 
 def find_port(device: str | bytes | Device | Context | None, port: int | None) -> LocalPort:

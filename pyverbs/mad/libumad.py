@@ -1,10 +1,12 @@
 """libibumad, through ctypes. Every system call goes through it, because that is where simulators listen."""
 
+import contextlib
 import ctypes
 import errno
 import functools
 import os
 import struct
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -17,11 +19,11 @@ from pyverbs import (
     UnsupportedError,
 )
 from pyverbs.mad.address import Address, Route
-from pyverbs.mad.constants import GSI_Q_KEY, MAD_SIZE
+from pyverbs.mad.constants import GSI_Q_KEY, MAD_SIZE, SMP_CLASSES
 
 _SONAME = "libibumad.so.3"
 # struct ib_user_mad: five words in host order, the address in network order, then the P_Key index in host order.
-_HOST = struct.Struct("=5I")
+_STATUS = struct.Struct("=4xI")
 _NETWORK = struct.Struct(">IIH6B16sI")
 _TAIL = struct.Struct("=H6x")
 _ADDRESS_AT, _TAIL_AT, _MAD_AT = 20, 56, 64
@@ -126,7 +128,7 @@ class Channel:
     """One open umad file. One thread at a time may send, and one may receive."""
 
     def __init__(self, port: LocalPort) -> None:
-        self._lib = library()
+        self._lib, self._port = library(), port
         self._fd = self._lib.umad_open_port(os.fsencode(port.device), port.port)
         if self._fd < 0:
             if ctypes.get_errno() in (errno.EACCES, errno.EPERM):
@@ -146,6 +148,15 @@ class Channel:
         code = self._lib.umad_register2(self._fd, ctypes.byref(wanted), ctypes.byref(agent))
         return -abs(int(code)) if code else agent.value
 
+    def register_client(self, mgmt_class: int, class_version: int, oui: int) -> int:
+        """An agent that only asks. It has a class if it can, because simulators route responses by class."""
+        agent = self.register(mgmt_class, class_version, oui)
+        if agent < 0 and mgmt_class not in SMP_CLASSES:
+            agent = self.register(0, 0, 0)
+        if agent < 0:
+            raise PyverbsRDMAError(f"the kernel refuses an agent for class {mgmt_class:#04x} on {self._port}", -agent)
+        return agent
+
     def unregister(self, agent: int) -> None:
         self._lib.umad_unregister(self._fd, agent)
 
@@ -154,7 +165,7 @@ class Channel:
         if self._lib.umad_send(self._fd, agent, self._outgoing, MAD_SIZE, hold_ms, 0) < 0:
             raise PyverbsRDMAError("the kernel refused the MAD; check its address", ctypes.get_errno() or errno.EIO)
 
-    def receive(self, timeout_ms: int) -> tuple[int, bytearray, Address] | None:
+    def receive(self, timeout_ms: int) -> tuple[int, bytearray] | None:
         """The next MAD, with its status: other than 0, it is a request of ours that got no response."""
         self._length.value = _ROOM
         ctypes.set_errno(0)
@@ -164,8 +175,19 @@ class Channel:
                 return None
             raise PyverbsRDMAError("cannot receive MADs any more; the device may have been removed", -code)
         view = self._view
-        packet = bytearray(view[_MAD_AT : _MAD_AT + self._length.value])
-        return _HOST.unpack_from(view)[1], packet, _unpacked(bytes(view[_ADDRESS_AT:_MAD_AT]))
+        return _STATUS.unpack_from(view)[0], bytearray(view[_MAD_AT : _MAD_AT + self._length.value])
+
+    def source(self) -> Address:
+        """Where the MAD that was received last came from."""
+        return _unpacked(bytes(self._view[_ADDRESS_AT:_MAD_AT]))
 
     def close(self) -> None:
-        self._lib.umad_close_port(self._fd)
+        if self._fd < 0:
+            return
+        # A simulator crashes on a response for a closed file, so let those on their way arrive.
+        until = time.monotonic() + 0.25
+        with contextlib.suppress(PyverbsRDMAError):
+            while self.receive(5) and time.monotonic() < until:
+                pass
+        fd, self._fd = self._fd, -1
+        self._lib.umad_close_port(fd)

@@ -209,14 +209,20 @@ class Message:
     def unpack(self, layout: type[L]) -> L:
         return layout.from_bytes(self.buf, self.data_offset)
 
-    def check(self) -> "Message":
-        """Returns this message, or raises if its send failed or its header has an error status."""
+    def error(self) -> MadError | None:
+        """Why its send failed, or the error status in its header."""
         if self.status:
-            raise _ERRORS.get(self.status, MadError)(f"{self._summary()}: {self.reason or self.status.name}")
+            return _ERRORS.get(self.status, MadError)(f"{self._summary()}: {self.reason or self.status.name}")
         buf = self.buf
         if status := (buf[4] << 8 | buf[5]) & (0x7FFF if buf[1] == 0x81 else 0xFFFF):
             error = MadStatusError(f"{self._summary()}: {describe_status(status, buf[1])}")
             error.status, error.response = status, self
+            return error
+        return None
+
+    def check(self) -> "Message":
+        """Returns this message, or raises its error()."""
+        if error := self.error():
             raise error
         return self
 

@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-from pyverbs.mad.formats.subnet import PortInfo
+from pyverbs.mad.formats.subnet import MellanoxPortInfo, NodeInfo, PortInfo
 
 _LANES = {1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
 _SPEEDS = {1: ("SDR", 2.5), 2: ("DDR", 5.0), 4: ("QDR", 10.0)}
 _EXTENDED_SPEEDS = {1: ("FDR", 14.0), 2: ("EDR", 25.0), 4: ("HDR", 50.0), 8: ("NDR", 100.0)}
 _HAS_EXTENDED_SPEEDS = 1 << 14
+_MELLANOX = 0x0002C9
 
 
 class LinkRate(NamedTuple):
@@ -29,3 +30,13 @@ def link_rate(port: PortInfo, capability_mask: int | None = None, fdr10: bool = 
     speed, each = known or ("?", 0.0)
     lanes = _LANES.get(port.link_width_active, 0)
     return LinkRate(lanes, "FDR10" if fdr10 and speed == "QDR" else speed, lanes * each)
+
+
+def may_have_fdr10(node: NodeInfo) -> bool:
+    """Whether its ports that claim QDR are worth asking for MellanoxPortInfo."""
+    return node.vendor_id == _MELLANOX
+
+
+def is_fdr10(answer: object) -> bool:
+    """Older devices lack the attribute, so an error in its place only means no."""
+    return isinstance(answer, MellanoxPortInfo) and bool(answer.link_speed_active & 1)

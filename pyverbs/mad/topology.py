@@ -26,8 +26,11 @@ class Node:
         self.switch_info: SwitchInfo | None = None
         self.ports: dict[int, Port] = {}
 
+    def __str__(self) -> str:
+        return f"{self.guid:#018x} {self.description or ''!r}"
+
     def __repr__(self) -> str:
-        return f"<Node {self.guid:#018x} {self.description!r}>"
+        return f"<Node {self}>"
 
 
 class Port:
@@ -76,7 +79,7 @@ class Problem:
 
     def __str__(self) -> str:
         port = "" if self.port is None else f", port {self.port}"
-        return f"{self.node.guid:#018x} {self.node.description or ''!r}{port}: {self.detail}"
+        return f"{self.node}{port}: {self.detail}"
 
 
 @dataclass(repr=False)

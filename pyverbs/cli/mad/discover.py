@@ -1,0 +1,26 @@
+"""`pyverbs mad discover`"""
+
+import argparse
+
+from pyverbs.cli.mad import drawings
+from pyverbs.cli.mad.shared import note_problems, open_fabric, sweep
+from pyverbs.cli.mad.terminal import show_table
+from pyverbs.cli.output import CommandError, print_json
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.json and args.format not in (None, "json"):
+        raise CommandError(f"--json and --format {args.format} contradict each other; give one")
+    with open_fabric(args) as fabric:
+        topology = sweep(fabric)
+    if args.json or args.format == "json":
+        print_json(drawings.as_json(topology))
+    elif args.format == "topology":
+        print("\n".join(drawings.as_topology(topology)))
+    elif args.format == "dot":
+        print("\n".join(drawings.as_dot(topology)))
+    else:
+        show_table(drawings.COLUMNS, drawings.as_rows(topology))
+    note_problems(sorted(topology.problems, key=lambda problem: problem.kind == "dead_link"))
+    if not topology.complete:
+        raise CommandError("the picture is incomplete: part of the fabric could not be read")

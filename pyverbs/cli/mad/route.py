@@ -1,0 +1,38 @@
+"""`pyverbs mad route`"""
+
+import argparse
+
+from pyverbs import mad
+from pyverbs.cli.mad.shared import open_fabric
+from pyverbs.cli.mad.terminal import show_table
+from pyverbs.cli.output import print_json
+
+
+def _show(hops: list[mad.Hop], as_json: bool) -> None:
+    rows = [
+        {
+            "type": hop.info.to_text()["node_type"],
+            "guid": f"{hop.info.node_guid:#018x}",
+            "port_guid": f"{hop.info.port_guid:#018x}",
+            "lid": hop.lid,
+            "in_port": hop.in_port,
+            "out_port": hop.out_port,
+            "description": hop.description,
+        }
+        for hop in hops
+    ]
+    if as_json:
+        print_json(rows)
+    elif rows:
+        columns = {"type": "type", "guid": "GUID", "lid": "LID", "in_port": "in", "out_port": "out"}
+        columns["description"] = "description"
+        show_table(list(columns.values()), [["-" if row[c] is None else row[c] for c in columns] for row in rows])
+
+
+def run(args: argparse.Namespace) -> None:
+    with open_fabric(args) as fabric:
+        try:
+            _show(mad.trace_route(fabric, args.source, args.destination), args.json)
+        except mad.RouteError as error:
+            _show(error.hops, args.json)
+            raise

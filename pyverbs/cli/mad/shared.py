@@ -1,0 +1,37 @@
+"""What the subcommands have in common."""
+
+import argparse
+from collections.abc import Sequence
+
+from pyverbs import mad
+from pyverbs.cli.mad.terminal import progress
+from pyverbs.cli.output import note
+
+_SECRETS = ("m_key", "sm_key", "key")
+_MAX_NOTES = 20
+
+
+def open_fabric(args: argparse.Namespace) -> mad.Fabric:
+    timeout_ms = round(args.timeout * 1000)
+    return mad.Fabric(
+        args.device, args.port, timeout_ms=timeout_ms, retries=args.retries, window=args.window, m_key=args.m_key
+    )
+
+
+def fields_of(value: mad.Layout, args: argparse.Namespace) -> dict[str, object]:
+    """For JSON or for text, as the arguments say, and without secrets unless they ask."""
+    fields = value.to_dict() if args.json else value.to_text()
+    hidden = None if args.json else "(see --show-keys)"
+    return {name: hidden if name in _SECRETS and not args.show_keys else each for name, each in fields.items()}
+
+
+def sweep(fabric: mad.Fabric) -> mad.Topology:
+    with progress() as say:
+        return mad.discover(fabric, progress=lambda nodes, asked: say(f"{nodes:,} nodes found, {asked:,} requests"))
+
+
+def note_problems(problems: Sequence[object]) -> None:
+    for problem in problems[:_MAX_NOTES]:
+        note(str(problem))
+    if len(problems) > _MAX_NOTES:
+        note(f"and {len(problems) - _MAX_NOTES} more problems; --json lists them all")

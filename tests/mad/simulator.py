@@ -1,0 +1,136 @@
+"""A simulated InfiniBand fabric: ibsim, and opensm if wanted. Only programs started through it can see the fabric."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+import uuid
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+SEARCH_PATH = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"])
+
+
+def program(name):
+    found = shutil.which(name, path=SEARCH_PATH)
+    if found is None:
+        raise RuntimeError(f"{name} is not installed; run `tools/packages.sh mad`")
+    return found
+
+
+def wait_until(condition, what, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting for {what}")
+        time.sleep(0.02)
+
+
+def netlist(nodes, links):
+    """ibsim's input. `nodes` is {name: (kind, ports)}; a link is (name, port, name, port, rate)."""
+    ends = {name: [] for name in nodes}
+    for one, one_port, other, other_port, rate in links:
+        ends[one].append(f'[{one_port}] "{other}"[{other_port}] # "" lid 0 {rate}\n')
+        ends[other].append(f'[{other_port}] "{one}"[{one_port}] # "" lid 0 {rate}\n')
+    return "\n".join(f'{kind} {ports} "{name}"\n{"".join(ends[name])}' for name, (kind, ports) in nodes.items())
+
+
+def fat_tree(leaves, hosts_per_leaf, spines, uplinks):
+    """The nodes and links of a two-level tree, for netlist()."""
+    nodes, links, used = {}, [], [0] * spines
+    for leaf in range(leaves):
+        for host in range(hosts_per_leaf):
+            nodes[f"h{leaf}-{host}"] = "Hca", 1
+            links.append((f"leaf{leaf}", host + 1, f"h{leaf}-{host}", 1, "4xEDR"))
+        nodes[f"leaf{leaf}"] = "Switch", hosts_per_leaf + uplinks
+        for uplink in range(uplinks):
+            spine = (leaf * (uplinks - 1) + uplink) % spines
+            used[spine] += 1
+            links.append((f"leaf{leaf}", hosts_per_leaf + uplink + 1, f"spine{spine}", used[spine], "4xEDR"))
+    return nodes | {f"spine{spine}": ("Switch", count) for spine, count in enumerate(used)}, links
+
+
+class Simulator:
+    """Programs attach to the first node of `net`, which is the text or the bytes of ibsim's input."""
+
+    def __init__(self, folder, net, subnet_manager=False):
+        self.folder, self._log, self._processes = folder, folder / "ibsim.log", []
+        (folder / "fabric.net").write_bytes(net if isinstance(net, bytes) else net.encode())
+        self.env = os.environ | {
+            "IBSIM_SOCKNAME": f"pyverbs-{uuid.uuid4().hex[:12]}",
+            "OSM_CACHE_DIR": str(folder),
+            "OSM_TMP_DIR": str(folder),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
+        }
+        try:
+            sizes = ["-N", "8000", "-S", "512", "-P", "40000"] if len(net) > 50_000 else []
+            self._ibsim = self._start([program("ibsim"), "-s", *sizes, "fabric.net"], self._log)
+            self._wait_for_prompt(1)
+            if subnet_manager:
+                self._start(self.command("opensm", "-f", folder / "opensm.log", "-d", "2"), folder / "opensm.out")
+                wait_until(lambda: "SUBNET UP" in self._read(folder / "opensm.log"), "opensm to bring the subnet up")
+        except BaseException:
+            self.close()
+            raise
+
+    def _start(self, command, log):
+        with log.open("wb") as output:
+            streams = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output, "bufsize": 0}
+            self._processes.append(subprocess.Popen(command, cwd=self.folder, env=self.env, **streams))
+        return self._processes[-1]
+
+    def _read(self, log):
+        if any(process.poll() is not None for process in self._processes):
+            raise RuntimeError(f"the simulation ended: {self._log.read_text(errors='replace')[-2000:]}")
+        return log.read_text(errors="replace") if log.exists() else ""
+
+    def _prompts(self):
+        return len(re.findall(r"sim\+?> ", self._read(self._log)))
+
+    def _wait_for_prompt(self, count):
+        wait_until(lambda: self._prompts() >= count, "ibsim's prompt")
+
+    def tell(self, line):
+        """Runs a command of ibsim's console."""
+        before = self._prompts()
+        self._ibsim.stdin.write(line.encode() + b"\n")
+        self._wait_for_prompt(before + 1)
+
+    def stop_subnet_manager(self):
+        """Freezes the LIDs and the routes as they are."""
+        with self._processes.pop(1) as opensm:
+            opensm.kill()
+
+    def command(self, name, *arguments):
+        start = [sys.executable, "-m", "pyverbs"] if name == "pyverbs" else [program(name)]
+        return [program("ibsim-run"), *start, *map(str, arguments)]
+
+    def run(self, name, *arguments, timeout=60):
+        """Runs an InfiniBand tool, or "pyverbs", on the fabric."""
+        options = {"cwd": self.folder, "env": self.env, "timeout": timeout, "stdin": subprocess.DEVNULL}
+        done = subprocess.run(self.command(name, *arguments), capture_output=True, check=False, **options)
+        done.stdout = done.stdout.decode(errors="backslashreplace")
+        done.stderr = re.sub(r"(?m)^ibwarn: \[\d+\] sim_connect: .*\n", "", done.stderr.decode(errors="replace"))
+        return done
+
+    def output(self, name, *arguments):
+        done = self.run(name, *arguments)
+        assert done.returncode == 0, f"{done.args}\n{done.stdout}{done.stderr}"
+        return done.stdout
+
+    def python(self, source):
+        return self.output(sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(source))
+
+    def close(self):
+        while self._processes:
+            with self._processes.pop() as process:
+                process.kill()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
