@@ -21,6 +21,7 @@ cdef class CQResource(Resource):
     cdef set probing  # the send queues whose probe may still take one of the spare entries
     cdef int spare  # entries beyond the user's, so that a probe never overruns the CQ
     cdef int64_t next_check
+    cdef bint has_allocator
 
     def __cinit__(self):
         self.lingering, self.watched, self.probing = set(), set(), set()
@@ -28,7 +29,7 @@ cdef class CQResource(Resource):
         pthread_mutex_init(&self.c.lock, NULL)
 
     def __dealloc__(self):
-        free(self.c.queues)
+        free(self.c.table.queues)
         free(self.c.backlog)
 
     cdef int on_shut(self) except -1:
@@ -39,14 +40,19 @@ cdef class CQResource(Resource):
         pv_barrier(&self.c.lock)
         return self.verbs.ibv_destroy_cq(<ibv_cq *>self.handle.object)
 
-    cdef ibv_cq *create(self, int size, ibv_comp_channel *wakes, int vector) noexcept nogil:
+    cdef ibv_cq *create(self, int size, ibv_comp_channel *wakes, int vector,
+                        ibv_cq_init_attr_ex *extended) noexcept nogil:
+        cdef ibv_cq *cq
         self.spare = spare_for(size)
-        cdef ibv_cq *cq = self.verbs.ibv_create_cq(self.c.device.context, size + self.spare, &self.c.notices, wakes,
-                                                   vector)
-        if cq == NULL and c.errno == c.EINVAL:  # at the device's limit
-            self.spare = 0
-            return self.verbs.ibv_create_cq(self.c.device.context, size, &self.c.notices, wakes, vector)
-        return cq
+        while True:
+            if extended == NULL:
+                cq = self.verbs.ibv_create_cq(self.c.device.context, size + self.spare, &self.c.notices, wakes, vector)
+            else:
+                extended.cqe, extended.channel, extended.cq_context = size + self.spare, wakes, &self.c.notices
+                cq = <ibv_cq *>ibv_create_cq_ex(self.c.device.context, extended)
+            if cq != NULL or c.errno != c.EINVAL or not self.spare:
+                return cq
+            self.spare = 0  # at the device's limit
 
     cdef int resize(self, int size) noexcept nogil:
         """The first call gets the device's verdict on the user's size."""
@@ -64,8 +70,8 @@ cdef class CQResource(Resource):
 
     cdef inline int after_poll(self) except -1:
         cdef Queue queue
-        if self.lingering:
-            for queue in list(self.lingering):
+        if self.lingering or self.context.lingering:
+            for queue in [*self.lingering, *self.context.lingering]:
                 queue.let_go()
         return 0
 
@@ -85,7 +91,7 @@ cdef class CQResource(Resource):
         """A flush only says that the QP broke earlier, so the QP is asked why."""
         cdef QPResource qp
         if wc.c.status == IBV_WC_WR_FLUSH_ERR:
-            for qp in list(self.children):
+            for qp in [child for child in list(self.children) if isinstance(child, QPResource)]:
                 if qp.number == wc.c.qp_num and pv_state(&qp.handle) == PV_OK:
                     return statuses.error_for(wc, *qp.diagnose())
         return statuses.error_for(wc, None, None)
@@ -105,28 +111,42 @@ cdef class CQ(Handle):
     def __init__(self, context, cqe, cq_context=None, channel=None, comp_vector=0, *, bint hold_gil=False):
         self.check_new()
         expect(context, Context, "context")
-        cdef int size = as_int(cqe, "cqe"), vector = as_int(comp_vector, "comp_vector"), error = c.EINVAL
+        self.create(context, as_int(cqe, "cqe"), channel, as_int(comp_vector, "comp_vector"), NULL, None, hold_gil)
+        self.cq_context = cq_context
+
+    cdef int create(self, Context context, int size, object channel, int vector, ibv_cq_init_attr_ex *extended,
+                    PD domain, bint hold_gil) except -1:
         cdef CQResource res = CQResource.__new__(CQResource)
         cdef Owner events
-        res.context = (<Context>context).res()
+        cdef int error = c.EINVAL
+        res.context = context.res()
         res.c.device = &res.context.device
+        parents = [res.context] if domain is None else [res.context, same_context(domain, res.context)]
         if channel is None:
             events = spare_channel(res.context)
         else:
             expect(channel, CompChannel, "channel")
-            events = own((<CompChannel>channel).live())
-            if (<ChannelResource>events.resource).context is not res.context:
-                raise ArgumentError("the channel belongs to another Context; make both from the same one")
-        cdef Owner owner = res.link("CQ", (res.context,) if events is None else (res.context, events.resource))
+            events = own(same_context(channel, res.context))
+        cdef Owner owner = res.link("CQ", tuple(parents if events is None else [*parents, events.resource]))
         cdef ibv_comp_channel *wakes = NULL if events is None else <ibv_comp_channel *>events.resource.handle.object
+        if extended != NULL:
+            extended.parent_domain = <ibv_pd *>object_of(domain)
         if size > 0 and vector >= 0:
             with nogil:
-                error = pv_enter(&res.handle) or pv_created(&res.handle, res.create(size, wakes, vector))
+                error = pv_enter(&res.handle) or pv_created(&res.handle, res.create(size, wakes, vector, extended))
         if res.failed(error):
-            raise explain.failure("create a CQ", error, explain.cq_fault(context, size, vector, error))
+            cause = explain.cq_fault(context, size, vector, error)
+            raise explain.failure("create a CQ", error, cause) if cause or extended == NULL else refused(
+                res.context, "create an extended CQ", c.EOPNOTSUPP if error == c.EINVAL else error,
+                cq_extensions(extended))
+        res.check_open()
         res.c.cq = <ibv_cq *>res.handle.object
+        if extended != NULL:
+            start_extended(res, extended.wc_flags)
         self.adopt(owner)
-        self.context, self.comp_channel, self.cq_context, self.hold_gil = context, channel, cq_context, hold_gil
+        self.context, self.comp_channel, self.hold_gil = context, channel, hold_gil
+        res.has_allocator = domain is not None
+        return 0
 
     cdef inline CQResource res(self):
         return <CQResource>self.live()
@@ -147,6 +167,8 @@ cdef class CQ(Handle):
     def resize(self, cqe):
         cdef int size = as_int(cqe, "cqe"), error = c.EINVAL
         cdef CQResource res = self.res()
+        if res.has_allocator:  # it would run Python under the lock that polls take
+            raise UnsupportedError("a CQ in a parent domain cannot be resized; make a larger one")
         if size > 0:
             with nogil:
                 error = pv_enter(&res.handle)
