@@ -46,13 +46,13 @@ demo: setup
 test: test-host test-guest
 
 test-host: setup
-	@tools/packages.sh test bench
+	@tools/packages.sh test mad bench
 	$(BIN)/python -m pytest benchmarks -q --benchmark-disable
 	$(BIN)/python -m pytest -p no:benchmark tests
 
 # Collecting here first caches the bytecode, which takes the guest a minute or more to compile.
 test-guest: setup
-	@tools/packages.sh test guest
+	@tools/packages.sh test mad guest
 	@$(BIN)/python -m pytest -p no:benchmark tests --collect-only >/dev/null || true
 	@tests/guest/run 'python -m pytest -p no:benchmark tests --device rxe0 -m device'; status=$$?; \
 	if [ $$status = $(NO_GUEST) ] && [ -z "$$CI" ]; then \
@@ -75,5 +75,5 @@ lint: setup
 	$(BIN)/python -m mypy.stubtest pyverbs._core.verbs --allowlist tools/stubtest-allowlist.txt --ignore-unused-allowlist
 
 bench: setup
-	@tools/packages.sh bench
+	@tools/packages.sh mad bench
 	$(BIN)/python -m pytest benchmarks -q

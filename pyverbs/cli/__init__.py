@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import pyverbs
-from pyverbs.cli import devices, devinfo, ping
+from pyverbs.cli import devices, devinfo, mad, ping
 from pyverbs.cli.output import CommandError, describe, note
 
 __all__ = ["main"]
 
-_COMMANDS = {"devices": devices, "devinfo": devinfo, "ping": ping}
+_COMMANDS = {"devices": devices, "devinfo": devinfo, "mad": mad, "ping": ping}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from pyverbs.mad.constants import MAX_HOPS
-from pyverbs.mad.errors import MadError, MadTimeoutError, checked
+from pyverbs.mad.errors import MadCancelledError, MadError, MadTimeoutError, checked
 from pyverbs.mad.fabric import Fabric, required
 from pyverbs.mad.formats.subnet import (
     MellanoxPortInfo,
@@ -52,6 +52,8 @@ class _Sweep:
                 answers[index] = result, path
                 if isinstance(result, MadTimeoutError):
                     again.append(index)
+                elif isinstance(result, MadCancelledError):
+                    raise result
             self.asked += len(where)
             self.report()
             turn, barren = turn + 1, barren + 1 if len(again) == len(unanswered) else 0

@@ -141,6 +141,9 @@ class Fabric:
             raise ArgumentTypeError("get takes a format, such as mad.PortInfo, not a value of one")
         checked(layout.SIZE, 64, "the size of an SMP's attribute")
         where, get = list(where), int(Method.GET)
+        if agent := (self._agents or {}).get(QPType.SMI):  # a simulator answers only a process's newest agent
+            results = agent.request_many([self.smp(layout, *asked) for asked in where], self.window, progress)
+            return [unpacked(result, layout) for result in results]
         requests = (self._smp(get, layout.ATTRIBUTE_ID, target, modifier) for target, modifier in where)
         responses = self._smps().exchange(requests, self.window, self.timeout_ms, self.retries, progress)
         return [
