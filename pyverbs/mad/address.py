@@ -1,7 +1,7 @@
 """Where a MAD goes to or came from, as an immutable value."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyverbs import GlobalRoute
 from pyverbs.mad.formats.general import ClassPortInfo
@@ -30,6 +30,18 @@ class Address(NamedTuple):
     def peer(self) -> tuple[int, int, bytes | None]:
         """What tells one sender from another."""
         return self.qp, self.lid, self.route.gid if self.route else None
+
+    def message_options(self) -> dict[str, Any]:
+        """The keyword arguments that send a Message here."""
+        return {
+            "remote_qp": self.qp,
+            "remote_q_key": self.q_key,
+            "remote_lid": self.lid,
+            "pkey_index": self.pkey_index,
+            "service_level": self.service_level,
+            "path_bits": self.path_bits,
+            "global_route": self.route.to_global_route() if self.route else None,
+        }
 
     def redirected(self, info: ClassPortInfo, pkey_index: int) -> "Address":
         """Where a redirect points. Without a LID or a GID, that is another QP of the same port."""

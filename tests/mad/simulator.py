@@ -1,5 +1,6 @@
 """A simulated InfiniBand fabric: ibsim, and opensm if wanted. Only programs started through it can see the fabric."""
 
+import json
 import os
 import re
 import shutil
@@ -12,6 +13,16 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 SEARCH_PATH = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"])
+# A small fabric. opensm gives out the LIDs h1 1, s1 2, s2 3, h2 4 and 5, h3 6.
+NODES = {"h1": ("Hca", 1), "h2": ("Hca", 2), "h3": ("Hca", 1), "s1": ("Switch", 8), "s2": ("Switch", 8)}
+LINKS = [
+    ("s1", 1, "h1", 1, "4xQDR"),
+    ("s1", 2, "h2", 1, "1xDDR"),
+    ("s1", 3, "s2", 3, "4xHDR"),
+    ("s1", 4, "s2", 4, "8xSDR"),
+    ("s2", 1, "h3", 1, "12xFDR"),
+    ("s2", 2, "h2", 2, "2xEDR"),
+]
 
 
 def program(name):
@@ -77,6 +88,7 @@ class Simulator:
             raise
 
     def _start(self, command, log):
+        command = [program("setpriv"), "--pdeathsig", "KILL", *command]  # so that a crashed run leaves nothing behind
         with log.open("wb") as output:
             streams = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output, "bufsize": 0}
             self._processes.append(subprocess.Popen(command, cwd=self.folder, env=self.env, **streams))
@@ -120,6 +132,9 @@ class Simulator:
         done = self.run(name, *arguments)
         assert done.returncode == 0, f"{done.args}\n{done.stdout}{done.stderr}"
         return done.stdout
+
+    def json(self, *arguments):
+        return json.loads(self.output("pyverbs", "mad", *arguments, "--json"))
 
     def python(self, source):
         return self.output(sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(source))
