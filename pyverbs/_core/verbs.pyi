@@ -412,7 +412,13 @@ class PD(Handle):
     @property
     def pd(self) -> int: ...
     def register(
-        self, buffer: Buffer | _Tensor, *, remote_write: bool = False, remote_read: bool = False, atomic: bool = False
+        self,
+        buffer: Buffer | _Tensor,
+        *,
+        remote_write: bool = False,
+        remote_read: bool = False,
+        atomic: bool = False,
+        access: _Int | None = None,
     ) -> MR: ...
     def create_qp(
         self,
@@ -590,7 +596,7 @@ class AH(Handle):
         *,
         attr: AHAttr | None = None,
         wc: WC | None = None,
-        grh: GRH | Buffer | None = None,
+        grh: GRH | Buffer | int | None = None,
         port_num: _Int = 1,
     ) -> None: ...
     @property
@@ -679,6 +685,7 @@ class CQ(Handle):
     @property
     def cq(self) -> int: ...
     def resize(self, cqe: _Int) -> None: ...
+    def moderate(self, cq_count: _Int, cq_period: _Int) -> None: ...
     def poll(self, num_entries: _Int = 1) -> tuple[int, list[WC]]: ...
     def poll_into(self, out: Completions) -> int: ...
     def wait(self, out: Completions, timeout: float | None = None, *, spin: float | None = None) -> int: ...

@@ -14,7 +14,7 @@ def device_address(device):
         return "127.0.0.1"
     with pyverbs.open_device(device) as context:
         for entry in context.query_gid_table():
-            if mapped := ipaddress.IPv6Address(str(entry.gid)).ipv4_mapped:
+            if mapped := ipaddress.IPv6Address(entry.gid_str()).ipv4_mapped:
                 return str(mapped)
     if "PYVERBS_TEST_ADDRESS" not in os.environ:
         pytest.skip(f"{device} has no IPv4 GID; on InfiniBand, set PYVERBS_TEST_ADDRESS to its IP-over-IB address")
@@ -22,8 +22,6 @@ def device_address(device):
 
 
 @pytest.fixture
-def host(device, device_address, monkeypatch):
+def host(device_address, backend):
     """The device's address, with RDMA CM routed to the device in this process and its children."""
-    if device == "shm0" and "shm" not in os.environ.get("LD_LIBRARY_PATH", ""):
-        monkeypatch.setenv("PYVERBS_BACKEND", "shm")
     return device_address
