@@ -67,8 +67,9 @@ class BuildExt(build_ext):
 
     def build_extension(self, extension: Extension) -> None:
         # Late, so that an sdist lists the .pyx and holds no generated C.
-        (translated,) = cythonize([extension], build_dir="build/cython", include_path=["include"])
-        extension.sources = translated.sources
+        (translated,) = cythonize([extension], build_dir="build/cython", include_path=["include", "."])
+        finish = runpy.run_path(str(ROOT / "tools/finish_c.py"))["finish"]
+        extension.sources = [str(finish(Path(source))) for source in translated.sources]
         super().build_extension(extension)
 
 
@@ -78,7 +79,7 @@ setup(
         Extension(
             "pyverbs._core.verbs",
             ["pyverbs/_core/verbs.pyx"],
-            include_dirs=["include"],
+            include_dirs=["include", "pyverbs/include"],
             depends=sorted(str(path) for path in Path("include").glob("*.h")),
             libraries=["dl", "pthread"],
             extra_compile_args=[*TUNING, "-fvisibility=hidden", "-fno-plt"],

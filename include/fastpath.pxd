@@ -1,5 +1,6 @@
 # Our own C headers, where each name is explained.
 
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libibverbs cimport *
 
@@ -170,6 +171,8 @@ cdef extern from "pv_queue.h" nogil:
         bint receives, datagram, xrc
         pthread_mutex_t lock
         uint8_t first_error
+        uint32_t resets
+        ibv_wc hidden_failure
 
     bint pv_queue_allocate(pv_queue *queue)
     uint32_t pv_in_flight(const pv_queue *queue)
@@ -194,7 +197,7 @@ cdef extern from "pv_post.h" nogil:
         uint16_t header_size, mss
 
     enum pv_trust:
-        PV_ANY_KEY, PV_KNOWN_KEY, PV_HELD_BUFFER
+        PV_ANY_KEY, PV_KNOWN_KEY, PV_HELD_BUFFER, PV_OWN_INLINE
 
     struct pv_request:
         uint64_t wr_id, remote_addr, compare_add, swap
@@ -209,7 +212,8 @@ cdef extern from "pv_post.h" nogil:
 
     uint32_t pv_opcodes(int qp_type, uint64_t send_ops, bint tso)
     int pv_post(pv_queue *queue, const pv_request *requests, uint32_t count, pv_trust trust, pv_report *report)
-    int pv_post_whole(pv_queue *queue, const pv_request *requests, uint32_t count, pv_report *report, uint32_t *fault)
+    int pv_post_whole(pv_queue *queue, const pv_request *requests, uint32_t count, pv_trust trust, pv_report *report,
+                      uint32_t *fault)
     bint pv_post_probe(pv_queue *queue)
 
 cdef extern from "pv_tags.h" nogil:
@@ -276,3 +280,28 @@ cdef extern from "pv_wait.h" nogil:
     int pv_wait_completions(pv_cq *cq, ibv_wc *wcs, int max, pv_wait *wait)
     int pv_wait_event(pv_cq *cq, pv_wait *wait)
     int pv_wait_async_event(pv_handle *handle, pv_device *device, pv_event *event, pv_wait *wait)
+
+cdef extern from "pv_script.h" nogil:
+    struct pv_line:
+        pass
+
+    struct pv_script:
+        pv_line *lines
+        uint32_t count
+
+    void pv_script_write(pv_script *script, const pv_request *requests, uint32_t count)
+    int pv_post_script(pv_queue *queue, pv_script *script, const pv_request *requests, pv_report *report)
+
+cdef extern from "pv_transfer.h" nogil:
+    struct pv_transfer:
+        const pv_request *requests
+        uint32_t count, posted, last, fault, resets
+
+    int pv_run_transfer(pv_queue *queue, pv_cq *cq, pv_transfer *transfer, pv_wait *wait, pv_report *report)
+
+cdef extern from "pv_python.h":
+    PyObject *pv_big_lock
+
+    bint pv_claim(int *flag)
+    void pv_unclaim(int *flag)
+    bint pv_read_int(object value, uint64_t most, uint64_t *result)

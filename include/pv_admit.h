@@ -28,11 +28,13 @@ struct pv_request {
 	const struct pv_handle *ah;
 	const struct pv_rare *rare;
 	uint32_t num_sge, opcode, flags, imm, rkey, remote_qpn, remote_qkey, remote_srqn;
+	bool hidden;
 };
 
 struct pv_report {
 	uint32_t posted;	/* also the index of the request at fault */
 	uint32_t sge;		/* the index of the SGE at fault */
+	uint32_t last;		/* the sequence number of the last one posted, after pv_post_whole() */
 	int error;		/* for PV_PROVIDER */
 };
 
@@ -107,13 +109,22 @@ static inline int pv_check_rare(const struct pv_queue *queue, const struct pv_re
 	return (rare->mr ? pv_usable(queue, rare->mr) : request->opcode == PV_WR_BIND_TYPE_1) ? PV_OK : PV_BAD_BIND;
 }
 
-/* Providers copy inline data, and mlx5 small receives, with the CPU and without looking at keys. */
-static inline int pv_check_sge(struct pv_queue *queue, const struct ibv_sge *sge, enum pv_trust trust,
-			       bool written, bool copied)
+/* Returns NULL if no region of the queue's PD has this key. */
+static pv_inline const struct pv_span *pv_find_span(struct pv_queue *queue, uint32_t key)
 {
-	struct pv_span *span = &queue->cache[pv_hash(sge->lkey) % PV_CACHED_KEYS], other;
+	struct pv_span *span = &queue->cache[pv_hash(key) % PV_CACHED_KEYS];
 
-	if (pv_unlikely(span->key != sge->lkey || !span->length) && !pv_keys_find(queue->keys, sge->lkey, span)) {
+	return pv_unlikely(span->key != key || !span->length) && !pv_keys_find(queue->keys, key, span) ? NULL : span;
+}
+
+/* Providers copy inline data, and mlx5 small receives, with the CPU and without looking at keys. */
+static pv_inline int pv_check_sge(struct pv_queue *queue, const struct ibv_sge *sge, enum pv_trust trust,
+				  bool written, bool copied)
+{
+	const struct pv_span *span = pv_find_span(queue, sge->lkey);
+	struct pv_span other;
+
+	if (pv_unlikely(!span)) {
 		if (trust == PV_KNOWN_KEY)
 			return PV_UNKNOWN_KEY;
 		if (!copied)
@@ -124,8 +135,18 @@ static inline int pv_check_sge(struct pv_queue *queue, const struct ibv_sge *sge
 	return copied && pv_keys_search(queue->keys, sge->addr, sge->length, &other) ? PV_OK : PV_OUT_OF_BOUNDS;
 }
 
+static pv_inline struct pv_slot pv_slot_of(const struct pv_request *request, bool receive)
+{
+	return (struct pv_slot){
+		.wr_id = request->wr_id,
+		.num_keys = !receive && request->flags & IBV_SEND_INLINE ? 0 : request->num_sge,
+		.wc_opcode = receive ? IBV_WC_RECV : pv_wc_opcodes[request->opcode],
+		.hidden = request->hidden,
+	};
+}
+
 /* Checks a request and fills the slot at `sequence`. */
-static inline __attribute__((always_inline)) int
+static pv_inline int
 pv_admit(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence, enum pv_trust trust,
 	 bool receive, struct pv_report *report)
 {
@@ -166,12 +187,8 @@ pv_admit(struct pv_queue *queue, const struct pv_request *request, uint32_t sequ
 		return PV_BAD_INLINE;
 	if (pv_unlikely(!receive && total > queue->max_message))
 		return PV_TOO_LONG;
-	queue->slots[sequence & queue->mask] = (struct pv_slot){
-		.wr_id = request->wr_id,
-		.ah = ah,
-		.num_keys = copied ? 0 : request->num_sge,
-		.wc_opcode = receive ? IBV_WC_RECV : pv_wc_opcodes[request->opcode],
-	};
+	queue->slots[sequence & queue->mask] = pv_slot_of(request, receive);
+	queue->slots[sequence & queue->mask].ah = ah;
 	return PV_OK;
 }
 

@@ -11,6 +11,8 @@
 #define pv_load(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define pv_store(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
 #define pv_unlikely(condition) __builtin_expect(!!(condition), 0)
+#define pv_inline inline __attribute__((always_inline))
+#define pv_apart __attribute__((noinline, unused))
 
 /* Negative, so that a count and an outcome can share a return value. */
 enum pv_outcome {

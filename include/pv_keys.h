@@ -100,7 +100,7 @@ static inline bool pv_keys_found(struct pv_keys *keys, struct pv_region *region,
 	return region;
 }
 
-static inline bool pv_keys_find(struct pv_keys *keys, uint32_t key, struct pv_span *span)
+static pv_apart bool pv_keys_find(struct pv_keys *keys, uint32_t key, struct pv_span *span)
 {
 	struct pv_region *region;
 
@@ -111,7 +111,7 @@ static inline bool pv_keys_find(struct pv_keys *keys, uint32_t key, struct pv_sp
 }
 
 /* By address, which takes a walk over all regions: inline sends need no valid key. */
-static inline bool pv_keys_search(struct pv_keys *keys, uint64_t address, uint64_t length, struct pv_span *span)
+static pv_apart bool pv_keys_search(struct pv_keys *keys, uint64_t address, uint64_t length, struct pv_span *span)
 {
 	struct pv_region *region = NULL;
 

@@ -72,9 +72,26 @@ static inline bool pv_retire_other(struct pv_device *device, struct ibv_wc *wc)
 
 static inline uint32_t pv_token_index(uint64_t token) { return (token ^ PV_TOKEN_TAG) >> 32; }
 
+/* Retires completions one by one, and closes the gaps that those not the caller's leave. Returns how many are left. */
+static pv_apart int pv_retire_each(struct pv_cq *cq, struct ibv_wc *wcs, int count)
+{
+	int kept = 0;
+
+	for (int i = 0; i < count; i++) {
+		struct pv_queue *queue = pv_table_find(&cq->table, pv_token_index(wcs[i].wr_id));
+
+		if (queue ? !pv_retire(queue, &wcs[i]) : !pv_retire_other(cq->device, &wcs[i]))
+			continue;
+		if (kept != i)
+			wcs[kept] = wcs[i];
+		kept++;
+	}
+	return kept;
+}
+
 /* Reaps up to `max` completions and returns how many are the caller's, or -1. Holds the lock.
  * With `extras`, max is 1. */
-static inline int pv_reap(struct pv_cq *cq, struct ibv_wc *wcs, int max, bool *emptied, struct pv_extras *extras)
+static pv_inline int pv_reap(struct pv_cq *cq, struct ibv_wc *wcs, int max, bool *emptied, struct pv_extras *extras)
 {
 	int count = extras && cq->ex ? pv_read_extended(cq->ex, cq->wc_flags, wcs, extras) : ibv_poll_cq(cq->cq, max, wcs);
 	int kept = 0;
@@ -82,14 +99,12 @@ static inline int pv_reap(struct pv_cq *cq, struct ibv_wc *wcs, int max, bool *e
 	*emptied = count < max;
 	if (pv_unlikely(count < 0))
 		return -1;
-	for (int i = 0; i < count; i++) {
-		struct pv_queue *queue = pv_table_find(&cq->table, pv_token_index(wcs[i].wr_id));
+	if (count) {
+		struct pv_queue *queue = pv_table_find(&cq->table, pv_token_index(wcs->wr_id));
 
-		if (pv_unlikely(queue ? !pv_retire(queue, &wcs[i]) : !pv_retire_other(cq->device, &wcs[i])))
-			continue;
-		if (pv_unlikely(kept != i))
-			wcs[kept] = wcs[i];
-		kept++;
+		kept = queue ? pv_retire_run(queue, wcs, count) : 0;
+		if (kept < count)
+			kept += pv_retire_each(cq, wcs + kept, count - kept);
 	}
 	/* Only a CQ that was full can have overrun, so the kernel is seldom asked. */
 	cq->streak += count;
@@ -99,6 +114,13 @@ static inline int pv_reap(struct pv_cq *cq, struct ibv_wc *wcs, int max, bool *e
 		cq->streak = 0;
 	}
 	return kept;
+}
+
+static inline int pv_cq_fault(const struct pv_cq *cq)
+{
+	if (pv_unlikely(pv_load(cq->device->gone)))
+		return PV_DEVICE_GONE;
+	return pv_unlikely(pv_load(cq->notices.fault)) ? PV_OVERRUN : PV_OK;
 }
 
 static inline int pv_take_backlog(struct pv_cq *cq, struct ibv_wc *wcs, int max)
@@ -118,7 +140,7 @@ static inline int pv_take_backlog(struct pv_cq *cq, struct ibv_wc *wcs, int max)
 }
 
 /* Returns the number of completions, or an outcome. A broken CQ first gives what it still holds. */
-static inline int pv_poll_with(struct pv_cq *cq, struct ibv_wc *wcs, int max, struct pv_extras *extras)
+static pv_inline int pv_poll_with(struct pv_cq *cq, struct ibv_wc *wcs, int max, struct pv_extras *extras)
 {
 	bool emptied = false;
 	int count = 0, more = 0;
@@ -136,14 +158,8 @@ static inline int pv_poll_with(struct pv_cq *cq, struct ibv_wc *wcs, int max, st
 		count += more;
 	if (pv_unlikely(more < 0))
 		pv_read_async_events(cq->device);
-	if (!count && max) {
-		if (pv_unlikely(pv_load(cq->device->gone)))
-			count = PV_DEVICE_GONE;
-		else if (pv_unlikely(pv_load(cq->notices.fault)))
-			count = PV_OVERRUN;
-		else if (pv_unlikely(more < 0))
-			count = PV_PROVIDER;
-	}
+	if (!count && max && !(count = pv_cq_fault(cq)) && pv_unlikely(more < 0))
+		count = PV_PROVIDER;
 	pthread_mutex_unlock(&cq->lock);
 	return count;
 }
@@ -202,7 +218,9 @@ static inline void pv_abandon(struct pv_cq *cq, struct pv_queue *queue, bool det
 	pthread_mutex_lock(&queue->lock);
 	pthread_mutex_lock(&cq->lock);
 	pv_stash_locked(cq, queue);
+	pv_store(queue->resets, queue->resets + 1);
 	pv_store(queue->tail, queue->head);
+	pv_store(queue->hidden_failure.status, IBV_WC_SUCCESS);
 	pv_store(queue->first_error, 0);
 	pv_store(queue->heard, false);
 	if (detach)

@@ -26,7 +26,7 @@ static inline void pv_build_rare(const struct pv_request *request, struct ibv_se
 	}
 }
 
-static inline void pv_build_send(const struct pv_queue *queue, const struct pv_request *request,
+static pv_inline void pv_build_send(const struct pv_queue *queue, const struct pv_request *request,
 				 uint32_t sequence, struct ibv_send_wr *wr)
 {
 	wr->wr_id = queue->token | sequence;
@@ -93,8 +93,18 @@ static inline uint32_t pv_room(const struct pv_queue *queue)
 	return used < queue->depth ? queue->depth - used : 0;
 }
 
+/* After the provider refused a request: the queue ends at `head`.
+ * Without a bad_wr only the doorbell failed, and all the requests are in the queue. */
+static inline int pv_roll_back(struct pv_queue *queue, uint32_t head, struct pv_report *report)
+{
+	if (report->error == -1)
+		report->error = errno;
+	pv_store(queue->head, head);
+	return PV_PROVIDER;
+}
+
 /* Posts up to PV_WINDOW requests, stopping at the first that is at fault. */
-static inline __attribute__((always_inline)) int
+static pv_inline int
 pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32_t count, enum pv_trust trust,
 	       bool receive, struct pv_report *report)
 {
@@ -144,13 +154,9 @@ pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32
 		report->error = ibv_post_send(queue->qp, sends, &bad_send);
 	}
 	if (pv_unlikely(report->error)) {
-		if (report->error == -1)
-			report->error = errno;
-		/* Without a bad_wr only the doorbell failed, and the requests are in the queue. */
 		if (bad_recv || bad_send)
 			n = receive ? bad_recv - recvs : bad_send - sends;
-		pv_store(queue->head, head + n);
-		outcome = PV_PROVIDER;
+		outcome = pv_roll_back(queue, head + n, report);
 	}
 	if (shared)
 		pv_shared_take(queue, n);
@@ -159,7 +165,7 @@ pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32
 }
 
 /* Takes the queue's lock, and keeps it only if requests may be posted. */
-static inline int pv_open_queue(struct pv_queue *queue, struct pv_report *report)
+static pv_inline int pv_open_queue(struct pv_queue *queue, struct pv_report *report)
 {
 	int outcome = PV_OK;
 
@@ -176,7 +182,7 @@ static inline int pv_open_queue(struct pv_queue *queue, struct pv_report *report
 	return outcome;
 }
 
-static inline __attribute__((always_inline)) int
+static pv_inline int
 pv_post_as(struct pv_queue *queue, const struct pv_request *requests, uint32_t count, enum pv_trust trust,
 	   bool receive, struct pv_report *report)
 {
@@ -194,10 +200,9 @@ pv_post_as(struct pv_queue *queue, const struct pv_request *requests, uint32_t c
 	return outcome;
 }
 
-/* Posts all the sends, or none if we find one at fault, whose index is then in `fault`.
- * Their inline data is the caller's own copy. */
+/* Posts all the sends, or none if we find one at fault, whose index is then in `fault`. */
 static inline int pv_post_whole(struct pv_queue *queue, const struct pv_request *requests, uint32_t count,
-				struct pv_report *report, uint32_t *fault)
+				enum pv_trust trust, struct pv_report *report, uint32_t *fault)
 {
 	int outcome = pv_open_queue(queue, report);
 	uint32_t n;
@@ -208,23 +213,47 @@ static inline int pv_post_whole(struct pv_queue *queue, const struct pv_request 
 	if (count > pv_room(queue))
 		outcome = PV_FULL;
 	for (n = 0; n < count && !outcome; *fault = n++)
-		outcome = pv_admit(queue, &requests[n], queue->head + n, PV_OWN_INLINE, false, report);
+		outcome = pv_admit(queue, &requests[n], queue->head + n, trust, false, report);
 	while (!outcome && report->posted < count) {
 		n = count - report->posted;
 		outcome = pv_post_window(queue, requests + report->posted, n < PV_WINDOW ? n : PV_WINDOW,
-					 PV_OWN_INLINE, false, report);
+					 trust, false, report);
 		*fault = report->posted;
 	}
+	report->last = queue->head - 1;
 	pthread_mutex_unlock(&queue->lock);
 	return outcome;
 }
 
-static inline int pv_post(struct pv_queue *queue, const struct pv_request *requests, uint32_t count,
-			  enum pv_trust trust, struct pv_report *report)
+/* The commonest post, compiled without the loops. */
+static pv_apart int
+pv_post_one_send(struct pv_queue *queue, const struct pv_request *request, enum pv_trust trust,
+		 struct pv_report *report)
+{
+	int outcome = pv_open_queue(queue, report);
+
+	if (outcome)
+		return outcome;
+	outcome = pv_post_window(queue, request, 1, trust, false, report);
+	pthread_mutex_unlock(&queue->lock);
+	return outcome;
+}
+
+static pv_apart int
+pv_post_many(struct pv_queue *queue, const struct pv_request *requests, uint32_t count, enum pv_trust trust,
+	     struct pv_report *report)
 {
 	if (queue->receives)
 		return pv_post_as(queue, requests, count, trust, true, report);
 	return pv_post_as(queue, requests, count, trust, false, report);
+}
+
+static pv_inline int pv_post(struct pv_queue *queue, const struct pv_request *requests, uint32_t count,
+			     enum pv_trust trust, struct pv_report *report)
+{
+	if (count == 1 && !queue->receives)
+		return pv_post_one_send(queue, requests, trust, report);
+	return pv_post_many(queue, requests, count, trust, report);
 }
 
 /* Asks whether an RC peer lives, with a write of no bytes, which needs no key and which it never sees.
@@ -239,7 +268,7 @@ static inline bool pv_post_probe(struct pv_queue *queue)
 	head = queue->head;
 	if (!pv_closing(queue->handle) && pv_load(queue->qp->state) == IBV_QPS_RTS &&
 	    !pv_probing(queue) && pv_in_flight(queue) <= queue->depth) {
-		queue->slots[head & queue->mask] = (struct pv_slot){ .probe = true };
+		queue->slots[head & queue->mask] = (struct pv_slot){ .hidden = true };
 		wr.wr_id = queue->token | head;
 		pv_store(queue->head, head + 1);
 		posted = !ibv_post_send(queue->qp, &wr, &bad);

@@ -21,7 +21,7 @@ struct pv_slot {
 	uint32_t sequence;	/* this and `live` are for an SRQ */
 	bool live;
 	uint8_t wc_opcode;
-	bool probe;		/* our own request: its completion is not the caller's */
+	bool hidden;		/* a probe, or part of a transfer: its completion is not the caller's */
 };
 
 struct pv_queue {
@@ -49,6 +49,8 @@ struct pv_queue {
 	uint32_t tail;			/* this paragraph is written under the CQ's lock */
 	uint8_t first_error;		/* the status that broke the QP */
 	bool heard;			/* a request has succeeded since the flag was cleared */
+	uint32_t resets;
+	struct ibv_wc hidden_failure;	/* the first hidden request to fail */
 };
 
 /* Call once depth and max_sge are set. */
@@ -134,21 +136,49 @@ static inline bool pv_retire(struct pv_queue *queue, struct ibv_wc *wc)
 {
 	uint32_t sequence = (uint32_t)wc->wr_id;
 	const struct pv_slot *slot = &queue->slots[sequence & queue->mask];
-	bool probe;
+	bool hidden;
 
 	if (pv_unlikely(sequence - queue->tail >= pv_load(queue->head) - queue->tail))
 		return false;	/* a request from before a reset, or reported twice */
 	wc->wr_id = slot->wr_id;
-	probe = slot->probe;
+	hidden = slot->hidden;
 	if (pv_unlikely(wc->status != IBV_WC_SUCCESS)) {
 		wc->opcode = (enum ibv_wc_opcode)slot->wc_opcode;
 		if (!queue->first_error || queue->first_error == IBV_WC_WR_FLUSH_ERR)
 			pv_store(queue->first_error, wc->status);
+		if (hidden && !queue->hidden_failure.status)
+			queue->hidden_failure = *wc;
 	} else {
 		pv_store(queue->heard, true);
 	}
 	pv_store(queue->tail, sequence + 1);
-	return !probe;
+	return !hidden;
+}
+
+/* The same for as many as are this queue's, successful and the caller's. Returns their number. */
+static inline int pv_retire_run(struct pv_queue *queue, struct ibv_wc *wcs, int count)
+{
+	const uint32_t head = pv_load(queue->head), mask = queue->mask;
+	const struct pv_slot *slots = queue->slots;
+	const uint64_t token = queue->token;
+	uint32_t tail = queue->tail;
+	int n;
+
+	for (n = 0; n < count; n++) {
+		uint32_t sequence = (uint32_t)wcs[n].wr_id;
+		const struct pv_slot *slot = &slots[sequence & mask];
+
+		if (pv_unlikely(wcs[n].wr_id != (token | sequence) || sequence - tail >= head - tail ||
+				wcs[n].status != IBV_WC_SUCCESS || slot->hidden))
+			break;
+		wcs[n].wr_id = slot->wr_id;
+		tail = sequence + 1;
+	}
+	if (n) {
+		pv_store(queue->heard, true);
+		pv_store(queue->tail, tail);
+	}
+	return n;
 }
 
 #endif

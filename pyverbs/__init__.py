@@ -1,5 +1,7 @@
 """RDMA for Python: libibverbs and librdmacm, fast and safe."""
 
+import os as _os
+
 from pyverbs._core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -101,6 +103,12 @@ from pyverbs._core.verbs import (
 
 __version__ = "0.1.0"
 
+
+def get_include() -> str:
+    """Returns the folder of the C header behind `pyverbs.capi`, for building an extension against it."""
+    return _os.path.join(_os.path.dirname(__file__), "include")
+
+
 __all__ = [
     "AH",
     "CQ",
@@ -193,6 +201,7 @@ __all__ = [
     "create_qp_expanded",
     "fork_init",
     "get_device_list",
+    "get_include",
     "is_fork_initialized",
     "open_device",
     "rdma_get_devices",

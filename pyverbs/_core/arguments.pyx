@@ -27,13 +27,8 @@ cdef uint64_t as_range(object value, uint64_t least, uint64_t most, str name) ex
 
 
 cdef inline uint64_t as_uint(object value, uint64_t most, str name) except? 0xbad:
-    cdef int overflow
-    cdef long long number
-    if PyLong_Check(value):
-        number = PyLong_AsLongLongAndOverflow(value, &overflow)
-        if number >= 0 and <uint64_t>number <= most:
-            return number
-    return as_range(value, 0, most, name)
+    cdef uint64_t number
+    return number if pv_read_int(value, most, &number) else as_range(value, 0, most, name)
 
 
 cdef inline uint64_t as_u64(object value, str name) except? 0xbad:
@@ -67,11 +62,13 @@ cdef int64_t as_nanoseconds(object seconds, str name) except -1:
     return PV_FOREVER if number > 9e9 else <int64_t>(number * 1e9)
 
 
+cdef int wrong_type(object value, type kind, str name) except -1:
+    raise ArgumentTypeError(f"{name} must be {kind.__name__}, not {type_name(value)}")
+
+
 cdef inline int expect(object value, type kind, str name) except -1:
     # For an extension type, isinstance() would believe a __class__ attribute, as mocks have.
-    if not PyObject_TypeCheck(value, <PyTypeObject *>kind):
-        raise ArgumentTypeError(f"{name} must be {kind.__name__}, not {type_name(value)}")
-    return 0
+    return 0 if PyObject_TypeCheck(value, <PyTypeObject *>kind) else wrong_type(value, kind, name)
 
 
 cdef object optional(object value, type kind, str name):

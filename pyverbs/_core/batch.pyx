@@ -1,5 +1,9 @@
 # Requests that are built once and posted many times.
 
+cdef enum:
+    MAX_SCRIPTED = 4096  # past this, a script would take more memory than it saves time
+
+
 cdef class Batch(PyverbsObject):
     """Room for `capacity` requests, of up to `max_sge` buffers each. It keeps their MRs from being collected."""
     cdef pv_request *requests
@@ -9,6 +13,9 @@ cdef class Batch(PyverbsObject):
     cdef list regions  # without repeats
     cdef dict seen  # the same, by id
     cdef dict destinations  # by index, for the datagrams that have their own
+    cdef Blocks blocks  # if it was filled from arrays, and nothing was added
+    cdef pv_script script
+    cdef bint changed  # since the script was written
 
     def __cinit__(self, capacity=64, max_sge=1):
         self.capacity = as_range(capacity, 1, MAX_ITEMS, "capacity")
@@ -23,6 +30,7 @@ cdef class Batch(PyverbsObject):
     def __dealloc__(self):
         free(self.requests)
         free(self.sges)
+        free(self.script.lines)
 
     cdef int add(self, Draft *draft, list regions) except -1:
         """Returns the new request's index."""
@@ -35,7 +43,7 @@ cdef class Batch(PyverbsObject):
         request[0] = draft.request
         request.sges = self.sges + <size_t>self.count * self.max_sge
         memcpy(request.sges, draft.sges, request.num_sge * sizeof(ibv_sge))
-        self.count += 1
+        self.count, self.blocks, self.changed = self.count + 1, None, True
         for mr in regions:
             if <uintptr_t><void *>mr not in self.seen:
                 self.seen[<uintptr_t><void *>mr] = None
@@ -48,12 +56,43 @@ cdef class Batch(PyverbsObject):
             (<MR>mr).live()
         return 0
 
-    def clear(self):
-        """Empties the batch. Requests already posted are not affected."""
+    cdef inline bint has_script(self) noexcept:
+        """For the one thread that is posting."""
+        if self.changed and self.script.lines != NULL:
+            pv_script_write(&self.script, self.requests, self.count)
+            self.changed = False
+        return self.script.count
+
+    cdef int replace(self, Blocks blocks, size_t count) except -1:
+        regions = [] if blocks is None else [blocks.local.mr]
+        fresh = regions, {id(mr): None for mr in regions}, {}, blocks
+        _old = self.regions, self.destinations, self.blocks  # dropped last: that may run any code
         if self.posting:
             raise ArgumentError("another thread is posting this batch; give each thread its own")
-        self.count = 0
-        self.regions, self.seen, self.destinations = [], {}, {}
+        self.regions, self.seen, self.destinations, self.blocks = fresh
+        self.count, self.changed = count, True
+        if blocks is not None:
+            blocks.write(self.requests, self.sges, self.max_sge, count)
+        return 0
+
+    cdef int fill(self, Blocks blocks) except -1:
+        cdef size_t count = blocks.checked_count()
+        if count > self.capacity:
+            raise BoundsError(f"there are more blocks than the {self.capacity} that this batch takes; make a larger one")
+        return self.replace(blocks, count)
+
+    def clear(self):
+        """Empties the batch. Requests already posted are not affected."""
+        self.replace(None, 0)
+
+    def reaim(self, *, local_offsets=None, remote_offsets=None, lengths=None, wr_ids=None, remote=None):
+        """Fills the batch as the last fill_*() did, but for what is given. A refusal leaves it as it was."""
+        cdef Blocks blocks = self.blocks
+        if blocks is None:
+            raise ArgumentError("only a batch that one of the fill_*() methods filled can be re-aimed")
+        if blocks.remote is None and (remote is not None or remote_offsets is not None):
+            raise ArgumentError("receives have no remote side; leave out remote and remote_offsets")
+        self.fill(blocks.but(remote, local_offsets, remote_offsets, lengths, wr_ids))
 
     def __len__(self):
         return self.count
@@ -66,6 +105,10 @@ cdef class Batch(PyverbsObject):
 cdef class RecvBatch(Batch):
     """Receives for qp.post_recv()."""
 
+    def fill_recvs(self, local, local_offsets, lengths, *, wr_ids=None):
+        """Replaces the contents by one receive for each block of `local`. See SendBatch.fill_writes()."""
+        self.fill(blocks_in(0, local, 0).but(None, local_offsets, 0, lengths, wr_ids))
+
     def recv(self, local, *, wr_id=0):
         cdef Draft draft
         cdef list regions = []
@@ -77,6 +120,26 @@ cdef class RecvBatch(Batch):
 @cython.final
 cdef class SendBatch(Batch):
     """Requests for qp.post_send(). Each method adds what the QP's method of that name would post."""
+
+    def __cinit__(self, capacity=64, max_sge=1):
+        if self.capacity <= MAX_SCRIPTED:
+            self.script.lines = <pv_line *>allocate(self.capacity, sizeof(pv_line))
+
+    def fill_writes(self, local, remote, local_offsets, remote_offsets, lengths, *, wr_ids=None, signaled=True):
+        """Replaces the contents by one write for each block. A refusal leaves the batch as it was.
+
+        The last five are arrays of integers, or one number for all blocks. Offsets and lengths count bytes, and
+        `wr_ids` count from 0 by default.
+        """
+        expect(remote, RemoteBuffer, "remote")
+        self.fill(blocks_in(IBV_WR_RDMA_WRITE, local, signaled).but(
+            remote, local_offsets, remote_offsets, lengths, wr_ids))
+
+    def fill_reads(self, local, remote, local_offsets, remote_offsets, lengths, *, wr_ids=None, signaled=True):
+        """As fill_writes(), for reads."""
+        expect(remote, RemoteBuffer, "remote")
+        self.fill(blocks_in(IBV_WR_RDMA_READ, local, signaled).but(
+            remote, local_offsets, remote_offsets, lengths, wr_ids))
 
     def send(self, local, *, wr_id=0, imm=None, bint signaled=True, bint inline=False, bint solicited=False,
              bint fence=False, to=None):

@@ -11,6 +11,7 @@ from typing import Any
 
 from pyverbs._core.errors import ArgumentError, ArgumentTypeError
 
+_NATIVE_ORDER = "@=" + ("<" if sys.byteorder == "little" else ">!")
 _GAPS = "is not contiguous; use a contiguous copy, as from numpy.ascontiguousarray() or tensor.contiguous()"
 
 
@@ -27,6 +28,20 @@ def view_of(source: Any) -> memoryview:
         raise ArgumentError(f"this {kind} {_GAPS}")
     if "O" in "".join(view.format.split(":")[::2]):  # field names stand between colons
         raise ArgumentError(f"this {kind} holds pointers to Python objects; use a numeric type")
+    return view
+
+
+def integers_of(source: Any, name: str) -> memoryview | None:
+    """Returns a view of a flat array of integers, which may have gaps; or None for a NumPy scalar."""
+    try:
+        view = memoryview(source)
+    except (ValueError, BufferError) as error:
+        raise ArgumentError(f"{name} does not give out its memory: {error}") from None
+    if not view.ndim:
+        return None
+    if view.ndim > 1 or view.suboffsets or view.format.lstrip(_NATIVE_ORDER) not in set("?bBhHiIlLqQnN"):
+        found = f"{view.ndim} dimensions and type {view.format[:20]!r}"
+        raise ArgumentTypeError(f"{name} must be a flat array of native integers, not one of {found}")
     return view
 
 

@@ -73,12 +73,15 @@ cdef class CQResource(Resource):
         with nogil:
             return pv_poll(&self.c, wcs, most)
 
-    cdef inline int after_poll(self) except -1:
+    cdef int let_go(self) except -1:
         cdef Queue queue
-        if self.lingering or self.context.lingering:
+        with cython.critical_section(big_lock):
             for queue in [*self.lingering, *self.context.lingering]:
                 queue.let_go()
         return 0
+
+    cdef inline int after_poll(self) except -1:
+        return self.let_go() if PySet_GET_SIZE(self.lingering) or PySet_GET_SIZE(self.context.lingering) else 0
 
     cdef object poll_error(self, int outcome):
         if outcome == PV_OVERRUN:
@@ -200,18 +203,22 @@ cdef class CQ(Handle):
 
     def poll(self, num_entries=1):
         """Returns (count, list of WC) for up to `num_entries` completions. Never blocks."""
-        cdef int wanted = as_uint(num_entries, INT32_MAX, "num_entries"), step, count, i
+        cdef int wanted = as_uint(num_entries, INT32_MAX, "num_entries"), step, count
         cdef CQResource res = self.res()
         cdef ibv_wc wcs[POLL_STEP]
-        cdef list found = []
-        while wanted:
+        cdef list found = None
+        while True:
             step = min(wanted, <int>POLL_STEP)
             count = res.poll(wcs, step, self.hold_gil)
-            if count < 0 and not found:
+            if found is not None:
+                found += list_of(wcs, max(count, 0))
+            elif count < 0:
                 raise res.poll_error(count)
-            for i in range(count):
-                found.append(wc_of(&wcs[i]))
-            wanted = wanted - step if count == step else 0
+            else:
+                found = list_of(wcs, count)
+            wanted -= step
+            if count < step or not wanted:
+                break
         res.after_poll()
         return len(found), found
 
@@ -222,10 +229,10 @@ cdef class CQ(Handle):
         cdef CQResource res = self.res()
         into.claim(res)
         cdef int count = res.poll(into.wcs, into.capacity, self.hold_gil)
-        into.busy = False
+        into.count = max(count, 0)
+        pv_unclaim(&into.busy)
         if count < 0:
             raise res.poll_error(count)
-        into.count = count
         res.after_poll()
         return count
 
@@ -244,7 +251,8 @@ cdef class CQ(Handle):
         try:
             while True:
                 if res.watched:
-                    check_peers(res)
+                    with cython.critical_section(big_lock):
+                        check_peers(res)
                 with nogil:
                     count = pv_wait_completions(&res.c, into.wcs, into.capacity, &wait)
                 if count:
@@ -252,13 +260,13 @@ cdef class CQ(Handle):
                 res.after_poll()
                 PyErr_CheckSignals()
         finally:
-            into.busy = False
+            into.count = max(count, 0)
+            pv_unclaim(&into.busy)
         if count == PV_TIMED_OUT:
             raise WaitTimeoutError(f"no completion came within {timeout} s; one comes for each signaled request, and "
                                    "for each receive once the peer has sent", c.ETIMEDOUT)
         if count < 0:
             raise res.poll_error(count)
-        into.count = count
         res.after_poll()
         return count
 

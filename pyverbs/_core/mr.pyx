@@ -7,6 +7,7 @@ cdef class MRResource(Resource):
     cdef PDResource pd
     cdef Memory memory
     cdef uint64_t base  # the address by which requests name the first byte of `memory`
+    cdef uint64_t length  # of `memory`, which the data path must not touch: another thread may free it
     cdef uint32_t access
     cdef bint implicit, imported, changing
 
@@ -44,7 +45,7 @@ cdef class MRResource(Resource):
     cdef int enter_keys(self) except -1:
         """Lets requests use the region."""
         self.check_open()
-        self.handle.domain = self.pd.keys
+        self.handle.domain, self.length = self.pd.keys, self.memory.length
         self.region.span = pv_span(self.base, self.memory.length, (<ibv_mr *>self.handle.object).lkey,
                                    self.memory.writable, self.memory.address != NULL)
         if self.implicit:

@@ -13,7 +13,7 @@ cdef class Poster(Handle):
 
     cdef int adopt_queues(self, Owner owner, bint hold_gil) except -1:
         self.adopt(owner)
-        self.sends, self.receives = (<QueueResource>owner.resource).sends, (<QueueResource>owner.resource).receives
+        self.receives, self.sends = (<QueueResource>owner.resource).receives, (<QueueResource>owner.resource).sends
         self.hold_gil = hold_gil
         return 0
 
@@ -25,7 +25,7 @@ cdef class Poster(Handle):
         expect(wr, RecvWR, "wr, unless it is a RecvBatch,")
         if bad_wr is not None:
             expect(bad_wr, RecvWR, "bad_wr")
-        post_chain(self, True, <WorkRequest>wr, bad_wr)
+        post_request(self, True, <WorkRequest>wr, bad_wr)
 
     def recv(self, local, *, wr_id=0):
         """Posts a receive into `local`: an MR, a slice of one, or a list of those. UD data starts at byte 40."""
@@ -50,10 +50,17 @@ cdef inline int post(Poster target, bint receive, const pv_request *requests, ui
     cdef pv_queue *queue = &target.receives.c if receive else &target.sends.c
     cdef pv_report report
     cdef int outcome = submit(queue, requests, count, trust, target.hold_gil, &report)
-    if outcome == PV_NOT_READY and ready_after_all(<QP>target, receive and trust == PV_KNOWN_KEY):
-        outcome = submit(queue, requests, count, trust, target.hold_gil, &report)
-    if outcome:
-        raise post_error(target, queue, outcome, &requests[min(report.posted, max(count, 1) - 1)], &report, count)
+    return post_again(target, queue, requests, count, trust, outcome, &report) if outcome else 0
+
+
+cdef int post_again(Poster target, pv_queue *queue, const pv_request *requests, uint32_t count, pv_trust trust,
+                    int outcome, pv_report *report) except -1:
+    """After a refusal: tries once more if that may help, and else raises."""
+    with cython.critical_section(big_lock):
+        if outcome == PV_NOT_READY and ready_after_all(<QP>target, queue.receives and trust == PV_KNOWN_KEY):
+            outcome = submit(queue, requests, count, trust, target.hold_gil, report)
+        if outcome:
+            raise post_error(target, queue, outcome, &requests[min(report.posted, max(count, 1) - 1)], report, count)
     return 0
 
 
@@ -65,10 +72,10 @@ cdef int post_whole(QP qp, const pv_request *requests, uint32_t count) except -1
     if queue.qp.state < IBV_QPS_RTS:
         ready_after_all(qp, False)
     if qp.hold_gil:
-        outcome = pv_post_whole(queue, requests, count, &report, &fault)
+        outcome = pv_post_whole(queue, requests, count, PV_OWN_INLINE, &report, &fault)
     else:
         with nogil:
-            outcome = pv_post_whole(queue, requests, count, &report, &fault)
+            outcome = pv_post_whole(queue, requests, count, PV_OWN_INLINE, &report, &fault)
     if outcome:
         raise post_error(qp, queue, outcome, &requests[min(fault, count - 1)], &report, count)
     return 0
@@ -102,6 +109,16 @@ cdef inline bint in_domain(Handle part, Poster target) noexcept:
     """Closing an object waits only for the posts of its own PD, so no other may look at it."""
     return part is None or (part.resource is not None and target.sends is not None
                             and part.resource.handle.domain == target.sends.c.keys)
+
+
+cdef inline int post_request(Poster target, bint receive, WorkRequest head, object bad_wr) except -1:
+    cdef pv_request request
+    cdef ibv_sge sge
+    if head.next is None and head.ah is None and head.rare is None and head.c.num_sge == 1 and bad_wr is None:
+        request, sge = head.c, head.c.sges[0]  # copies, as in post_chain()
+        request.sges = &sge
+        return post(target, receive, &request, 1, PV_ANY_KEY)
+    return post_chain(target, receive, head, bad_wr)
 
 
 cdef int post_chain(Poster target, bint receive, WorkRequest head, object bad_wr, bint whole=False) except -1:
@@ -166,9 +183,60 @@ cdef int post_batch(Poster target, bint receive, Batch batch) except -1:
     try:
         if not receive and (target.datagram or batch.destinations):
             return post_datagrams(<QP>target, batch, count)
+        if batch.posting == 1 and target.sends is not None and batch.has_script():
+            return post_script(target, batch, count)
         return post(target, receive, batch.requests, count, PV_KNOWN_KEY)
     finally:
         batch.posting -= 1
+
+
+cdef inline int post_script(Poster target, Batch batch, uint32_t count) except -1:
+    cdef pv_queue *queue = &target.sends.c
+    cdef pv_report report
+    cdef int outcome
+    if target.hold_gil:
+        outcome = pv_post_script(queue, &batch.script, batch.requests, &report)
+    else:
+        with nogil:
+            outcome = pv_post_script(queue, &batch.script, batch.requests, &report)
+    return post_again(target, queue, batch.requests, count, PV_KNOWN_KEY, outcome, &report) if outcome else 0
+
+
+cdef int run_transfer(QP qp, Batch batch, int64_t span) except -1:
+    cdef Queue queue = qp.res().sends
+    cdef pv_wait wait = pv_wait(span, 0, 0)
+    cdef pv_report report
+    cdef int result = 0
+    if queue.cq is None or qp.datagram or batch.destinations:
+        raise ArgumentError("transfer() is for a connected QP with a send queue, and requests without to=")
+    if queue.c.qp.state < IBV_QPS_RTS:
+        ready_after_all(qp, False)
+    batch.check_regions()
+    cdef pv_transfer transfer = pv_transfer(batch.requests, batch.count, 0, 0, 0, queue.c.resets)
+    batch.posting += 1
+    try:
+        while transfer.count and not result:
+            PyErr_CheckSignals()
+            with nogil:
+                result = pv_run_transfer(&queue.c, &queue.cq.c, &transfer, &wait, &report)
+        queue.cq.after_poll()
+        if result == PV_TIMED_OUT:
+            raise WaitTimeoutError(f"the transfer did not end in time; {transfer.posted} of its {transfer.count} "
+                                   "requests were posted, and those go on", c.ETIMEDOUT)
+        if result in (PV_OVERRUN, PV_DEVICE_GONE):
+            raise queue.cq.poll_error(result)
+        if result < 0:
+            report.posted = transfer.posted
+            raise post_error(qp, &queue.c, result, &batch.requests[min(transfer.fault, transfer.count - 1)], &report,
+                             transfer.count)
+        if result and queue.c.hidden_failure.status:
+            raise queue.cq.completion_error(wc_of(&queue.c.hidden_failure))
+    except PyverbsRDMAError as error:
+        error.posted = transfer.posted
+        raise
+    finally:
+        batch.posting -= 1
+    return 0
 
 
 cdef int post_datagrams(QP qp, Batch batch, uint32_t count) except -1:

@@ -154,7 +154,15 @@ cdef class QP(Poster):
         expect(wr, SendWR, "wr, unless it is a SendBatch,")
         if bad_wr is not None:
             expect(bad_wr, SendWR, "bad_wr")
-        post_chain(self, False, <WorkRequest>wr, bad_wr)
+        post_request(self, False, <WorkRequest>wr, bad_wr)
+
+    def transfer(self, batch, timeout=None):
+        """Runs a SendBatch of any length through the send queue, and returns when all of it has completed.
+
+        Its completions never show in the CQ, and others' are kept there. One that fails raises CompletionError.
+        """
+        expect(batch, SendBatch, "batch")
+        run_transfer(self, <Batch>batch, as_nanoseconds(timeout, "timeout"))
 
     def bind_mw(self, mw, mw_bind):
         """Posts the bind of a type 1 window, which gets a new rkey."""
@@ -252,7 +260,8 @@ cdef class QP(Poster):
         begin(&draft, IBV_WR_SEND, wr_id, signaled, fence)
         set_options(&draft, imm, IBV_WR_SEND_WITH_IMM, inline, solicited)
         if self.datagram or to is not None:
-            _ah = address_datagram(self, &draft.request, to)
+            with cython.critical_section(big_lock):
+                _ah = address_datagram(self, &draft.request, to)
         if bare:
             _held = gather_bare(&draft, local)
         else:

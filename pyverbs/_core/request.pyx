@@ -26,11 +26,15 @@ cdef inline int set_options(Draft *draft, object imm, uint32_t imm_opcode, bint 
     return 0
 
 
-cdef inline int add_sge(Draft *draft, uint64_t address, uint64_t length, uint32_t key) except -1:
+cdef int refuse_sge(uint64_t length) except -1:
     if length > UINT32_MAX:
         raise RangeError(f"one buffer of a request is limited to 4 GiB, and this has {length} bytes; slice it")
-    if draft.request.num_sge == MAX_PARTS:
-        raise RangeError(f"one request takes at most {MAX_PARTS} buffers; post several")
+    raise RangeError(f"one request takes at most {MAX_PARTS} buffers; post several")
+
+
+cdef inline int add_sge(Draft *draft, uint64_t address, uint64_t length, uint32_t key) except -1:
+    if length > UINT32_MAX or draft.request.num_sge == MAX_PARTS:
+        return refuse_sge(length)
     if length:  # some devices read a length of 0 as 2 GiB
         draft.sges[draft.request.num_sge] = ibv_sge(address, length, key)
         draft.request.num_sge += 1
@@ -52,7 +56,7 @@ cdef int add_part(Draft *draft, object part, list regions) except -1:
         part = (<MRSlice>part).mr
     elif isinstance(part, MR):
         whole = (<MR>part).res()
-        add_sge(draft, whole.base, whole.memory.length, whole.region.span.key)
+        add_sge(draft, whole.base, whole.length, whole.region.span.key)
     else:
         hint = "; register it with pd.register(), or give it to qp.send() or qp.write() alone, with inline=True"
         raise ArgumentTypeError(f"local memory must be an MR, a slice of one, or a list of those, not "
@@ -62,10 +66,7 @@ cdef int add_part(Draft *draft, object part, list regions) except -1:
     return 0
 
 
-cdef inline int gather(Draft *draft, object local, list regions) except -1:
-    """Adds the SGEs for `local`, and its MRs to `regions` unless that is None."""
-    if type(local) is MRSlice and regions is None:
-        return add_slice(draft, <MRSlice>local)
+cdef int add_parts(Draft *draft, object local, list regions) except -1:
     if not isinstance(local, (list, tuple)):
         return add_part(draft, local, regions)
     for part in local:
@@ -73,18 +74,31 @@ cdef inline int gather(Draft *draft, object local, list regions) except -1:
     return 0
 
 
-cdef inline int aim(Draft *draft, object remote) except -1:
+cdef inline int gather(Draft *draft, object local, list regions) except -1:
+    """Adds the SGEs for `local`, and its MRs to `regions` unless that is None."""
+    if type(local) is MRSlice and regions is None:
+        return add_slice(draft, <MRSlice>local)
+    return add_parts(draft, local, regions)
+
+
+cdef int refuse_remote(uint64_t total, object remote) except -1:
     expect(remote, RemoteBuffer, "remote")
-    cdef RemoteBuffer target = <RemoteBuffer>remote
-    if draft.total > target.length:
-        raise BoundsError(f"the local memory has {draft.total} bytes and the remote buffer only {target.length}; "
-                          f"slice the local side, as in mr[:{target.length}]")
-    draft.request.remote_addr, draft.request.rkey = target.addr, target.rkey
+    raise BoundsError(f"the local memory has {total} bytes and the remote buffer only {remote.length}; "
+                      f"slice the local side, as in mr[:{remote.length}]")
+
+
+cdef inline int aim(Draft *draft, object remote) except -1:
+    if type(remote) is not RemoteBuffer or draft.total > (<RemoteBuffer>remote).length:
+        return refuse_remote(draft.total, remote)
+    draft.request.remote_addr, draft.request.rkey = (<RemoteBuffer>remote).addr, (<RemoteBuffer>remote).rkey
     return 0
 
 
 cdef uint64_t as_operand(object value, str name) except? 0xbad:
     """An atomic's operand is 64 bits, signed or not."""
+    cdef uint64_t small
+    if pv_read_int(value, INT64_MAX, &small):
+        return small
     number = whole_number(value, name)
     if not -1 - INT64_MAX <= number <= UINT64_MAX:
         raise RangeError(f"{name} must fit in 64 bits, and {show_number(number)} does not")

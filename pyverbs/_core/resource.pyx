@@ -58,9 +58,7 @@ cdef class Resource:
     cdef inline int check_open(self) except -1:
         """While the GIL is then held, the C object stays valid."""
         cdef int state = pv_state(&self.handle)
-        if state:
-            raise self.refusal(state)
-        return 0
+        return self.failed(state) if state else 0
 
     cdef int failed(self, int result) except -1:
         """Takes what a gated verb gave. Raises if the gate was shut; else returns the errno, or 0."""
@@ -171,10 +169,12 @@ cdef class Handle(PyverbsCM):
         self.owner = owner
         return 0
 
+    cdef int never_initialised(self) except -1:
+        raise ClosedError(f"this {type(self).__name__} was never initialised; a subclass must call super().__init__()")
+
     cdef inline Resource live(self):
         if self.resource is None:
-            raise ClosedError(f"this {type(self).__name__} was never initialised; "
-                              "a subclass must call super().__init__()")
+            self.never_initialised()
         self.resource.check_open()
         return self.resource
 

@@ -13,6 +13,7 @@ class _Tensor(Protocol):
 
 _Int: TypeAlias = SupportsIndex
 _Gid: TypeAlias = GID | str | bytes | bytearray
+_Column: TypeAlias = _Int | Buffer | Sequence[int]
 _Local: TypeAlias = MR | MRSlice | Sequence[MR | MRSlice]
 
 class PyverbsObject:
@@ -747,13 +748,47 @@ class Batch(PyverbsObject):
     def max_sge(self) -> int: ...
     def __len__(self) -> int: ...
     def clear(self) -> None: ...
+    def reaim(
+        self,
+        *,
+        local_offsets: _Column | None = None,
+        remote_offsets: _Column | None = None,
+        lengths: _Column | None = None,
+        wr_ids: _Column | None = None,
+        remote: RemoteBuffer | None = None,
+    ) -> None: ...
 
 @final
 class RecvBatch(Batch):
+    def fill_recvs(
+        self, local: MR | MRSlice, local_offsets: _Column, lengths: _Column, *, wr_ids: _Column | None = None
+    ) -> None: ...
     def recv(self, local: _Local, *, wr_id: _Int = 0) -> None: ...
 
 @final
 class SendBatch(Batch):
+    def fill_writes(
+        self,
+        local: MR | MRSlice,
+        remote: RemoteBuffer,
+        local_offsets: _Column,
+        remote_offsets: _Column,
+        lengths: _Column,
+        *,
+        wr_ids: _Column | None = None,
+        signaled: _Column = True,
+    ) -> None: ...
+    def fill_reads(
+        self,
+        local: MR | MRSlice,
+        remote: RemoteBuffer,
+        local_offsets: _Column,
+        remote_offsets: _Column,
+        lengths: _Column,
+        *,
+        wr_ids: _Column | None = None,
+        signaled: _Column = True,
+    ) -> None: ...
     def send(
         self,
         local: _Local,
@@ -935,6 +970,7 @@ class QP(Poster):
         grace: float | None = 5.0,
     ) -> None: ...
     def post_send(self, wr: SendWR | SendBatch, bad_wr: SendWR | None = None) -> None: ...
+    def transfer(self, batch: SendBatch, timeout: float | None = None) -> None: ...
     def bind_mw(self, mw: MW, mw_bind: MWBind) -> None: ...
     def steer(self, **match: object) -> Flow: ...
     def attach_mcast(self, gid: _Gid, lid: _Int = 0) -> None: ...

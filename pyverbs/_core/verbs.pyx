@@ -1,16 +1,19 @@
 # cython: language_level=3, auto_pickle=False, binding=False, embedsignature=True, embedsignature.format=clinic
-# cython: always_allow_keywords=True, nonecheck=True, autotestdict=False
+# cython: always_allow_keywords=True, nonecheck=True, autotestdict=False, freethreading_compatible=True
 """The verbs objects. One extension, so that they reach each other's C state directly; a file for each."""
 
 cimport cython
 from cpython.buffer cimport PyBUF_FORMAT, PyBUF_ND, PyBUF_STRIDES, PyBUF_WRITABLE, PyObject_CheckBuffer
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
-from cpython.object cimport PyObject_TypeCheck, PyTypeObject
-from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
+from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New
 from cpython.pylifecycle cimport Py_IsInitialized
+from cpython.ref cimport Py_INCREF
+from cpython.set cimport PySet_GET_SIZE
 from libc cimport errno as c
 from libc.stdint cimport (
     INT32_MAX, INT64_MAX, UINT8_MAX, UINT16_MAX, UINT32_MAX, UINT64_MAX,
@@ -25,6 +28,7 @@ from dlpack cimport *
 from fastpath cimport *
 from libibverbs cimport *
 from librdmacm cimport *
+from pyverbs.capi cimport *
 
 import os
 import struct
@@ -38,6 +42,9 @@ from pyverbs._core.errors import (
     ArgumentError, ArgumentTypeError, BoundsError, ClosedError, CQOverrunError, PyverbsRDMAError,
     QueueFullError, RangeError, UnsupportedError, WaitTimeoutError,
 )
+
+cdef object big_lock = object()  # stands in for the GIL where there is none; see pv_python.h
+pv_big_lock = <PyObject *>big_lock
 
 include "arguments.pyx"
 include "base.pyx"
@@ -65,6 +72,7 @@ include "cq.pyx"
 include "cq_ex.pyx"
 include "wr.pyx"
 include "request.pyx"
+include "blocks.pyx"
 include "batch.pyx"
 include "queue.pyx"
 include "post.pyx"
@@ -83,6 +91,7 @@ include "multicast.pyx"
 include "endpoint.pyx"
 include "connect.pyx"
 include "keepalive.pyx"
+include "c_api.pyx"
 include "cm_channel.pyx"
 include "cm_id.pyx"
 

@@ -141,6 +141,16 @@ cdef inline WC wc_of(const ibv_wc *source):
     return wc
 
 
+cdef inline list list_of(const ibv_wc *wcs, int count):
+    cdef list found = PyList_New(count)
+    cdef int i
+    for i in range(count):
+        wc = wc_of(&wcs[i])
+        Py_INCREF(wc)
+        PyList_SET_ITEM(found, i, wc)
+    return found
+
+
 cdef const char *WC_FORMAT = (b"T{=Q:wr_id:I:status:I:opcode:I:vendor_err:I:byte_len:>I:imm:=I:qp_num:I:src_qp:"
                               b"I:wc_flags:H:pkey_index:H:slid:B:sl:B:dlid_path_bits:xx}")
 
@@ -154,7 +164,7 @@ cdef class Completions(PyverbsObject):
     cdef ibv_wc *wcs
     cdef int count
     cdef readonly int capacity
-    cdef bint busy
+    cdef int busy
     cdef CQResource source
 
     def __cinit__(self, capacity=64):
@@ -167,12 +177,19 @@ cdef class Completions(PyverbsObject):
     def __dealloc__(self):
         free(self.wcs)
 
-    cdef inline int claim(self, CQResource source) except -1:
-        if self.busy:
-            raise ArgumentError("another call is filling this Completions; give each thread its own")
-        if self.source is not source:
+    cdef int refuse_claim(self) except -1:
+        raise ArgumentError("another call is filling this Completions; give each thread its own")
+
+    cdef void set_source(self, CQResource source) noexcept:
+        with cython.critical_section(big_lock):
             self.source = source
-        self.busy, self.count = True, 0
+
+    cdef inline int claim(self, CQResource source) except -1:
+        if not pv_claim(&self.busy):
+            return self.refuse_claim()
+        self.count = 0
+        if self.source is not source:
+            self.set_source(source)
         return 0
 
     def __len__(self):
@@ -184,12 +201,13 @@ cdef class Completions(PyverbsObject):
         position = key if PyLong_Check(key) else whole_number(key, "an index")
         cdef int overflow
         cdef long long i = PyLong_AsLongLongAndOverflow(position, &overflow)
-        if overflow or not -self.count <= i < self.count:
-            raise BoundsError(f"there is no completion {show_number(position)}: the last poll gave {self.count}")
-        return wc_of(&self.wcs[i + self.count if i < 0 else i])
+        cdef int count = self.count  # once: another thread may be polling
+        if overflow or not -count <= i < count:
+            raise BoundsError(f"there is no completion {show_number(position)}: the last poll gave {count}")
+        return wc_of(&self.wcs[i + count if i < 0 else i])
 
     def __iter__(self):
-        return iter([wc_of(&self.wcs[i]) for i in range(self.count)])
+        return iter(list_of(self.wcs, self.count))
 
     def check(self):
         """Raises CompletionError, with the cause and the cure, for the first completion that failed."""
@@ -204,7 +222,7 @@ cdef class Completions(PyverbsObject):
         cdef Py_ssize_t *shape = <Py_ssize_t *>allocate(1, sizeof(Py_ssize_t))
         shape[0] = self.count
         view.buf, view.obj, view.internal = self.wcs, self, shape
-        view.len, view.itemsize, view.ndim, view.readonly = self.count * sizeof(ibv_wc), sizeof(ibv_wc), 1, True
+        view.len, view.itemsize, view.ndim, view.readonly = shape[0] * sizeof(ibv_wc), sizeof(ibv_wc), 1, True
         view.format = <char *>WC_FORMAT if flags & PyBUF_FORMAT else NULL
         view.shape = shape if flags & PyBUF_ND else NULL
         view.strides = &view.itemsize if flags & PyBUF_STRIDES == PyBUF_STRIDES else NULL

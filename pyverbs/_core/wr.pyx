@@ -105,7 +105,9 @@ cdef class WorkRequest(PyverbsCM):
             expect(item, SGE, "each item of sg")
         self.reserve(len(items))
         for i in range(self.held):
-            self.c.sges[i] = (<SGE>items[i]).c
+            item = items[i]
+            expect(item, SGE, "each item of sg")  # without a GIL, the list may have changed
+            self.c.sges[i] = (<SGE>item).c
         return 0
 
     cdef int set_count(self, uint32_t count) except -1:

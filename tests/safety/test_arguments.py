@@ -25,6 +25,7 @@ TAKES_ANYTHING = {
     *("remote_write", "remote_read", "atomic", "cq_context", "qp_context", "wq_context", "user_data", "obj"),
 }
 NOT_WHOLE_NUMBERS = {"spin", "keepalive", "grace", "data", "buffer", "rx_hash_key", "hdr", "atomic_wr"}
+NOT_WHOLE_NUMBERS |= {"local_offsets", "remote_offsets", "lengths", "wr_ids"}
 
 
 def callables(world, kind):

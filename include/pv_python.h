@@ -1,0 +1,46 @@
+/* What depends on the build of Python. */
+#ifndef PV_PYTHON_H
+#define PV_PYTHON_H
+
+#include <Python.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The extension relies on the GIL, and where there is none a critical section on this object stands in for it:
+ * like the GIL, that is given up by `with nogil` and by whatever blocks. tools/finish_c.py puts PV_SERIALISED
+ * at the start of every function that Python can call, but for those of the data path. */
+static PyObject *pv_big_lock __attribute__((unused));
+
+#ifdef Py_GIL_DISABLED
+#define PV_SERIALISED \
+	PyCriticalSection pv_section __attribute__((cleanup(PyCriticalSection_End))); \
+	PyCriticalSection_Begin(&pv_section, pv_big_lock);
+#define pv_claim(flag) !__atomic_exchange_n(flag, 1, __ATOMIC_ACQUIRE)
+#else
+#define PV_SERIALISED
+#define pv_claim(flag) (!*(flag) && (*(flag) = 1))
+#endif
+#define pv_unclaim(flag) __atomic_store_n(flag, 0, __ATOMIC_RELEASE)
+
+/* Reads an int from 0 to `most`, or returns false. */
+static inline bool pv_read_int(PyObject *value, uint64_t most, uint64_t *result)
+{
+	long long number;
+	int overflow;
+
+	if (!PyLong_Check(value))
+		return false;
+#if PY_VERSION_HEX >= 0x030c0000
+	if (PyUnstable_Long_IsCompact((PyLongObject *)value))
+		number = PyUnstable_Long_CompactValue((PyLongObject *)value);
+#else
+	if ((size_t)Py_SIZE(value) <= 1)
+		number = Py_SIZE(value) ? ((PyLongObject *)value)->ob_digit[0] : 0;
+#endif
+	else
+		number = PyLong_AsLongLongAndOverflow(value, &overflow);
+	*result = number;
+	return number >= 0 && *result <= most;
+}
+
+#endif

@@ -1,0 +1,88 @@
+/* Running more requests than the send queue holds: posting and reaping by turns. Needs no GIL.
+ *
+ * The requests are hidden, so whichever thread reaps them drops them. Others' completions go to the CQ's backlog. */
+#ifndef PV_TRANSFER_H
+#define PV_TRANSFER_H
+
+#include <sched.h>
+#include "pv_post.h"
+#include "pv_wait.h"
+
+#define PV_TRANSFER_SPIN_NS 1000000	/* without a completion, before it naps between polls */
+
+struct pv_transfer {
+	const struct pv_request *requests;
+	uint32_t count, posted;
+	uint32_t last;		/* the sequence number of the last one posted */
+	uint32_t fault;		/* the index of the request that was refused */
+	uint32_t resets;	/* the queue's, at the start */
+};
+
+/* Posts the next requests, of which only the last is signaled, if there is room. Returns an outcome. */
+static inline int pv_transfer_post(struct pv_queue *queue, struct pv_transfer *transfer, uint32_t window,
+				   struct pv_report *report)
+{
+	struct pv_request chunk[PV_WINDOW];
+	uint32_t count = pv_min(transfer->count - transfer->posted, pv_min(PV_WINDOW, (window + 3) / 4));
+	uint32_t used = pv_in_flight(queue);
+	bool ours = transfer->posted && pv_pending(queue, transfer->last);
+	int outcome;
+
+	if (ours && used + count > window)
+		return PV_OK;
+	if (used + count > queue->depth)	/* the caller's own requests, which may never be signaled */
+		count = 1;
+	for (uint32_t i = 0; i < count; i++) {
+		chunk[i] = transfer->requests[transfer->posted + i];
+		chunk[i].flags = (chunk[i].flags & ~IBV_SEND_SIGNALED) | (i + 1 == count ? IBV_SEND_SIGNALED : 0);
+		chunk[i].hidden = true;
+	}
+	outcome = pv_post_whole(queue, chunk, count, PV_KNOWN_KEY, report, &transfer->fault);
+	transfer->fault += transfer->posted;
+	transfer->posted += report->posted;
+	if (report->posted)
+		transfer->last = report->last;
+	return outcome == PV_FULL && ours ? PV_OK : outcome;
+}
+
+/* Returns 1 once none is left in flight and all have succeeded or one has failed; an outcome; or 0 to be called again. */
+static inline int pv_run_transfer(struct pv_queue *queue, struct pv_cq *cq, struct pv_transfer *transfer,
+				  struct pv_wait *wait, struct pv_report *report)
+{
+	int64_t now = pv_now(), moved = now, end = pv_slice_end(wait, now);
+	int outcome = pv_enter(cq->handle);
+	uint32_t window, tail = 0;
+
+	if (outcome)
+		return outcome;
+	pthread_mutex_lock(&cq->lock);
+	window = pv_min(queue->depth, cq->cq->cqe);	/* after a failure, each of them takes an entry */
+	pthread_mutex_unlock(&cq->lock);
+	pv_leave(cq->handle);
+	do {
+		uint32_t posted = transfer->posted;
+		bool pending;
+
+		pv_stash(cq, queue);
+		pending = posted && pv_pending(queue, transfer->last);
+		if ((outcome = pv_state(queue->handle)))
+			return outcome;
+		if (pv_load(queue->resets) != transfer->resets)
+			return PV_NOT_READY;
+		if (posted < transfer->count && !pv_load(queue->hidden_failure.status))
+			outcome = pv_transfer_post(queue, transfer, window ? window : 1, report);
+		else if (!pending)
+			return 1;
+		if (outcome || (outcome = pv_cq_fault(cq)))
+			return outcome;
+		now = pv_now();
+		if (posted != transfer->posted || tail != pv_load(queue->tail))
+			moved = now;
+		else if (now - moved > PV_TRANSFER_SPIN_NS)
+			nanosleep(&(struct timespec){ .tv_nsec = PV_NAP_NS / 4 }, NULL);
+		tail = pv_load(queue->tail);
+	} while (now < end);
+	return pv_slice_over(wait);
+}
+
+#endif

@@ -1,0 +1,103 @@
+# The table of functions that other extensions get from pyverbs_import().
+
+cdef dict API_REFUSALS = {
+    PV_PROVIDER: "the provider refused the call; see dmesg",
+    PV_NOT_READY: "the QP is not ready; call qp.connect() first",
+    PV_BAD_OPCODE: "this type of QP cannot post that opcode",
+    PV_TOO_MANY_SGES: "the queue takes no buffers; raise its max_sge",
+    PV_TOO_LONG: "the request is longer than its remote buffer, or than the port's messages; split it",
+    PV_BAD_INLINE: "the request cannot be inline, or is longer than max_inline_data",
+    PV_UNKNOWN_KEY: "the local buffer's MR is closed or belongs to another PD",
+    PV_OUT_OF_BOUNDS: "the local buffer lies outside its MR",
+    PV_READ_ONLY: "the request would write into read-only memory",
+    PV_BAD_ADDRESS: "datagrams cannot be sent through the C API",
+    PV_OVERRUN: "the CQ overran, and completions were lost; make a larger one",
+    PV_DEVICE_GONE: "the device failed or was removed; see dmesg",
+}
+
+
+cdef int api_check(int result) except -1:
+    if result >= 0:
+        return result
+    if result in (PV_CLOSED, PV_FORKED):
+        raise ClosedError("the queue is closed, or belongs to the process that forked this one")
+    if result == PV_FULL:
+        raise QueueFullError("the queue is full; poll its CQ", c.ENOMEM)
+    raise PyverbsRDMAError(API_REFUSALS.get(result, f"the call failed with outcome {result}"), c.EINVAL)
+
+
+cdef pyverbs_queue *api_sends(object qp) except NULL:
+    expect(qp, QP, "qp")
+    return <pyverbs_queue *>&(<QP>qp).res().sends.c
+
+
+cdef pyverbs_queue *api_receives(object target) except NULL:
+    expect(target, Poster, "the QP, SRQ or WQ")
+    return <pyverbs_queue *>&(<QueueResource>(<Poster>target).live()).receives.c
+
+
+cdef pyverbs_cq *api_cq(object cq) except NULL:
+    expect(cq, CQ, "cq")
+    return <pyverbs_cq *>&(<CQ>cq).res().c
+
+
+cdef int api_buffer(object memory, pyverbs_buffer *result) except -1:
+    if isinstance(memory, RemoteBuffer):
+        result[0] = pyverbs_buffer(memory.addr, memory.length, memory.rkey)
+    else:
+        part = as_slice(memory)
+        result[0] = pyverbs_buffer(part.addr, part.length, part.lkey)
+    return 0
+
+
+cdef int api_post(pyverbs_queue *target, const pyverbs_request *requests, uint32_t count,
+                  uint32_t *posted) noexcept nogil:
+    cdef pv_queue *queue = <pv_queue *>target
+    cdef pv_request window[STACK_REQUESTS]
+    cdef ibv_sge sges[STACK_REQUESTS]
+    cdef pv_report report
+    cdef uint32_t done = 0, n
+    cdef int outcome = PV_OK
+    while done < count and not outcome:
+        n = 0
+        while n < min(count - done, <uint32_t>STACK_REQUESTS) and not outcome:
+            outcome = api_request(&requests[done + n], queue.receives, &window[n], &sges[n])
+            n += not outcome
+        outcome = pv_post(queue, window, n, PV_KNOWN_KEY, &report) or outcome
+        done += report.posted
+    if posted != NULL:
+        posted[0] = done
+    return outcome
+
+
+cdef inline int api_request(const pyverbs_request *given, bint receive, pv_request *request,
+                            ibv_sge *sge) noexcept nogil:
+    memset(request, 0, sizeof(request[0]))
+    sge[0] = ibv_sge(given.local.addr, <uint32_t>given.local.length, given.local.key)
+    request.wr_id, request.sges, request.num_sge = given.wr_id, sge, sge.length != 0
+    if not receive:
+        request.opcode, request.flags, request.imm = given.opcode, given.flags, htobe32(given.imm)
+        request.remote_addr, request.rkey = given.remote.addr, given.remote.key
+        request.compare_add, request.swap = given.operand, given.swap
+        if given.opcode > PYVERBS_FETCH_ADD:
+            return PV_BAD_OPCODE
+        if given.opcode not in (PYVERBS_SEND, PYVERBS_SEND_WITH_IMM) and given.local.length > given.remote.length:
+            return PV_TOO_LONG
+    return PV_TOO_LONG if given.local.length > UINT32_MAX else PV_OK
+
+
+cdef int api_poll(pyverbs_cq *cq, pyverbs_wc *wcs, int most) noexcept nogil:
+    return pv_poll(<pv_cq *>cq, <ibv_wc *>wcs, max(most, 0))
+
+
+cdef int api_wait(pyverbs_cq *cq, pyverbs_wc *wcs, int most, int64_t timeout_ns) noexcept nogil:
+    cdef pv_wait wait = pv_wait(max(timeout_ns, 0), DEFAULT_SPIN_NS, 0)
+    cdef int count = 0
+    while not count and most > 0:
+        count = pv_wait_completions(<pv_cq *>cq, <ibv_wc *>wcs, most, &wait)
+    return 0 if count == PV_TIMED_OUT else count
+
+
+cdef pyverbs_api api_table = pyverbs_api(PYVERBS_API_VERSION, api_sends, api_receives, api_cq, api_buffer, api_check,
+                                         api_post, api_poll, api_wait)
+_C_API = PyCapsule_New(&api_table, PYVERBS_API_NAME, NULL)

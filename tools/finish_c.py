@@ -1,0 +1,33 @@
+"""Two changes to the C that Cython writes, for which Cython has no option."""
+
+import re
+from pathlib import Path
+
+# The data path. On free-threaded Python it runs in parallel, and takes the big lock itself where it needs it.
+PARALLEL = {
+    "QP": ("send", "write", "read", "fetch_add", "compare_swap"),
+    "Poster": ("recv",),
+    "CQ": ("poll_into", "wait"),
+    "Completions": ("__len__", "__getitem__"),
+}
+_BODY = re.compile(r"^static [^\n(]*\b__pyx_pf_7pyverbs_5_core_5verbs_(\w+)\([^\n]*\) \{$", re.MULTILINE)
+# Cython caches a traceback's entries by line number alone, which confuses the files of one extension.
+_CACHE_KEY = "c_line ? -c_line : py_line"
+_BETTER_KEY = "(int)(((size_t)funcname << 10 ^ (size_t)py_line) & 0x7fffffff)"
+
+
+def _is_parallel(mangled: str) -> bool:
+    return any(re.fullmatch(rf"\d+{kind}_\d*({'|'.join(names)})", mangled) for kind, names in PARALLEL.items())
+
+
+def finish(source: Path) -> Path:
+    """Writes the changed file beside `source`, and returns its path. See PV_SERIALISED in include/pv_python.h."""
+    text = source.read_text()
+    if sum(map(_is_parallel, _BODY.findall(text))) != sum(map(len, PARALLEL.values())):
+        raise SystemExit(f"error: this release of Cython names its functions in a way that {__file__} does not know")
+    text = _BODY.sub(lambda body: body[0] if _is_parallel(body[1]) else f"{body[0]} PV_SERIALISED", text)
+    text = text.replace(_CACHE_KEY, _BETTER_KEY)
+    target = source.with_name(f"{source.stem}_finished.c")
+    if not target.exists() or target.read_text() != text:
+        target.write_text(text)
+    return target
