@@ -1,14 +1,18 @@
 import pytest
 
-from benchmarks.report import Results
+from benchmarks.report import Ratios, Table
 from tests.support import null_device
 
-RESULTS = pytest.StashKey[Results]()
+pytest_plugins = ["tests.support.addresses", "tests.support.devices"]
+
+TABLE = pytest.StashKey[Table]()
 
 
-@pytest.fixture(scope="session")
-def results(pytestconfig):
-    return pytestconfig.stash.setdefault(RESULTS, Results())
+@pytest.fixture
+def ratios(request):
+    """ratios.add(work, ours, peer, theirs, unit, target) adds a row, under the first line of the module's docstring."""
+    heading = request.module.__doc__.partition("\n")[0]
+    return Ratios(request.config.stash.setdefault(TABLE, Table()), heading)
 
 
 @pytest.fixture(scope="session")
@@ -24,10 +28,10 @@ def pytest_benchmark_group_stats(config):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if RESULTS not in config.stash:
+    if TABLE not in config.stash:
         return
-    terminalreporter.section("nanoseconds per 8-byte write, posted and reaped, on the null device")
+    terminalreporter.section("ratios and targets")
     if config.getoption("benchmark_disable"):
         terminalreporter.line("One short round, to show that they run: too noisy to quote.")
-    for line in config.stash[RESULTS].lines():
+    for line in config.stash[TABLE].lines():
         terminalreporter.line(line)

@@ -1,6 +1,8 @@
 """RDMA for Python: libibverbs and librdmacm, fast and safe."""
 
-import os as _os
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from pyverbs._core.errors import (
     ArgumentError,
@@ -101,12 +103,26 @@ from pyverbs._core.verbs import (
     rdma_get_devices,
 )
 
+# Imported on first use, so that `import pyverbs` stays light.
+if TYPE_CHECKING:
+    from pyverbs import aio as aio
+    from pyverbs.connection import BufferTooShortError, Connection, Listener, ProtocolError, connect, listen
+else:
+
+    def __getattr__(name):
+        if name == "aio":
+            return import_module("pyverbs.aio")
+        if name in ("BufferTooShortError", "Connection", "Listener", "ProtocolError", "connect", "listen"):
+            return globals().setdefault(name, getattr(import_module("pyverbs.connection"), name))
+        raise AttributeError(f"module 'pyverbs' has no attribute {name!r}")
+
+
 __version__ = "0.1.0"
 
 
 def get_include() -> str:
     """Returns the folder of the C header behind `pyverbs.capi`, for building an extension against it."""
-    return _os.path.join(_os.path.dirname(__file__), "include")
+    return os.path.join(os.path.dirname(__file__), "include")
 
 
 __all__ = [
@@ -133,12 +149,14 @@ __all__ = [
     "ArgumentTypeError",
     "AsyncEvent",
     "BoundsError",
+    "BufferTooShortError",
     "CQModerationCaps",
     "CQOverrunError",
     "ClosedError",
     "CompChannel",
     "CompletionError",
     "Completions",
+    "Connection",
     "Context",
     "CqInitAttrEx",
     "DataBuffer",
@@ -152,6 +170,7 @@ __all__ = [
     "GIDEntry",
     "GlobalRoute",
     "LibraryNotFoundError",
+    "Listener",
     "MRSlice",
     "MWBind",
     "MWBindInfo",
@@ -166,6 +185,7 @@ __all__ = [
     "PeerLostError",
     "PollCqAttr",
     "PortAttr",
+    "ProtocolError",
     "PyverbsError",
     "PyverbsRDMAError",
     "PyverbsUserError",
@@ -198,11 +218,13 @@ __all__ = [
     "WaitTimeoutError",
     "WcTmInfo",
     "XRCDInitAttr",
+    "connect",
     "create_qp_expanded",
     "fork_init",
     "get_device_list",
     "get_include",
     "is_fork_initialized",
+    "listen",
     "open_device",
     "rdma_get_devices",
 ]

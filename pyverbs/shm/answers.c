@@ -4,7 +4,8 @@
 #define RNR_FOREVER 7
 #define MIN_PAUSE (100 * USEC)
 #define MAX_DEAD_WAIT (500 * MSEC)
-#define ORPHAN_GRACE SECOND	/* for the program to see the completions that came before the death */
+/* For the program to see the completions that came before the death, and for a keepalive to find it. */
+#define ORPHAN_GRACE (1500 * MSEC)
 
 /* The codes run 0.01, 0.02, 0.03, 0.04, 0.06, 0.08, 0.12 ms and so on; 0 is the longest. */
 static int64_t rnr_delay(unsigned code)
@@ -77,7 +78,7 @@ bool take_answers(struct link *link)
 	for (; taken < RING_BYTES && (payload = ring_peek(link, &packet)); taken += packet_span(packet.size)) {
 		struct qp *qp = qp_find(packet.dest);
 
-		if (qp && qp->link == link && qp->ibv.qp_type == IBV_QPT_RC && packet.attempt == qp->sq.attempt)
+		if (qp && qp->link == link && is_reliable(qp->ibv.qp_type) && packet.attempt == qp->sq.attempt)
 			take_answer(qp, &packet, payload);
 		ring_consume(link, &packet);
 	}
@@ -135,7 +136,7 @@ void check_deadlines(void)
 	struct qp *qp;
 
 	TAILQ_FOREACH(qp, &self.busy, entry)
-		if (qp->ibv.qp_type == IBV_QPT_RC && qp->sq.done != qp->sq.started && timed_out(qp, now))
+		if (is_reliable(qp->ibv.qp_type) && qp->sq.done != qp->sq.started && timed_out(qp, now))
 			send_complete(qp, IBV_WC_RETRY_EXC_ERR);
 	faults = self.faults;
 	self.faults = false;
