@@ -1,5 +1,6 @@
 """RDMA for Python: libibverbs and librdmacm, fast and safe."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -118,6 +119,12 @@ else:
 
 __version__ = "0.1.0"
 
+
+def get_include() -> str:
+    """Returns the folder of the C header behind `pyverbs.capi`, for building an extension against it."""
+    return os.path.join(os.path.dirname(__file__), "include")
+
+
 __all__ = [
     "AH",
     "CQ",
@@ -215,6 +222,7 @@ __all__ = [
     "create_qp_expanded",
     "fork_init",
     "get_device_list",
+    "get_include",
     "is_fork_initialized",
     "listen",
     "open_device",
