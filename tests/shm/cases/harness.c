@@ -127,8 +127,10 @@ struct target target_of(struct end *end)
 
 int mask_for(enum ibv_qp_type type, enum ibv_qp_state state)
 {
-	bool rc = type == IBV_QPT_RC, ud = type == IBV_QPT_UD;
+	bool rc = type == IBV_QPT_RC || type >= IBV_QPT_XRC_SEND, ud = type == IBV_QPT_UD;
 
+	if (type == IBV_QPT_RAW_PACKET)
+		return IBV_QP_STATE | (state == IBV_QPS_INIT ? IBV_QP_PORT : 0);
 	if (state == IBV_QPS_INIT)
 		return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | (ud ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
 	if (state == IBV_QPS_RTR && !ud)
