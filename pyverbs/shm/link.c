@@ -118,7 +118,8 @@ struct link *link_accept(struct watch *listener)
 			free(link);
 		} else {
 			link->next = self.links;
-			return self.links = link;
+			self.links = link;
+			return link;
 		}
 	}
 	return NULL;
@@ -149,7 +150,8 @@ struct link *link_dial(int fd)
 		return fail_null(error);
 	}
 	link->next = self.links;
-	return self.links = link;
+	self.links = link;
+	return link;
 }
 
 /* The link to the process that holds a QP. Fails with ECONNREFUSED if there is no such process. */

@@ -23,7 +23,13 @@ static void answer(struct link *link, const struct packet *request, uint8_t op, 
 					    .psn = request->psn, .attempt = request->attempt, .offset = offset });
 }
 
-/* Copies into the held receive. If that fails, completes it with the error. */
+static void fail_receive(struct qp *qp, enum ibv_wc_status status)
+{
+	recv_complete(qp, (struct ibv_wc){ .status = status }, false);
+	qp_fail(qp);
+}
+
+/* Copies into the held receive. If that fails, so do the receive and the QP. */
 static enum ibv_wc_status store(struct qp *qp, const struct packet *packet, const void *payload)
 {
 	struct recv *recv = qp->rx.recv;
@@ -38,7 +44,7 @@ static enum ibv_wc_status store(struct qp *qp, const struct packet *packet, cons
 	else if (!scatter(pd, recv->sge, recv->num_sge, packet->offset, payload, packet->size))
 		status = IBV_WC_LOC_PROT_ERR;
 	if (status)
-		recv_complete(qp, (struct ibv_wc){ .status = status }, false);
+		fail_receive(qp, status);
 	return status;
 }
 
@@ -57,7 +63,6 @@ static void deliver(struct qp *qp, const struct packet *packet)
 void receive_datagram(struct qp *qp, const struct packet *packet, const void *payload)
 {
 	bool frame = packet->transport == IBV_QPT_RAW_PACKET;
-	enum ibv_wc_status status;
 
 	if (frame ? packet->size < MIN_FRAME || packet->size > MAX_FRAME || packet->flags & ~SOLICITED :
 		    packet->transport != IBV_QPT_UD || packet->size < GRH_BYTES || packet->size > GRH_BYTES + PORT_MTU)
@@ -65,11 +70,8 @@ void receive_datagram(struct qp *qp, const struct packet *packet, const void *pa
 	if (!receiving(qp, packet) || packet->op != OP_SEND || packet->key != qp->attr.qkey || packet->offset ||
 	    !is_last(packet) || !recv_take(qp))
 		return;
-	status = store(qp, packet, payload);
-	if (!status)
+	if (!store(qp, packet, payload))
 		deliver(qp, packet);
-	else if (status != IBV_WC_LOC_LEN_ERR)	/* a stranger's long datagram must not stop the QP */
-		qp_fail(qp);
 }
 
 static int serve_send(struct qp *qp, const struct packet *packet, const void *payload)
@@ -79,15 +81,15 @@ static int serve_send(struct qp *qp, const struct packet *packet, const void *pa
 	if (!recv_take(qp))
 		return NOT_READY;
 	status = store(qp, packet, payload);
-	if (status) {
-		qp_fail(qp);
+	if (status)
 		return status == IBV_WC_LOC_LEN_ERR ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_OP_ERR;
-	}
 	if (!is_last(packet))
 		return 0;
+	/* The send itself has succeeded, so its sender is not told of a key that cannot be invalidated. */
 	if (packet->flags & WITH_INVALIDATE && !window_invalidate(qp, packet->imm))
-		return IBV_WC_REM_ACCESS_ERR;
-	deliver(qp, packet);
+		fail_receive(qp, IBV_WC_MW_BIND_ERR);
+	else
+		deliver(qp, packet);
 	return 0;
 }
 
@@ -99,8 +101,12 @@ static int serve_write(struct qp *qp, const struct packet *packet, const void *p
 
 	if (!(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE))
 		return IBV_WC_REM_INV_REQ_ERR;
-	if (packet->total && !memory)
+	if (packet->total && !memory) {
+		/* On a wire, only a message of one packet shows its immediate data before its key is checked. */
+		if (notifies && is_reliable(packet->transport) && packet->total <= 128u << qp->attr.path_mtu && recv_take(qp))
+			fail_receive(qp, IBV_WC_LOC_ACCESS_ERR);
 		return IBV_WC_REM_ACCESS_ERR;
+	}
 	if (notifies && !recv_take(qp))
 		return NOT_READY;
 	if (packet->size)
@@ -201,11 +207,12 @@ static int serve_reliable(struct link *link, struct qp *qp, const struct packet 
 	} else if (outcome == NOT_READY) {
 		answer(link, packet, OP_NOT_READY, qp->attr.min_rnr_timer, 0, 0);
 	} else if (outcome > 0) {
+		bool violation = outcome == IBV_WC_REM_ACCESS_ERR || (packet->op > OP_READ && packet->addr % 8);
+
 		answer(link, packet, OP_NAK, outcome, 0, 0);
 		/* An error that a receive completion has reported raises no event. */
 		if (qp->attr.qp_state != IBV_QPS_ERR)
-			async_event(qp->ibv.context, qp,
-				    outcome == IBV_WC_REM_ACCESS_ERR ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+			async_event(qp->ibv.context, qp, violation ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
 		qp_fail(qp);
 	}
 	return outcome;

@@ -285,7 +285,7 @@ bool lock_wanted(void);		/* needs no lock */
 void await_acks(const unsigned *unacked);
 void acknowledge(unsigned *unacked, unsigned count);
 static inline void unlock_scope(int *unused) { (void)unused; unlock(); }
-#define LOCKED __attribute__((cleanup(unlock_scope))) int locked_ = lock()
+#define LOCKED __attribute__((cleanup(unlock_scope), unused)) int locked_ = lock()
 /* Takes the lock to the end of the block. In a forked child, returns `refusal` for a parent's object. */
 #define ENTER(context, refusal) LOCKED; if (inherited(context)) return refusal
 

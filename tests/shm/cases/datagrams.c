@@ -62,7 +62,7 @@ CASE(datagram_needs_room_for_its_header)
 	OK(receive(b, 0, slice(b, 0, 47)));
 	OK(post(a, IBV_WR_SEND, 8));
 	EXPECT(b, LOC_LEN_ERR);
-	EQUAL(state_of(b), IBV_QPS_RTS);
+	EQUAL(state_of(b), IBV_QPS_ERR);
 }
 
 static struct end *member(void)

@@ -18,7 +18,8 @@ static void refused_by_peer(struct end *a, struct end *b, enum ibv_wr_opcode opc
 	CHECK(zeroed(b->memory, BUFFER) && filled(a->memory, 8, 1));
 	event = next_event(b);
 	CHECK(event.element.qp == b->qp);
-	EQUAL(event.event_type, status == IBV_WC_REM_ACCESS_ERR ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+	EQUAL(event.event_type,
+	      status == IBV_WC_REM_ACCESS_ERR || a->peer.addr % 8 ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
 }
 
 static const struct { enum ibv_wr_opcode opcode; int access; } one_sided[] = {
@@ -122,6 +123,33 @@ CASE(bad_receives)
 	EXPECT(a, REM_OP_ERR);
 	EXPECT(b, LOC_PROT_ERR);
 	EQUAL(state_of(b), IBV_QPS_ERR);
+}
+
+CASE(refused_write_of_one_packet_uses_up_the_receive)
+{
+	PAIR(RC);
+
+	for (uint32_t size = 1024; size <= 1025; size++) {
+		join_both(a, b);
+		a->peer.rkey ^= 1;
+		OK(receive(b, 0, slice(b, 0, 8)));
+		OK(post(a, IBV_WR_RDMA_WRITE_WITH_IMM, size));
+		EXPECT(a, REM_ACCESS_ERR);
+		EQUAL(next_wc(b->cq).status, size == 1024 ? IBV_WC_LOC_ACCESS_ERR : IBV_WC_WR_FLUSH_ERR);
+	}
+}
+
+CASE(failed_invalidation_is_the_receivers_error_alone)
+{
+	PAIR(RC);
+	struct ibv_send_wr wr = request(a, IBV_WR_SEND_WITH_INV, NULL);
+
+	wr.invalidate_rkey = b->mr->rkey;
+	OK(receive(b, 0, slice(b, 0, 8)));
+	OK(submit(a, wr));
+	EXPECT(a, SUCCESS);
+	EXPECT(b, MW_BIND_ERR);
+	CHECK(state_of(a) == IBV_QPS_RTS && state_of(b) == IBV_QPS_ERR);
 }
 
 CASE(rnr_retries_run_out)
