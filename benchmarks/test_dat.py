@@ -1,4 +1,4 @@
-"""What the DAT layer costs: on the null device beside rdma-core's pyverbs, and as a round trip on --device."""
+"""The DAT layer: an 8-byte request, posted and dequeued, on the null device; and a round trip on a device."""
 
 import contextlib
 import statistics
@@ -13,10 +13,13 @@ from tests.dat.sides import Side, join
 
 DAT = Contender("dat", "pyverbs.dat", "dat", ("write", "write_immed", "fetch_and_add", "cmp_and_swap"))
 CASES = [(UPSTREAM, "fresh"), (UPSTREAM, "reused"), (DIRECT, "fresh"), *((DAT, name) for name in DAT.workloads)]
-# Each case, what it is measured against, and the ratio that it should not pass.
-TARGETS = {(DAT, "write"): ((UPSTREAM, "fresh"), 1.0)} | {
-    (DAT, name): ((DAT, "write"), 1.25) for name in DAT.workloads[1:]
-}
+# Each of our workloads, what it is measured against, and the least speed wanted.
+ROWS = [
+    ("write", (UPSTREAM, "fresh"), 1),
+    ("write", (UPSTREAM, "reused"), None),
+    ("write", (DIRECT, "fresh"), None),
+    *((name, (DAT, "write"), 1 / 1.25) for name in DAT.workloads[1:]),
+]
 ECHOES = 200
 
 
@@ -25,7 +28,7 @@ def title(case):
     return f"{contender.title}, {contenders.WORKLOADS.get(workload, workload)}"
 
 
-def test_dat_overhead(benchmark, library, dat_report):
+def test_dat_overhead(benchmark, library, ratios):
     """The cases take turns, so that a drift in the machine's speed hits them all."""
     missing = UPSTREAM.is_missing()
     times = {case: [] for case in CASES if not (missing and case[0] is UPSTREAM)}
@@ -46,19 +49,13 @@ def test_dat_overhead(benchmark, library, dat_report):
     best = {case: min(samples) for case, samples in times.items()}  # noise only ever adds time
     assert min(best.values()) > 0
     benchmark.extra_info.update({title(case): nanoseconds for case, nanoseconds in best.items()})
-    dat_report.append("Nanoseconds per 8-byte request, posted and reaped, on the null device:")
     if missing:
-        dat_report.append(f"{UPSTREAM.title} is missing: {UPSTREAM.needs[1]}")
-    for case, nanoseconds in best.items():
-        base, most = TARGETS.get(case, (None, None))
-        verdict = ""
-        if base in best:
-            ratio = nanoseconds / best[base]
-            verdict = f"  {ratio:.2f}x {title(base)}; target {most}x: {'met' if ratio <= most else 'MISSED'}"
-        dat_report.append(f"{title(case):40}{nanoseconds:8,.0f}{verdict}")
+        ratios.note(f"{UPSTREAM.title} is missing: {UPSTREAM.needs[1]}")
+    for name, peer, target in ROWS:
+        ratios.add(name, best[DAT, name], title(peer), best.get(peer), "ns", target)
 
 
-def test_dat_round_trip(benchmark, device, device_address, dat_report):
+def test_dat_round_trip(benchmark, device, device_address, ratios):
     """One thread plays both ends, through DAT and through the core alone in turn."""
     client, server = Side(device), Side(device)
     times = {"pyverbs.dat": [], "the core alone": []}
@@ -96,5 +93,5 @@ def test_dat_round_trip(benchmark, device, device_address, dat_report):
         benchmark.pedantic(one_round, rounds=21)
     medians = {name: statistics.median(samples) for name, samples in times.items()}
     benchmark.extra_info.update(medians)
-    dat_report.append(f"Median microseconds per 64-byte round trip on {device}, both ends in one thread:")
-    dat_report.extend(f"{name:40}{median:8,.1f}" for name, median in medians.items())
+    ours, core = medians.values()
+    ratios.add(f"64 B round trip on {device}, one thread", ours, "the core alone", core)

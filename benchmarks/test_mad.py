@@ -9,10 +9,10 @@ import pytest
 from tests.mad.simulator import Simulator, fat_tree, netlist
 
 ROUNDS = 7
-TARGET = 3
+TARGET = 1 / 3
 # Leaves, hosts on each, spines and uplinks.
 TREES = {1000: (30, 32, 10, 4), 6000: (180, 32, 60, 4)}
-QUICK_TREE = 3, 4, 2, 2
+QUICK_TREES = {1000: (3, 4, 2, 2), 6000: (6, 4, 2, 2)}
 
 
 def worker(fabric, job, count):
@@ -34,8 +34,8 @@ def best(benchmark, contenders):
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("size", TREES)
-def test_discovery(benchmark, mad_report, tmp_path, size):
-    nodes, links = fat_tree(*QUICK_TREE if benchmark.disabled else TREES[size])
+def test_discovery(benchmark, ratios, tmp_path, size):
+    nodes, links = fat_tree(*QUICK_TREES[size] if benchmark.disabled else TREES[size])
     with Simulator(tmp_path, netlist(nodes, links)) as fabric:
         theirs, *ours = best(
             benchmark,
@@ -45,16 +45,16 @@ def test_discovery(benchmark, mad_report, tmp_path, size):
                 partial(command, fabric, "pyverbs", "mad", "discover", "--format", "topology"),
             ],
         )
-    mad_report.append(f"{len(nodes):,} nodes: ibnetdiscover {theirs:.3f} s, {theirs / len(nodes) * 1e6:.0f} us a node")
-    for name, time in zip(("mad.discover()", "pyverbs mad discover, start to exit"), ours, strict=True):
-        ratio = time / theirs
-        verdict = f"{ratio:.2f} times as long; target {TARGET}, {'met' if ratio <= TARGET else 'MISSED'}"
-        mad_report.append(f"  {name:<37}{time:.3f} s, {time / len(nodes) * 1e6:.0f} us a node, {verdict}")
+    for name, time in zip(("mad.discover()", "pyverbs mad discover"), ours, strict=True):
+        work, target = f"{len(nodes):,} nodes, {name}", None if benchmark.disabled else TARGET
+        ratios.add(work, time / len(nodes) * 1e6, "ibnetdiscover", theirs / len(nodes) * 1e6, "us/node", target)
+    ratios.note("Discovery grows linearly if its time per node is the same at each size. Commands count start to exit.")
 
 
-def test_round_trip(benchmark, mad_report, tmp_path):
-    jobs = {"libibmad": "libibmad's smp_query_via", "get": "Fabric.get", "request": "Agent.request"}
-    with Simulator(tmp_path, netlist(*fat_tree(*QUICK_TREE))) as fabric:
-        times = best(benchmark, [partial(worker, fabric, job, 20 if benchmark.disabled else 2000) for job in jobs])
-    mad_report.append("One NodeInfo at a time:")
-    mad_report.extend(f"  {name:<37}{time * 1e6:.0f} us" for name, time in zip(jobs.values(), times, strict=True))
+def test_round_trip(benchmark, ratios, tmp_path):
+    jobs = "libibmad", "get", "request"
+    with Simulator(tmp_path, netlist(*fat_tree(*QUICK_TREES[1000]))) as fabric:
+        count = 20 if benchmark.disabled else 2000
+        theirs, *ours = best(benchmark, [partial(worker, fabric, job, count) for job in jobs])
+    for name, time in zip(("Fabric.get", "Agent.request"), ours, strict=True):
+        ratios.add(f"one NodeInfo, {name}", time * 1e6, "libibmad", theirs * 1e6)
