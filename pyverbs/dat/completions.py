@@ -26,6 +26,7 @@ class CompletionQueue:
         self.channel = pyverbs.CompChannel(ia.context)
         self.cq = pyverbs.CQ(ia.context, min(_FIRST_SIZE, ia._limits.max_cqe), channel=self.channel)
         self.in_flight: dict[int, dict[int, Request]] = {}  # by QP number, and then by wr_id
+        self.held: dict[int, deque[Event]] = {}  # by QP number: events that must wait for ESTABLISHED
         self._found = pyverbs.Completions()
         self._reserved = 0
 
@@ -57,10 +58,11 @@ class CompletionQueue:
                 request = self.in_flight[wc.qp_num].pop(wc.wr_id)
             except KeyError:  # posted on the QP behind our back
                 continue
+            events = self.held.get(wc.qp_num, self._events) if self.held else self._events
             if wc.status is not _SUCCESS:
                 request._fail(wc.status)
                 if not isinstance(request, Farewell):
-                    self._events.append(request)
+                    events.append(request)
                 request.ep._note_failure(request)
                 continue
             try:
@@ -70,7 +72,7 @@ class CompletionQueue:
                 reason = f"an extension failed with {error!r} on the completion of a {type(request).__name__}"
                 self._ia._report(EventNumber.ASYNC_ERROR_PROVIDER_INTERNAL_ERROR, request.ep, reason)
             if not request.flags & SUPPRESS:
-                self._events.append(event)
+                events.append(event)
         return True
 
     def arm(self) -> None:

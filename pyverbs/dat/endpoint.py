@@ -107,6 +107,7 @@ class EP(AtomicMethods, ImmediateMethods, Transfers):
     def _begin(self, cmid: CMID, state: EPState) -> Link:
         self._link = Link(self, cmid)
         self.ia._progress.listen_to(cmid, self._link.hear)
+        self._hold_receives()
         self._become(state)
         return self._link
 

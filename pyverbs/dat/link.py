@@ -86,6 +86,7 @@ class Link:
             self._deadline = math.inf
             self.ep._become(EPState.CONNECTED)
         self.ep.connect_evd._put(ConnectionEvent(EventNumber.CONNECTION_EVENT_ESTABLISHED, self.ep, data))
+        self.ep._release_receives()
 
     def fail(self, error: Exception) -> None:
         if self.ep.state == EPState.COMPLETION_PENDING:
@@ -164,5 +165,6 @@ class Link:
     def discard(self) -> None:
         self.ep.ia._progress.forget(self.cmid)
         self.ep._link = None
+        self.ep._release_receives()
         if self._word is not None:
             self._word.close()

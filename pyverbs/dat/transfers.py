@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import deque
 from typing import TYPE_CHECKING, Any
 
 import pyverbs
@@ -141,7 +142,7 @@ class Transfers(Handle):
         return not any(isinstance(request, Receive) for request in list(self._in_flight.values()))
 
     def _become(self, state: EPState) -> None:
-        # The acceptor may send at once: the peer's first message can overtake its confirmation.
+        # The acceptor may send at once: its QP is ready before the peer confirms.
         self._state, self._sending = state, state in (EPState.CONNECTED, EPState.COMPLETION_PENDING)
 
     def _wrong_state(self, action: str, cure: str) -> InvalidStateError:
@@ -161,6 +162,15 @@ class Transfers(Handle):
         for evd in (self.request_evd, self.recv_evd):
             with contextlib.suppress(DATError):  # the device has failed; what it held is flushed below
                 evd._collect(everything=True)
+
+    def _hold_receives(self) -> None:
+        """The peer's first message can overtake the news of the connection, which a program expects first."""
+        self.recv_evd._completions.held[self.qp.qp_num] = deque()
+
+    def _release_receives(self) -> None:
+        with self.recv_evd._lock:
+            if self._qp_num is not None and (early := self.recv_evd._completions.held.pop(self._qp_num, None)):
+                self.recv_evd._put(*early)
 
     def _open_qp(self, qp: pyverbs.QP) -> None:
         self.qp, self._qp_num = qp, qp.qp_num

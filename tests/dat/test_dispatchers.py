@@ -10,6 +10,7 @@ import pytest
 
 from pyverbs import dat
 from pyverbs.dat import EventNumber, Stream
+from pyverbs.dat.link import Link
 from tests.dat.sides import drain, join, outcomes
 from tests.support.pairs import PATIENCE
 
@@ -148,6 +149,28 @@ def test_one_dispatcher_serves_every_stream_under_asyncio(ia, device_address):
         return await asyncio.gather(*map(side, evds, lmrs, eps))
 
     assert asyncio.run(main()) == [b"cd", b"ab"]
+
+
+def test_a_message_that_overtakes_its_connection_waits_for_it(client, server, device_address, monkeypatch):
+    hear, delayed = Link.hear, []
+    monkeypatch.setattr(Link, "hear", lambda link, event: (hear if link.ep is client.ep else delay)(link, event))
+
+    def delay(link, event):
+        delayed.append((link, event))
+
+    server.ep.post_recv(server.lmr, "early")
+    client.ep.connect(device_address, server.listen().conn_qual)
+    server.accept()
+    client.expect("ESTABLISHED")
+    client.ep.post_send(client.lmr[:1])
+    client.done()
+    while not (delayed and server.ep.recv_idle):
+        time.sleep(0.001)
+    assert server.receives.dequeue() is None
+    with server.ia._lock:
+        hear(*delayed[0])
+    server.expect("ESTABLISHED")
+    assert server.receives.dequeue().cookie == "early"
 
 
 def test_an_awaited_wait_times_out_is_cancelled_and_is_closed(evd):
