@@ -14,6 +14,7 @@ import time
 import pytest
 
 import pyverbs
+from tests.shm.programs import ON_SHM
 
 SIZE = 2 * mmap.PAGESIZE + 100
 ROUNDS = 5
@@ -46,6 +47,7 @@ class Side:
     def c_program(self, tcp_port, *host):
         ctx = self.ctx
         command = ["ibv_rc_pingpong", "--chk", "--events", "-d", ctx.name, "-i", ctx.port_num, "-p", tcp_port]
+        command = [*ON_SHM, *command] if ctx.name == "shm0" else command
         command += ["-s", SIZE, "-n", ROUNDS, "-m", MTU]
         table = ctx.query_gid_table()
         same = [g for g in table if g.port_num == ctx.port_num and g.gid_str().replace(":", "") == self.gid]

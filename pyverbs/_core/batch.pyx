@@ -78,7 +78,7 @@ cdef class Batch(PyverbsObject):
     cdef int fill(self, Blocks blocks) except -1:
         cdef size_t count = blocks.checked_count()
         if count > self.capacity:
-            raise BoundsError(f"there are more blocks than the {self.capacity} that this batch takes; make a larger one")
+            raise BoundsError(f"there are more blocks than the {self.capacity} of this batch; make a larger one")
         return self.replace(blocks, count)
 
     def clear(self):

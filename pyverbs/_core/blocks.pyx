@@ -101,7 +101,8 @@ cdef class Blocks:
             requests[i].wr_id = i if self.wr_ids is None else self.wr_ids.at(i)
             if self.remote is not None:
                 requests[i].opcode, requests[i].flags = self.opcode, IBV_SEND_SIGNALED * (self.signaled.at(i) != 0)
-                requests[i].remote_addr, requests[i].rkey = self.remote.addr + self.remote_offsets.at(i), self.remote.rkey
+                requests[i].remote_addr = self.remote.addr + self.remote_offsets.at(i)
+                requests[i].rkey = self.remote.rkey
 
 
 cdef inline int check_block(size_t row, uint64_t offset, uint64_t length, uint64_t size, str what) except -1:

@@ -76,10 +76,11 @@ cdef Owner open_by_name(object name):
 cdef Owner import_context(int cmd_fd):
     cdef ContextResource res
     cdef int error
-    for res in list(open_contexts):
-        if pv_state(&res.handle) == PV_OK and res.device.context.cmd_fd == cmd_fd:
-            raise ArgumentError("cmd_fd belongs to an open Context, and both would close it; pass os.dup(ctx.cmd_fd)")
-    cdef Owner owner = new_context(backend_for(discovery.device_behind(cmd_fd)))
+    names_by_fd = {res.device.context.cmd_fd: res.name for res in list(open_contexts) if not pv_state(&res.handle)}
+    if cmd_fd in names_by_fd:
+        raise ArgumentError("cmd_fd belongs to an open Context, and both would close it; pass os.dup(ctx.cmd_fd)")
+    twins = [name for fd, name in names_by_fd.items() if discovery.is_duplicate(cmd_fd, fd)]
+    cdef Owner owner = new_context(backend_for(twins[0] if twins else None))
     res = <ContextResource>owner.resource
     need_symbol(res.verbs.ibv_import_device, "ibv_import_device")
     with nogil:

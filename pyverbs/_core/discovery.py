@@ -26,9 +26,11 @@ def backend_name(device_name: str | None) -> str:
     return "shm" if device_name == shm.DEVICE else name
 
 
-def device_behind(cmd_fd: int) -> str | None:
-    """Names a device of the backend that `cmd_fd` comes from, or None for the default one."""
-    return None
+def is_duplicate(fd: int, other: int) -> bool:
+    try:
+        return os.path.sameopenfile(fd, other)
+    except OSError:
+        return False
 
 
 def library_paths(backend: str, soname: str) -> list[str]:

@@ -70,9 +70,9 @@ cdef class DmaBufMR(MR):
         self.check_new()
         expect(pd, PD, "pd")
         cdef uint64_t size = as_uint(length, INT64_MAX, "length"), start = as_uint(offset, INT64_MAX, "offset")
-        cdef uint32_t flags = as_u32(access, "access")
+        cdef uint32_t flags = as_u32(access, "access"), unit = as_u32(gpu, "gpu"), place = as_u32(gtt, "gtt")
         if dmabuf is None:
-            dmabuf = DmaBuf(size + start, gpu, gtt)
+            dmabuf = DmaBuf(size + start, unit, place)
         file = buffers.duplicate(as_uint(dmabuf.fd if isinstance(dmabuf, DmaBuf) else dmabuf, INT32_MAX, "dmabuf"))
         cdef int fd = file.fileno(), error
         cdef MRResource res = MRResource.__new__(MRResource)

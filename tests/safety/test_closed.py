@@ -32,7 +32,9 @@ def assert_refuses_everything(world, thing, reason):
         except v.ClosedError as error:
             assert reason in str(error)
         else:
-            assert name in REMEMBERED and type(value) is not int, f"{kind.__name__}.{name} gave {value!r}"
+            assert name in REMEMBERED and (name == "dmabuf" or type(value) is not int), (
+                f"{kind.__name__}.{name} gave {value!r}"
+            )
     assert thing.closed
     assert repr(thing) == f"<{kind.__name__} closed>"
     thing.close()

@@ -114,7 +114,7 @@ def test_a_wrong_transition(world):
 def test_objects_of_two_contexts(world, ctx):
     with pytest.raises(v.PyverbsError, match="different Contexts"):
         world.pd.create_qp(v.CQ(ctx, 1))
-    with pytest.raises(v.PyverbsError, match="another Context"):
+    with pytest.raises(v.PyverbsError, match="different Contexts"):
         v.CQ(ctx, 1, channel=world.channel)
 
 

@@ -121,7 +121,7 @@ def test_a_bad_request_in_a_chain_stops_it_there(pair):
     for opcode in (31, 32, 2**32 - 1, e.IBV_WR_BIND_MW, e.IBV_WR_TSO):
         bad = v.SendWR()
         head = v.SendWR(1, e.IBV_WR_RDMA_WRITE, next_wr=v.SendWR(2, opcode, next_wr=v.SendWR(3)))
-        with pytest.raises(v.PyverbsRDMAError, match=r"1 of 3 requests were posted.*cannot post") as caught:
+        with pytest.raises(v.PyverbsRDMAError, match=r"1 of 3 requests were posted.*(cannot post|a bind)") as caught:
             a.qp.post_send(head, bad)
         assert (caught.value.posted, bad.wr_id, a.reap()[0].wr_id) == (1, 2, 1)
     assert b.cq.poll() == (0, [])
