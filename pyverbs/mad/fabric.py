@@ -4,6 +4,7 @@ import struct
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from numbers import Integral
 from typing import TypeVar
 
 from pyverbs import ArgumentError, ArgumentTypeError, ClosedError, Context, Device, RangeError
@@ -105,7 +106,7 @@ class Fabric:
         self.close()
 
     def _smp(self, method: int, attribute_id: int, target: Target, modifier: int) -> tuple[bytes, Address]:
-        if isinstance(target, int):
+        if isinstance(target, int | Integral):  # int first, for speed; NumPy has its own
             mgmt_class, path, edge = 0x01, b"", 0
             address = Address(0, 0, checked(target, MAX_UNICAST_LID, "a LID", low=1))
         else:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import queue
 import random
+import runpy
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,6 +15,7 @@ from pyverbs.mad import Method
 from tests.mad.datagrams import redirected, to
 from tests.mad.kernel_rmpp import KernelRmpp
 from tests.mad.network import OUI, VENDOR
+from tests.mad.simulator import ROOT
 
 SERVICE = {"mgmt_class": VENDOR, "class_version": 1, "oui": OUI}
 RMPP = {VENDOR: [Method.SET, Method.GET_RESP]}
@@ -94,6 +96,11 @@ def test_a_service_redirects_a_client_from_qp1_to_its_own_qp(register, pd):
         response = client.request(to(front, method=Method.GET))
         assert (response.data, response.remote_qp) == (MEGABYTE[:20_000], worker.qp.qp_num)
         assert (client.stats.redirects, ended.get(timeout=30).status) == (1, mad.Status.DONE)
+
+
+def test_the_example_service(register, device, capsys):
+    runpy.run_path(ROOT / "docs/examples/mad_service.py")["main"](device)
+    assert capsys.readouterr().out == "1000 squares, up to 998001\n"
 
 
 def test_roce_has_no_subnet_to_query(register, device, cli):

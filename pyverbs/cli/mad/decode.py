@@ -5,7 +5,7 @@ import sys
 
 from pyverbs import mad
 from pyverbs.cli.mad.hextext import MAX_TEXT, parse_hex
-from pyverbs.cli.mad.terminal import show_fields
+from pyverbs.cli.mad.shared import show_fields
 from pyverbs.cli.output import note, print_json, print_line
 from pyverbs.mad.errors import describe_status
 

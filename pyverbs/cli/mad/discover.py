@@ -3,8 +3,7 @@
 import argparse
 
 from pyverbs.cli.mad import drawings
-from pyverbs.cli.mad.shared import note_problems, open_fabric, sweep
-from pyverbs.cli.mad.terminal import show_table
+from pyverbs.cli.mad.shared import note_problems, open_fabric, show_table, sweep
 from pyverbs.cli.output import CommandError, print_json
 
 

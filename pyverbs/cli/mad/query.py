@@ -3,8 +3,7 @@
 import argparse
 
 from pyverbs import mad
-from pyverbs.cli.mad.shared import fields_of, open_fabric
-from pyverbs.cli.mad.terminal import show_fields
+from pyverbs.cli.mad.shared import fields_of, open_fabric, show_fields
 from pyverbs.cli.mad.values import ATTRIBUTES
 from pyverbs.cli.output import print_json
 from pyverbs.mad.fabric import Target

@@ -3,8 +3,7 @@
 import argparse
 
 from pyverbs import mad
-from pyverbs.cli.mad.shared import open_fabric
-from pyverbs.cli.mad.terminal import show_table
+from pyverbs.cli.mad.shared import open_fabric, show_table
 from pyverbs.cli.output import print_json
 
 

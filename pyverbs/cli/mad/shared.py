@@ -1,11 +1,10 @@
 """What the subcommands have in common."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pyverbs import mad
-from pyverbs.cli.mad.terminal import progress
-from pyverbs.cli.output import note
+from pyverbs.cli.output import note, print_table, progress
 
 _SECRETS = ("m_key", "sm_key", "key")
 _MAX_NOTES = 20
@@ -23,6 +22,14 @@ def fields_of(value: mad.Layout, args: argparse.Namespace) -> dict[str, object]:
     fields = value.to_dict() if args.json else value.to_text()
     hidden = None if args.json else "(see --show-keys)"
     return {name: hidden if name in _SECRETS and not args.show_keys else each for name, each in fields.items()}
+
+
+def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    print_table([header, *([str(cell) for cell in row] for row in rows)])
+
+
+def show_fields(fields: Mapping[str, object]) -> None:
+    print_table([[name, str(value)] for name, value in fields.items()], header=False)
 
 
 def sweep(fabric: mad.Fabric) -> mad.Topology:

@@ -1,0 +1,242 @@
+"""The connection protocol: greetings, two honest ends, one end against any frames, and a real listener on shm0."""
+
+import contextlib
+import functools
+import random
+from collections import deque
+from collections.abc import Iterator
+
+import pyverbs
+from fuzz.script import Script
+from pyverbs import librdmacm_enums as ce
+from pyverbs.cmid import ConnParam
+from pyverbs.connection import ProtocolError, wire
+from pyverbs.connection.protocol import Large, Piece, Protocol
+from tests.cm.handshake import qp_init, routed
+from tests.support.pairs import PATIENCE
+
+_LIMIT = 50_000
+_NOISE = random.Random(1).randbytes(_LIMIT + 256)
+_SIZES = (0, 1, 4096, 4097, 9000, wire.SMALL_LIMIT, wire.SMALL_LIMIT + 1, _LIMIT)
+_GREETING = wire.Greeting(_LIMIT).to_bytes()
+_LIVE = 0xFF  # one first byte in 256, because such an input takes a hundred times as long
+
+SEEDS = [
+    b"\0" + _GREETING,
+    *(bytes((mode, *(step * prime % 251 for step in range(200)))) for mode in (1, 2) for prime in (7, 11, 13)),
+    bytes((_LIVE, 0, 1, 0, 1, 0, 4, 0, 6, 0, 6, 0, 6, 0, 8, 0, 0)),
+    bytes((_LIVE, 1, 4, 2)),
+]
+
+
+def _is_greeting(data: bytes) -> bool:
+    return len(data) >= 14 and data[:5] == b"PYVC\1"
+
+
+def _greeting(script: Script) -> None:
+    data = script.rest()
+    try:
+        greeting = wire.parse_greeting(data)
+    except ProtocolError as error:
+        assert not _is_greeting(data) and str(error).isprintable()
+    else:
+        assert _is_greeting(data) and data.startswith(greeting.to_bytes())
+
+
+class _End:
+    """Drives a Protocol as a session does. An offered address is an index into _NOISE."""
+
+    def __init__(self, script: Script) -> None:
+        self.script, self.protocol = script, Protocol[object](_LIMIT)
+        self.sent: list[bytes] = []
+        self.received: list[bytes] = []
+        self.incoming: deque[bytes] = deque()
+        self.loans = self.fetches = 0
+        self._large, self._next = slice(0), 0
+
+    def send(self) -> None:
+        start = len(self.sent) % 256
+        part = slice(start, start + self.script.pick(_SIZES))
+        if self.protocol.closed:
+            return
+        if len(data := _NOISE[part]) <= wire.SMALL_LIMIT:
+            if self.protocol.send(data):
+                self.sent.append(data)
+        elif self.protocol.announce(len(data)):
+            self._large, self._next = part, start
+
+    def lend(self) -> None:
+        protocol, left = self.protocol, self._large.stop - self._next
+        if protocol.closed or not protocol.pulled:
+            return
+        if left and protocol.may_offer():
+            length = min(left, self.script.pick((_LIMIT, 20_000, 1)))
+            protocol.offer(Piece(self._next, length, 0), object())
+            self._next, self.loans = self._next + length, self.loans + 1
+        elif not left and not protocol.loans:
+            protocol.conclude(True)
+            self.sent.append(_NOISE[self._large])
+
+    def give_up(self) -> None:
+        if self.script.number() == 0xFF:
+            self.protocol.close()
+        elif self.protocol.announced:
+            self.protocol.conclude(False)
+
+    def take(self) -> None:
+        protocol = self.protocol
+        head = protocol.inbox[0] if protocol.inbox else None
+        if isinstance(head, bytes):
+            self.received.append(protocol.pop())
+        elif head and head.committed:
+            assert protocol.pop() is head and head.started == head.length
+            self.received.append(head.store)
+        elif head:
+            protocol.pull(head)
+            if piece := protocol.next_piece():
+                length = min(piece.length, self.script.pick((_LIMIT, 8192)))
+                assert length > 0 and head.started + length <= head.length
+                head.store = (head.store or b"") + _NOISE[piece.addr : piece.addr + length]
+                protocol.begin_fetch(length)
+                self.fetches += 1
+
+    def end_fetch(self) -> None:
+        if self.fetches:
+            self.fetches -= 1
+            self.protocol.end_fetch()
+
+    def hear(self) -> None:
+        if self.incoming:
+            self.protocol.receive(self.incoming.popleft())
+
+    def step(self) -> None:
+        self.script.pick((self.hear, self.take, self.end_fetch, self.lend, self.send, self.give_up, self.hear))()
+
+    def audit(self) -> None:
+        protocol = self.protocol
+        assert 0 <= protocol.credits <= wire.CREDITS and len(protocol.inbox) <= wire.CREDITS
+        assert len(protocol.loans) <= wire.WINDOW and len(protocol.loans) + len(protocol.returned) == self.loans
+        assert all((each.length if isinstance(each, Large) else len(each)) <= _LIMIT for each in protocol.inbox)
+        assert all(wire.HEADER_SIZE <= len(frame) <= wire.FRAME_SIZE for frame in protocol.outbox)
+
+
+def _honest_ends(script: Script) -> None:
+    """Neither blames the other, the posted receives suffice, and every message arrives once, whole and in order."""
+    ends = _End(script), _End(script)
+
+    def carry() -> int:
+        for end, other in ends, ends[::-1]:
+            end.audit()
+            other.incoming += end.protocol.outbox
+            end.protocol.outbox.clear()
+            assert len(other.incoming) <= wire.RECEIVES
+        return sum(len(end.incoming) + end.fetches + len(end.protocol.inbox) for end in ends)
+
+    for _ in range(300):
+        if not script:
+            break
+        script.pick(ends).step()
+        carry()
+    script.rest()
+    for _ in range(100):
+        if not carry():
+            break
+        for end in ends:
+            for step in end.hear, end.take, end.end_fetch, end.lend:
+                step()
+    for end, other in ends, ends[::-1]:
+        assert other.received == end.sent
+        if not (end.protocol.closed or other.protocol.closed):
+            assert not end.protocol.loans and end.protocol.send(bytes(wire.SMALL_LIMIT))
+
+
+def _frame(script: Script, memory: Piece) -> bytes:
+    """Nearly a valid frame, so that the search gets past the first checks."""
+    kind = script.number() % (wire.CLOSE + 2)
+    if kind == wire.ANNOUNCE:
+        body = wire.BODIES[kind].pack(script.pick((_LIMIT, 40_000, _LIMIT + 1, 5)))
+    elif kind == wire.OFFER:
+        body = wire.BODIES[kind].pack(memory.addr, script.pick((_LIMIT, 25_000, 15_000, 0)), memory.rkey)
+    elif kind == wire.PULL:
+        body = wire.BODIES[kind].pack(script.number() % 4)
+    else:
+        body = _NOISE[: script.pick((wire.BODY_SIZE, 1, 0))] if kind in (wire.MESSAGE, wire.PART) else b""
+    return script.damaged(bytes((kind, 0)) + body, 18)
+
+
+def _any_frames(script: Script) -> None:
+    """A frame is refused with a ProtocolError, or leaves memory bounded and fetches inside their message."""
+    end = _End(script)
+    while script:
+        if script.number() & 1:
+            end.step()
+            continue
+        try:
+            end.protocol.receive(_frame(script, Piece(0, _LIMIT, 0)))
+        except ProtocolError as error:
+            assert str(error).isprintable()
+            return
+        end.audit()
+
+
+@functools.cache
+def _listener() -> pyverbs.Listener:
+    """One for all inputs: it must outlive them."""
+    return pyverbs.listen("127.0.0.1", 0, max_message_size=_LIMIT, keepalive=None)
+
+
+@contextlib.contextmanager
+def _stranger(greeting: bytes) -> Iterator[tuple[pyverbs.cmid.CMID, pyverbs.Connection | None]]:
+    """A bare id that has sent `greeting`, and the listener's end of it unless it was turned away."""
+    stranger, conn = routed(_listener().address), None
+    with stranger.event_channel as channel, stranger:
+        init = qp_init()
+        init.cap = pyverbs.QPCap(64, 64)
+        stranger.create_qp(init)
+        stranger.connect(ConnParam(private_data=greeting))
+        with contextlib.suppress(TimeoutError):
+            while not (conn or (event := channel.poll())):
+                with contextlib.suppress(TimeoutError):
+                    conn = _listener().accept(0)
+        event = channel.get_event(PATIENCE) if conn else event
+        welcome = event.event_type == ce.RDMA_CM_EVENT_ESTABLISHED
+        assert wire.parse_greeting(event.private_data).verdict == (wire.WELCOME if welcome else wire.NOT_UNDERSTOOD)
+        if not welcome:
+            yield stranger, None
+            return
+        conn = conn or _listener().accept(PATIENCE)
+        try:
+            yield stranger, conn
+        finally:
+            conn.close(0)
+
+
+def _live(script: Script) -> None:
+    """Only a greeting gets in. Then recv() gives what was sent or offered, or says that the connection is over."""
+    greeting = script.damaged(_GREETING)
+    with _stranger(greeting) as (stranger, conn):
+        assert (conn is not None) == _is_greeting(greeting.ljust(14, b"\0"))  # the CM pads it
+        if conn is None:
+            return
+        qp = stranger.qp
+        with qp.pd.register(_NOISE, remote_read=True) as lent, qp.pd.register(bytearray(wire.FRAME_SIZE)) as sink:
+            for _ in range(64):
+                qp.recv(sink)
+            for _ in range(40):
+                if not script:
+                    break
+                frame = _frame(script, Piece(lent.buf, _LIMIT, lent.rkey))
+                qp.send(qp.pd.register(frame or b"\0"), signaled=False)
+                try:
+                    assert len(conn.recv(0.001)) <= _LIMIT
+                except TimeoutError:
+                    continue
+                except (ProtocolError, ConnectionResetError, EOFError) as error:
+                    assert isinstance(error, pyverbs.PyverbsError) and str(error).isprintable()
+                    break
+
+
+def check(data: bytes) -> None:
+    script = Script(data)
+    mode = script.number()
+    (_live if mode == _LIVE else (_greeting, _honest_ends, _any_frames)[mode % 3])(script)
