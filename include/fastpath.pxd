@@ -39,8 +39,15 @@ cdef extern from "pv_handle.h" nogil:
     int pv_created(pv_handle *handle, void *object)
     void pv_shut(pv_handle *handle)
     void pv_drain(pv_handle *handle)
-    void pv_barrier(pthread_mutex_t *lock)
     int64_t pv_roughly_now()
+
+cdef extern from "pv_lock.h" nogil:
+    struct pv_lock:
+        pass
+
+    void pv_take(pv_lock *lock)
+    void pv_give(pv_lock *lock)
+    void pv_barrier(pv_lock *lock)
 
 cdef extern from "pv_loader.h" nogil:
     struct pv_verbs:
@@ -167,9 +174,9 @@ cdef extern from "pv_queue.h" nogil:
         pv_keys *keys
         void *slots
         uint32_t *slot_keys
-        uint32_t depth, max_sge, max_inline, max_message, opcodes, tail, mask, srqn
+        uint32_t depth, max_sge, max_inline, max_message, opcodes, plain_opcodes, tail, mask, srqn
         bint receives, datagram, xrc
-        pthread_mutex_t lock
+        pv_lock lock
         uint8_t first_error
         uint32_t resets
         ibv_wc hidden_failure
@@ -211,6 +218,8 @@ cdef extern from "pv_post.h" nogil:
         int error
 
     uint32_t pv_opcodes(int qp_type, uint64_t send_ops, bint tso)
+    void pv_request_init(pv_request *request, uint64_t wr_id, ibv_sge *sges)
+    uint32_t pv_plain_opcodes(const pv_queue *queue)
     int pv_post(pv_queue *queue, const pv_request *requests, uint32_t count, pv_trust trust, pv_report *report)
     int pv_post_whole(pv_queue *queue, const pv_request *requests, uint32_t count, pv_trust trust, pv_report *report,
                       uint32_t *fault)
@@ -257,7 +266,7 @@ cdef extern from "pv_poll.h" nogil:
         pv_device *device
         ibv_cq *cq
         pv_notices notices
-        pthread_mutex_t lock
+        pv_lock lock
         pv_table table
         ibv_wc *backlog
 
@@ -304,4 +313,5 @@ cdef extern from "pv_python.h":
 
     bint pv_claim(int *flag)
     void pv_unclaim(int *flag)
+    object pv_new_plain(object type, size_t size)
     bint pv_read_int(object value, uint64_t most, uint64_t *result)

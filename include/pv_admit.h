@@ -31,6 +31,19 @@ struct pv_request {
 	bool hidden;
 };
 
+/* Spelled out: for a memset of this size compilers choose `rep stos`, which costs as much as the rest of a post. */
+static pv_inline void pv_request_init(struct pv_request *request, uint64_t wr_id, struct ibv_sge *sges)
+{
+	request->wr_id = wr_id;
+	request->remote_addr = request->compare_add = request->swap = 0;
+	request->sges = sges;
+	request->ah = NULL;
+	request->rare = NULL;
+	request->num_sge = request->opcode = request->flags = request->imm = request->rkey = 0;
+	request->remote_qpn = request->remote_qkey = request->remote_srqn = 0;
+	request->hidden = false;
+}
+
 struct pv_report {
 	uint32_t posted;	/* also the index of the request at fault */
 	uint32_t sge;		/* the index of the SGE at fault */
@@ -73,6 +86,12 @@ static inline uint32_t pv_opcodes(enum ibv_qp_type type, uint64_t send_ops, bool
 	default:
 		return 0;
 	}
+}
+
+static inline uint32_t pv_plain_opcodes(const struct pv_queue *queue)
+{
+	return queue->datagram || queue->xrc || !queue->max_sge ? 0 :
+	       queue->opcodes & (PV_SENDS | PV_WRITES | PV_BIT(RDMA_READ));
 }
 
 static const uint8_t pv_wc_opcodes[32] = {

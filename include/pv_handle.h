@@ -121,13 +121,6 @@ static inline void pv_drain(struct pv_handle *handle)
 		nanosleep(&(struct timespec){ .tv_nsec = 20000 }, NULL);
 }
 
-/* Posts and polls hold a lock instead of entering. After pv_shut(): waits for the one in progress. */
-static inline void pv_barrier(pthread_mutex_t *lock)
-{
-	pthread_mutex_lock(lock);
-	pthread_mutex_unlock(lock);
-}
-
 static inline int64_t pv_clock(clockid_t clock)
 {
 	struct timespec now;

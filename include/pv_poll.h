@@ -16,34 +16,41 @@ struct pv_cq {
 	uint64_t wc_flags;
 	struct pv_notices notices;
 
-	pthread_mutex_t lock;		/* held over a poll; guards what follows */
+	struct pv_lock lock;		/* held over a poll; guards what follows */
 	struct pv_table table;
 	uint64_t streak;		/* completions reaped since the CQ was last seen empty */
 	struct ibv_wc *backlog;		/* completions that we reaped and the caller has not seen */
 	size_t backlog_start, backlog_end;
 };
 
-static inline bool pv_enter_table(pthread_mutex_t *lock, struct pv_table *table, struct pv_queue *queue, uint64_t tag)
+static inline bool pv_enter_table(struct pv_table *table, struct pv_queue *queue, uint64_t tag)
 {
 	uint32_t index;
-	bool added;
+	bool added = pv_table_add(table, queue, &index);
 
-	pthread_mutex_lock(lock);
-	added = pv_table_add(table, queue, &index);
 	if (added)
 		queue->token = tag | (uint64_t)index << 32;
-	pthread_mutex_unlock(lock);
 	return added;
 }
 
 static inline bool pv_attach(struct pv_cq *cq, struct pv_queue *queue)
 {
-	return pv_enter_table(&cq->lock, &cq->table, queue, PV_TOKEN_TAG);
+	bool added;
+
+	pv_take(&cq->lock);
+	added = pv_enter_table(&cq->table, queue, PV_TOKEN_TAG);
+	pv_give(&cq->lock);
+	return added;
 }
 
 static inline bool pv_attach_shared(struct pv_device *device, struct pv_queue *queue)
 {
-	return pv_shared_allocate(queue) && pv_enter_table(&device->shared_lock, &device->shared, queue, PV_SHARED_TAG);
+	bool added = pv_shared_allocate(queue);
+
+	pthread_mutex_lock(&device->shared_lock);
+	added = added && pv_enter_table(&device->shared, queue, PV_SHARED_TAG);
+	pthread_mutex_unlock(&device->shared_lock);
+	return added;
 }
 
 static inline void pv_detach_shared(struct pv_device *device, struct pv_queue *queue)
@@ -147,9 +154,9 @@ static pv_inline int pv_poll_with(struct pv_cq *cq, struct ibv_wc *wcs, int max,
 
 	if (pv_inherited(cq->handle))
 		return PV_FORKED;
-	pthread_mutex_lock(&cq->lock);
+	pv_take(&cq->lock);
 	if (pv_closing(cq->handle)) {
-		pthread_mutex_unlock(&cq->lock);
+		pv_give(&cq->lock);
 		return PV_CLOSED;
 	}
 	if (pv_unlikely(cq->backlog_end))
@@ -160,7 +167,7 @@ static pv_inline int pv_poll_with(struct pv_cq *cq, struct ibv_wc *wcs, int max,
 		pv_read_async_events(cq->device);
 	if (!count && max && !(count = pv_cq_fault(cq)) && pv_unlikely(more < 0))
 		count = PV_PROVIDER;
-	pthread_mutex_unlock(&cq->lock);
+	pv_give(&cq->lock);
 	return count;
 }
 
@@ -196,18 +203,18 @@ static inline void pv_stash_locked(struct pv_cq *cq, struct pv_queue *queue)
 /* Brings `queue` up to date without taking completions from the caller. */
 static inline void pv_stash(struct pv_cq *cq, struct pv_queue *queue)
 {
-	pthread_mutex_lock(&cq->lock);
+	pv_take(&cq->lock);
 	if (!pv_closing(cq->handle))
 		pv_stash_locked(cq, queue);
-	pthread_mutex_unlock(&cq->lock);
+	pv_give(&cq->lock);
 }
 
 /* The same for an SRQ, around the destruction of one of the CQ's children, when the CQ may be closing too. */
 static inline void pv_salvage(struct pv_cq *cq, struct pv_queue *queue)
 {
-	pthread_mutex_lock(&cq->lock);
+	pv_take(&cq->lock);
 	pv_stash_locked(cq, queue);
-	pthread_mutex_unlock(&cq->lock);
+	pv_give(&cq->lock);
 }
 
 /* After the QP was reset or destroyed: saves the completions that it left and forgets the rest. */
@@ -215,8 +222,8 @@ static inline void pv_abandon(struct pv_cq *cq, struct pv_queue *queue, bool det
 {
 	if (!queue->token)
 		return;
-	pthread_mutex_lock(&queue->lock);
-	pthread_mutex_lock(&cq->lock);
+	pv_take(&queue->lock);
+	pv_take(&cq->lock);
 	pv_stash_locked(cq, queue);
 	pv_store(queue->resets, queue->resets + 1);
 	pv_store(queue->tail, queue->head);
@@ -225,8 +232,8 @@ static inline void pv_abandon(struct pv_cq *cq, struct pv_queue *queue, bool det
 	pv_store(queue->heard, false);
 	if (detach)
 		pv_table_remove(&cq->table, pv_token_index(queue->token));
-	pthread_mutex_unlock(&cq->lock);
-	pthread_mutex_unlock(&queue->lock);
+	pv_give(&cq->lock);
+	pv_give(&queue->lock);
 }
 
 #endif

@@ -55,6 +55,39 @@ static pv_inline void pv_build_send(const struct pv_queue *queue, const struct p
 	}
 }
 
+/* pv_admit() and pv_build_send() for the commonest request: a send, write or read of one buffer, whose key was
+ * used lately. Returns false for any other, and for one at fault. */
+static pv_inline bool pv_take_plain(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence,
+				    struct ibv_send_wr *wr)
+{
+	const uint32_t opcode = request->opcode, flags = request->flags;
+
+	if (pv_unlikely(request->num_sge != 1 || opcode >= 32 || !(queue->plain_opcodes >> opcode & 1) ||
+			flags & IBV_SEND_INLINE))
+		return false;
+
+	const struct ibv_sge sge = *request->sges;
+	const struct pv_span *span = &queue->cache[pv_hash(sge.lkey) % PV_CACHED_KEYS];
+
+	if (pv_unlikely(span->key != sge.lkey || !pv_covers(span, sge.addr, sge.length) ||
+			sge.length > queue->max_message || (opcode == IBV_WR_RDMA_READ && !span->writable)))
+		return false;
+	*pv_slot_keys(queue, sequence) = sge.lkey;
+	queue->slots[sequence & queue->mask] = (struct pv_slot){
+		.wr_id = request->wr_id, .num_keys = 1, .wc_opcode = pv_wc_opcodes[opcode], .hidden = request->hidden,
+	};
+	wr->wr_id = queue->token | sequence;
+	wr->next = wr + 1;
+	wr->sg_list = request->sges;
+	wr->num_sge = 1;
+	wr->opcode = (enum ibv_wr_opcode)opcode;
+	wr->send_flags = flags;
+	wr->imm_data = request->imm;
+	wr->wr.rdma.remote_addr = request->remote_addr;
+	wr->wr.rdma.rkey = request->rkey;
+	return true;
+}
+
 /* Posts one of PV_LONERS, as built in `wr`. Returns an errno. */
 static inline int pv_post_loner(struct pv_queue *queue, const struct pv_request *request, struct ibv_send_wr *wr)
 {
@@ -123,6 +156,8 @@ pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32
 			break;
 		}
 		sequence = shared ? pv_shared_peek(queue, n) : head + n;
+		if (!receive && pv_take_plain(queue, request, sequence, &sends[n]))
+			continue;
 		outcome = pv_admit(queue, request, sequence, trust, receive, report);
 		if (pv_unlikely(outcome))
 			break;
@@ -172,13 +207,13 @@ static pv_inline int pv_open_queue(struct pv_queue *queue, struct pv_report *rep
 	report->posted = 0;
 	if (pv_inherited(queue->handle))
 		return PV_FORKED;
-	pthread_mutex_lock(&queue->lock);
+	pv_take(&queue->lock);
 	if (pv_closing(queue->handle))
 		outcome = PV_CLOSED;
 	else if (queue->qp && pv_unlikely(pv_load(queue->qp->state) < (queue->receives ? IBV_QPS_INIT : IBV_QPS_RTS)))
 		outcome = PV_NOT_READY;
 	if (outcome)
-		pthread_mutex_unlock(&queue->lock);
+		pv_give(&queue->lock);
 	return outcome;
 }
 
@@ -196,7 +231,7 @@ pv_post_as(struct pv_queue *queue, const struct pv_request *requests, uint32_t c
 		outcome = pv_post_window(queue, requests + report->posted, left < PV_WINDOW ? left : PV_WINDOW,
 					 trust, receive, report);
 	}
-	pthread_mutex_unlock(&queue->lock);
+	pv_give(&queue->lock);
 	return outcome;
 }
 
@@ -221,21 +256,41 @@ static inline int pv_post_whole(struct pv_queue *queue, const struct pv_request 
 		*fault = report->posted;
 	}
 	report->last = queue->head - 1;
-	pthread_mutex_unlock(&queue->lock);
+	pv_give(&queue->lock);
 	return outcome;
 }
 
-/* The commonest post, compiled without the loops. */
+/* One send, compiled without the loops. Holds the lock. */
+static pv_apart int
+pv_post_other_send(struct pv_queue *queue, const struct pv_request *request, enum pv_trust trust,
+		   struct pv_report *report)
+{
+	return pv_post_window(queue, request, 1, trust, false, report);
+}
+
 static pv_apart int
 pv_post_one_send(struct pv_queue *queue, const struct pv_request *request, enum pv_trust trust,
 		 struct pv_report *report)
 {
+	struct ibv_send_wr wr, *bad = NULL;
 	int outcome = pv_open_queue(queue, report);
 
 	if (outcome)
 		return outcome;
-	outcome = pv_post_window(queue, request, 1, trust, false, report);
-	pthread_mutex_unlock(&queue->lock);
+
+	const uint32_t head = queue->head;
+
+	if (head - pv_load(queue->tail) < queue->depth && pv_take_plain(queue, request, head, &wr)) {
+		wr.next = NULL;
+		pv_store(queue->head, head + 1);
+		report->error = ibv_post_send(queue->qp, &wr, &bad);
+		report->posted = !(report->error && bad);
+		if (pv_unlikely(report->error))
+			outcome = pv_roll_back(queue, head + report->posted, report);
+	} else {
+		outcome = pv_post_other_send(queue, request, trust, report);
+	}
+	pv_give(&queue->lock);
 	return outcome;
 }
 
@@ -264,7 +319,7 @@ static inline bool pv_post_probe(struct pv_queue *queue)
 	bool posted = false;
 	uint32_t head;
 
-	pthread_mutex_lock(&queue->lock);
+	pv_take(&queue->lock);
 	head = queue->head;
 	if (!pv_closing(queue->handle) && pv_load(queue->qp->state) == IBV_QPS_RTS &&
 	    !pv_probing(queue) && pv_in_flight(queue) <= queue->depth) {
@@ -276,7 +331,7 @@ static inline bool pv_post_probe(struct pv_queue *queue)
 		queue->probe = head;
 		queue->probed = posted;
 	}
-	pthread_mutex_unlock(&queue->lock);
+	pv_give(&queue->lock);
 	return posted;
 }
 

@@ -22,6 +22,17 @@ static PyObject *pv_big_lock __attribute__((unused));
 #endif
 #define pv_unclaim(flag) __atomic_store_n(flag, 0, __ATOMIC_RELEASE)
 
+/* An instance of a class that has no methods in C and holds no objects, at a third of the cost of __new__. */
+static inline PyObject *pv_new_plain(PyObject *type, size_t size)
+{
+	PyObject *object = PyObject_Malloc(size);
+
+	if (!object)
+		return PyErr_NoMemory();
+	memset(object + 1, 0, size - sizeof(*object));
+	return PyObject_Init(object, (PyTypeObject *)type);
+}
+
 /* Reads an int from 0 to `most`, or returns false. */
 static inline bool pv_read_int(PyObject *value, uint64_t most, uint64_t *result)
 {

@@ -8,6 +8,7 @@
 
 #include <infiniband/verbs.h>
 #include "pv_keys.h"
+#include "pv_lock.h"
 
 /* A token: 8 bits of tag, 24 of the queue's index in its CQ or (an SRQ's) device, 32 of sequence number. */
 #define PV_TOKEN_TAG (UINT64_C(0xa7) << 56)
@@ -36,10 +37,11 @@ struct pv_queue {
 	uint64_t token;
 	uint32_t mask, depth, max_sge, max_inline, max_message;
 	uint32_t opcodes;		/* a bit for each ibv_wr_opcode that the QP's type allows */
+	uint32_t plain_opcodes;		/* those of them that pv_take_plain() knows */
 	uint32_t srqn;			/* for XRC requests that name none */
 	bool receives, datagram, xrc;
 
-	pthread_mutex_t lock;		/* held over a post; guards this paragraph */
+	struct pv_lock lock;		/* held over a post; guards this paragraph */
 	uint32_t head;
 	uint32_t probe;			/* the sequence number of the last probe, if `probed` */
 	bool probed;
@@ -115,12 +117,12 @@ static inline bool pv_last_use(struct pv_queue *queue, uint32_t key, const struc
 	bool found = false;
 	uint32_t tail;
 
-	pthread_mutex_lock(&queue->lock);
+	pv_take(&queue->lock);
 	queue->cache[pv_hash(key) % PV_CACHED_KEYS].length = 0;
 	tail = pv_load(queue->tail);
 	for (*sequence = queue->head; !found && *sequence != tail;)
 		found = pv_slot_refers(queue, --*sequence, key, ah);
-	pthread_mutex_unlock(&queue->lock);
+	pv_give(&queue->lock);
 	return found;
 }
 

@@ -95,7 +95,7 @@ static inline int pv_post_script(struct pv_queue *queue, struct pv_script *scrip
 	if (outcome)
 		return outcome;
 	if (!pv_script_fits(queue, script)) {
-		pthread_mutex_unlock(&queue->lock);
+		pv_give(&queue->lock);
 		return pv_post(queue, requests, script->count, PV_KNOWN_KEY, report);
 	}
 
@@ -117,7 +117,7 @@ static inline int pv_post_script(struct pv_queue *queue, struct pv_script *scrip
 			report->posted = (struct pv_line *)bad - script->lines;
 		outcome = pv_roll_back(queue, head + report->posted, report);
 	}
-	pthread_mutex_unlock(&queue->lock);
+	pv_give(&queue->lock);
 	return outcome;
 }
 

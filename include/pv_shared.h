@@ -41,7 +41,7 @@ static inline bool pv_shared_retire(struct pv_queue *queue, struct ibv_wc *wc)
 	struct pv_slot *slot = &queue->slots[sequence & queue->mask];
 	bool pending;
 
-	pthread_mutex_lock(&queue->lock);
+	pv_take(&queue->lock);
 	pending = pv_pending(queue, sequence);
 	if (pending) {
 		wc->wr_id = slot->wr_id;
@@ -51,7 +51,7 @@ static inline bool pv_shared_retire(struct pv_queue *queue, struct ibv_wc *wc)
 		pv_store(queue->tail, queue->tail + 1);
 		queue->spare[queue->num_spare++] = sequence + queue->mask + 1;
 	}
-	pthread_mutex_unlock(&queue->lock);
+	pv_give(&queue->lock);
 	return pending;
 }
 
@@ -60,12 +60,12 @@ static inline uint32_t pv_shared_uses(struct pv_queue *queue, uint32_t key, uint
 {
 	uint32_t count = 0;
 
-	pthread_mutex_lock(&queue->lock);
+	pv_take(&queue->lock);
 	queue->cache[pv_hash(key) % PV_CACHED_KEYS].length = 0;
 	for (uint32_t i = 0; i <= queue->mask; i++)
 		if (queue->slots[i].live && pv_slot_refers(queue, i, key, NULL))
 			sequences[count++] = queue->slots[i].sequence;
-	pthread_mutex_unlock(&queue->lock);
+	pv_give(&queue->lock);
 	return count;
 }
 

@@ -19,7 +19,7 @@ static inline int pv_post_tags(struct pv_queue *queue, struct ibv_ops_wr *ops, u
 	if (!outcome && (report->error = ibv_post_srq_ops(queue->srq, ops, &bad)))
 		outcome = PV_PROVIDER;
 	report->posted = !outcome ? count : bad ? (uint32_t)(bad - ops) : 0;
-	pthread_mutex_unlock(&queue->lock);
+	pv_give(&queue->lock);
 	return outcome;
 }
 

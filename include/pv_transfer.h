@@ -55,9 +55,9 @@ static inline int pv_run_transfer(struct pv_queue *queue, struct pv_cq *cq, stru
 
 	if (outcome)
 		return outcome;
-	pthread_mutex_lock(&cq->lock);
+	pv_take(&cq->lock);
 	window = pv_min(queue->depth, cq->cq->cqe);	/* after a failure, each of them takes an entry */
-	pthread_mutex_unlock(&cq->lock);
+	pv_give(&cq->lock);
 	pv_leave(cq->handle);
 	do {
 		uint32_t posted = transfer->posted;

@@ -30,6 +30,10 @@ SETUP = """
     receives.recv(local)
     init = QPInitAttr(qp_type=e.IBV_QPT_RC, scq=cq, rcq=cq, cap=QPCap())
 
+    piecewise = QPEx(ctx, QPInitAttrEx(e.IBV_QPT_RC, scq=cq, rcq=cq, cap=QPCap(), pd=pd, comp_mask=1), **qp_options)
+    piecewise.to_rts(QPAttr())
+    cq_ex = CQEX(ctx, CqInitAttrEx(), **cq_options)
+
     def write_once_asleep():
         def write():
             while "req_notify_cq" not in null.calls():
@@ -54,13 +58,16 @@ POSTS = {
     "qp.compare_swap(local, remote, 1, 2)": "post_send",
     "qp.post_send(sends)": "post_send",
     "qp.post_send(SendWR(num_sge=1, sg=[sge]))": "post_send",
+    "qp.post_send(SendWR(num_sge=2, sg=[sge, sge], next_wr=SendWR()))": "post_send",
+    "piecewise.wr_start(); piecewise.wr_send(); piecewise.wr_set_sge(sge); piecewise.wr_complete()": "post_send",
     "qp.recv(local)": "post_recv",
     "qp.post_recv(receives)": "post_recv",
     "qp.post_recv(RecvWR(num_sge=1, sg=[sge]))": "post_recv",
 }
-POLLS = {"cq.poll(1)": "poll_cq", "cq.poll_into(out)": "poll_cq"}
+POLLS = {"cq.poll(1)": "poll_cq", "cq.poll_into(out)": "poll_cq", "cq_ex.start_poll(PollCqAttr())": "poll_cq"}
 WAITS = {
     "qp.write(local, remote); cq.wait(out, timeout=30)": "poll_cq",
+    "qp.transfer(sends, timeout=30)": "post_send poll_cq",
     "time_out(cq.wait, out)": "poll_cq req_notify_cq",
     "write_once_asleep(); cq.wait(out, timeout=30)": "poll_cq",
     "cq.req_notify(); write_once_asleep(); channel.get_cq_event(cq, timeout=30)": (

@@ -1,4 +1,4 @@
-"""Two changes to the C that Cython writes, for which Cython has no option."""
+"""Changes to the C that Cython writes, for which Cython has no option."""
 
 import re
 from pathlib import Path
@@ -14,6 +14,12 @@ _BODY = re.compile(r"^static [^\n(]*\b__pyx_pf_7pyverbs_5_core_5verbs_(\w+)\([^\
 # Cython caches a traceback's entries by line number alone, which confuses the files of one extension.
 _CACHE_KEY = "c_line ? -c_line : py_line"
 _BETTER_KEY = "(int)(((size_t)funcname << 10 ^ (size_t)py_line) & 0x7fffffff)"
+# In a file this large the compiler runs out of its budget for inlining before it comes to the data path.
+_HOT = re.compile(
+    r"^static CYTHON_INLINE (?=[^\n(]*\b__pyx_f_7pyverbs_5_core_5verbs_(\d+[A-Za-z]+_)?"
+    r"(post|post_request|submit|add_slice|add_sge|gather|begin|aim|after_poll|claim|wc_of|check_open|live|res)\()",
+    re.MULTILINE,
+)
 
 
 def _is_parallel(mangled: str) -> bool:
@@ -26,6 +32,7 @@ def finish(source: Path) -> Path:
     if sum(map(_is_parallel, _BODY.findall(text))) != sum(map(len, PARALLEL.values())):
         raise SystemExit(f"error: this release of Cython names its functions in a way that {__file__} does not know")
     text = _BODY.sub(lambda body: body[0] if _is_parallel(body[1]) else f"{body[0]} PV_SERIALISED", text)
+    text = _HOT.sub("static pv_inline ", text)
     text = text.replace(_CACHE_KEY, _BETTER_KEY)
     target = source.with_name(f"{source.stem}_finished.c")
     if not target.exists() or target.read_text() != text:

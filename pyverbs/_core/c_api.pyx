@@ -72,9 +72,9 @@ cdef int api_post(pyverbs_queue *target, const pyverbs_request *requests, uint32
 
 cdef inline int api_request(const pyverbs_request *given, bint receive, pv_request *request,
                             ibv_sge *sge) noexcept nogil:
-    memset(request, 0, sizeof(request[0]))
+    pv_request_init(request, given.wr_id, sge)
     sge[0] = ibv_sge(given.local.addr, <uint32_t>given.local.length, given.local.key)
-    request.wr_id, request.sges, request.num_sge = given.wr_id, sge, sge.length != 0
+    request.num_sge = sge.length != 0
     if not receive:
         request.opcode, request.flags, request.imm = given.opcode, given.flags, htobe32(given.imm)
         request.remote_addr, request.rkey = given.remote.addr, given.remote.key

@@ -31,7 +31,6 @@ cdef class CQResource(Resource):
     def __cinit__(self):
         self.lingering, self.watched, self.probing = set(), set(), set()
         self.c.handle = &self.handle
-        pthread_mutex_init(&self.c.lock, NULL)
 
     def __dealloc__(self):
         free(self.c.table.queues)
@@ -181,9 +180,9 @@ cdef class CQ(Handle):
             with nogil:
                 error = pv_enter(&res.handle)
                 if not error:
-                    pthread_mutex_lock(&res.c.lock)
+                    pv_take(&res.c.lock)
                     error = pv_finish(&res.handle, res.resize(size))
-                    pthread_mutex_unlock(&res.c.lock)
+                    pv_give(&res.c.lock)
         if res.failed(error):
             cause = explain.cq_fault(self.context, size, 0, error)
             if cause is None and error == c.EINVAL:

@@ -23,6 +23,7 @@ cdef class QPResource(QueueResource):
         queue.opcodes = pv_opcodes(init.qp_type, init.send_ops_flags if queue.qp_ex else 0, init.max_tso_header)
         if sends:
             self.open_queue(self.sends, init.cap.max_send_wr, init.cap.max_send_sge)
+            queue.plain_opcodes = pv_plain_opcodes(queue)
         if receives:
             self.open_queue(self.receives, init.cap.max_recv_wr, init.cap.max_recv_sge)
         return 0

@@ -14,7 +14,6 @@ cdef class Queue:
     def __cinit__(self):
         self.held, self.lingering = [], set()
         self.c.max_message = UINT32_MAX
-        pthread_mutex_init(&self.c.lock, NULL)
 
     def __dealloc__(self):
         free(self.c.slots)

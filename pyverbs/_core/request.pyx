@@ -12,9 +12,8 @@ cdef struct Draft:
 
 
 cdef inline int begin(Draft *draft, uint32_t opcode, object wr_id, bint signaled, bint fence) except -1:
-    cdef uint64_t number = as_u64(wr_id, "wr_id")
-    memset(&draft.request, 0, sizeof(draft.request))
-    draft.request.wr_id, draft.request.opcode, draft.request.sges, draft.total = number, opcode, draft.sges, 0
+    pv_request_init(&draft.request, as_u64(wr_id, "wr_id"), draft.sges)
+    draft.request.opcode, draft.total = opcode, 0
     draft.request.flags = IBV_SEND_SIGNALED * signaled | IBV_SEND_FENCE * fence
     return 0
 

@@ -136,7 +136,7 @@ cdef class WC(PyverbsObject):
 
 
 cdef inline WC wc_of(const ibv_wc *source):
-    cdef WC wc = WC.__new__(WC)
+    cdef WC wc = <WC>pv_new_plain(WC, sizeof(WC))
     wc.c = source[0]
     return wc
 
