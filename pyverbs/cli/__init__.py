@@ -6,15 +6,17 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import NoReturn
 
 import pyverbs
-from pyverbs.cli import devices, devinfo, mad, ping, run
+from pyverbs._core.errors import PyverbsError  # from its source, as rdma-core's files may have replaced the package's
+from pyverbs.cli.doctor.installation import is_overwritten
 from pyverbs.cli.output import CommandError, describe, note
 
 __all__ = ["main"]
 
-_COMMANDS = {"devices": devices, "devinfo": devinfo, "mad": mad, "ping": ping, "run": run}
+_COMMANDS = ("devices", "devinfo", "doctor", "mad", "ping", "run")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -23,15 +25,21 @@ class _Parser(argparse.ArgumentParser):
         sys.exit(2)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
+    """Imports only the command that is named, if one is."""
+    names = [arguments[0]] if arguments and arguments[0] in _COMMANDS else [*_COMMANDS]
+    if names != ["doctor"] and is_overwritten():
+        raise CommandError("rdma-core's pyverbs is installed over this one; run `pyverbs doctor`")
     # Abbreviated options would stop working whenever a new option shared their prefix.
     parser = _Parser(prog="pyverbs", description="Inspect and test RDMA devices.", allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=f"pyverbs {pyverbs.__version__}")
+    if len(names) > 1:
+        parser.add_argument("--version", action="version", version=f"pyverbs {pyverbs.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in _COMMANDS.items():
+    for name in names:
+        module = import_module(f"{__name__}.{name}")
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY, allow_abbrev=False)
         module.add_arguments(command)
-        if module is not run:  # whose output is the program's
+        if name != "run":  # whose output is the program's
             command.add_argument("--json", action="store_true", help="print JSON instead of text")
         command.set_defaults(run=module.run)
     return parser
@@ -53,7 +61,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
-            args = _parser().parse_args(argv)
+            arguments = sys.argv[1:] if argv is None else argv
+            args = _parser(arguments).parse_args(arguments)
             args.run(args)
         finally:
             _flush()
@@ -61,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
-    except (CommandError, pyverbs.PyverbsError, OSError, MemoryError) as error:
+    except (CommandError, PyverbsError, OSError, MemoryError) as error:
         note(describe(error))
         return 1
     return 0

@@ -32,6 +32,14 @@ def describe(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
+def size_text(count: int) -> str:
+    """Exact: in the largest unit that divides it."""
+    for shift, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if count and not count % (1 << shift):
+            return f"{count >> shift} {unit}"
+    return f"{count} B"
+
+
 def note(message: str) -> None:
     """One line on standard error."""
     print(f"pyverbs: {printable(message)}", file=sys.stderr, flush=True)
