@@ -19,6 +19,7 @@ from pyverbs.cmid import (
     ConnParam,
     Deadline,
     RefusedError,
+    ResetError,
     UnreachableError,
     format_address,
 )
@@ -181,6 +182,10 @@ class Acceptor:
             cmid, greeting = self._waiting.popleft()
             try:
                 session = self._options.open(cmid)
+            except ResetError as error:
+                _log.info("lost a client: %s", error)
+                cmid.close()
+                continue
             except (PyverbsError, OSError) as error:
                 self._refuse(cmid, wire.NO_RESOURCES, error)
                 raise

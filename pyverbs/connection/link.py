@@ -22,6 +22,7 @@ from pyverbs import (
     QueueFullError,
     WaitTimeoutError,
 )
+from pyverbs import libibverbs_enums as e
 from pyverbs.cmid import CMID, CMEvent, ResetError, format_address
 from pyverbs.connection.errors import ProtocolError
 from pyverbs.connection.protocol import Protocol
@@ -37,6 +38,7 @@ _STRIDE = -(-FRAME_SIZE // 64) * 64
 _DEPTH = _SEND_SLOTS + MOST_REQUESTS + OWN_REQUESTS
 # Ranges of wr_id. Those below are the user's.
 _REQUEST, _FRAME, _RECEIVE = 1 << 62, 2 << 62, 3 << 62
+_TOO_LONG = e.IBV_WC_LOC_LEN_ERR, e.IBV_WC_LOC_QP_OP_ERR  # the second is soft-RoCE's word for it
 
 
 def _create_qp(pd: PD, cq: CQ) -> QP:
@@ -75,10 +77,18 @@ class Link:
             self._memory = mmap.mmap(-1, (RECEIVES + _SEND_SLOTS) * _STRIDE, mmap.MAP_PRIVATE)
             self._mr = self.pd.register(self._memory)
             self._slots = [self._mr[n * _STRIDE : n * _STRIDE + FRAME_SIZE] for n in range(RECEIVES)]
-            cmid.attach_qp(self.qp, keepalive=keepalive)
+            self._attach(keepalive)
             for slot in self._slots:
                 self.qp.recv(slot, wr_id=_RECEIVE)
             undo.pop_all()
+
+    def _attach(self, keepalive: float | None) -> None:
+        try:
+            self.cmid.attach_qp(self.qp, keepalive=keepalive)
+        except PyverbsRDMAError as error:
+            if error.error_code == errno.EINVAL:  # all that the kernel says of a request that was taken back
+                raise ResetError(f"The peer {self.peer} gave up connecting", errno.ECONNRESET) from error
+            raise
 
     def flush(self) -> None:
         """Posts the protocol's frames, as far as there is room."""
@@ -154,23 +164,23 @@ class Link:
         if tag < _REQUEST:
             self.foreign.append(wc)
         if wc.status:
-            self._blame(self.requests.pop(tag, None))
+            self._blame(wc, self.requests.pop(tag, None))
         elif tag >= _FRAME:
             self.room += tag - _FRAME - self._acknowledged
             self._acknowledged = tag - _FRAME
         elif done := self.requests.pop(tag, None):
             done(None)
 
-    def _blame(self, done: Callable[[CompletionError | None], None] | None) -> None:
+    def _blame(self, wc: WC, done: Callable[[CompletionError | None], None] | None) -> None:
         if self.error:
+            return
+        if wc.wr_id == _RECEIVE and wc.status in _TOO_LONG:
+            text = f"the peer {self.peer} sent a frame of over {FRAME_SIZE} bytes; the connection is closed"
+            self.fail(lambda: ProtocolError(text))
             return
         try:
             self._completions.check()
         except CompletionError as error:
-            if error.error_code == errno.EMSGSIZE:
-                text = f"the peer {self.peer} sent a frame of over {FRAME_SIZE} bytes; the connection is closed"
-                self.fail(lambda: ProtocolError(text))
-                return
             self.reset(str(error).partition(". Errno")[0])
             if done and not isinstance(error, ConnectionError) and error.error_code != errno.ECANCELED:
                 done(error)

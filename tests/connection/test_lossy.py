@@ -43,8 +43,9 @@ def batch(program, lines):
     subprocess.run([program, "-batch", "-"], input=lines, text=True, check=True)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def lossy_link(device):
+    """It outlives the test's own process, because a device cannot be deleted while RDMA CM has it open."""
     if device != "rxe0" or not Path("/run/job/started").exists():
         pytest.skip(f"{device} has no network that a test may change; tests/guest/run has one")
     batch("ip", SET_UP)

@@ -45,6 +45,8 @@ def test_a_bind_opens_a_part_and_another_moves_it(pair, rmr, private):
 @pytest.mark.parametrize("how", ["unbind", "close", "overreach"])
 def test_what_a_window_does_not_allow(pair, rmr, private, how):
     client, server = pair
+    if how == "overreach" and client.ia.name.startswith("rxe"):
+        pytest.skip("soft-RoCE checks the bounds of a window's region, and not the window's own")
     remote = rmr.bind(server.ep, private[4:8], Privilege.REMOTE_WRITE)
     server.done()
     if how == "unbind":
