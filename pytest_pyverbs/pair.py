@@ -1,0 +1,45 @@
+"""What the `rdma_pair` fixture gives."""
+
+from typing import Any, NamedTuple
+
+import pyverbs
+from pyverbs import libibverbs_enums as e
+
+__all__ = ["Pair", "Side", "connected_pair"]
+
+_DEPTH = 128
+
+
+class Side:
+    """A QP with a PD and a CQ of its own, and a registered buffer that its peer may use in every way."""
+
+    def __init__(self, context: pyverbs.Context, size: int, **options: Any) -> None:
+        options = {"max_send_wr": _DEPTH, "max_recv_wr": _DEPTH, **options}
+        device = context.query_device()
+        self.pd = pyverbs.PD(context)
+        self.cq = pyverbs.CQ(context, min(options["max_send_wr"] + options["max_recv_wr"], device.max_cqe))
+        self.qp = self.pd.create_qp(self.cq, **options)
+        self.buffer = bytearray(size)
+        atomic = device.atomic_caps != e.IBV_ATOMIC_NONE
+        self.mr = self.pd.register(self.buffer, remote_write=True, remote_read=True, atomic=atomic)
+        self.remote = self.mr.remote()
+
+    def wait(self, timeout: float | None = 10, *, check: bool = True) -> pyverbs.WC:
+        """Returns the next completion. One that failed raises CompletionError, unless `check` is false."""
+        out = pyverbs.Completions(1)
+        self.cq.wait(out, timeout)
+        if check:
+            out.check()
+        return out[0]
+
+
+class Pair(NamedTuple):
+    client: Side
+    server: Side
+
+
+def connected_pair(context: pyverbs.Context, size: int, **options: Any) -> Pair:
+    client, server = Side(context, size, **options), Side(context, size, **options)
+    client.qp.connect(server.qp.endpoint())
+    server.qp.connect(client.qp.endpoint())
+    return Pair(client, server)
