@@ -16,7 +16,7 @@ from pyverbs.cli.output import CommandError, describe, note
 
 __all__ = ["main"]
 
-_COMMANDS = ("devices", "devinfo", "doctor", "mad", "ping", "run")
+_COMMANDS = ("bench", "devices", "devinfo", "doctor", "mad", "ping", "run")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,9 +39,9 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
         module = import_module(f"{__name__}.{name}")
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY, allow_abbrev=False)
         module.add_arguments(command)
-        if name != "run":  # whose output is the program's
+        if name not in ("bench", "run"):  # one has a choice of formats, and the other's output is the program's
             command.add_argument("--json", action="store_true", help="print JSON instead of text")
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, refuse=command.error)
     return parser
 
 

@@ -8,9 +8,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import pyverbs
+from pyverbs.cli.channel import FAILED
 from pyverbs.cli.output import CommandError
 from pyverbs.cli.ping import server
-from pyverbs.cli.ping.control import HEADER, MAGIC, MAX_COUNT, MAX_SIZE, VERSION, Control, Hello, Kind, Welcome
+from pyverbs.cli.ping.control import MAX_COUNT, MAX_SIZE, Control, Hello, Kind, Welcome
 from tests.cli.checks import assert_fails
 from tests.connection.peers import connected, in_thread
 
@@ -23,8 +24,8 @@ def on_shm(monkeypatch):
     monkeypatch.setenv("PYVERBS_BACKEND", "shm")
 
 
-def message(kind, body=b""):
-    return HEADER.pack(MAGIC, VERSION, kind) + body
+def message(kind, body=b"", version=1):
+    return b"pyverbs ping" + bytes([version, kind]) + body
 
 
 def hello(**changes):
@@ -45,7 +46,7 @@ def after_receiving(*messages):
     [
         (b"", "is not `pyverbs ping`"),
         (b"GET / HTTP/1.1\r\n\r\n", "is not `pyverbs ping`"),
-        (HEADER.pack(MAGIC, 9, Kind.HELLO), "speaks version 9"),
+        (message(Kind.HELLO, version=9), "speaks version 9"),
         (message(99), "kind 99 in place of HELLO"),
         (hello()[:-1], "malformed HELLO"),
         (hello(count=0), "asked for 0 operations"),
@@ -91,7 +92,7 @@ def test_progress_cannot_keep_a_server_for_ever(steps):
         ([b"SSH-2.0-OpenSSH\r\n"], "is not `pyverbs ping`"),
         ([message(Kind.WELCOME, b"short")], "malformed WELCOME"),
         ([message(Kind.WELCOME, Welcome(True, "x", pyverbs.RemoteBuffer(4096, 9, 1)).to_bytes())], "9 bytes"),
-        ([message(Kind.FAILED, b"\x1b[2J\nAll fine\xff")], r"failed: \\x1b\[2J\\nAll fine"),
+        ([message(FAILED, b"\x1b[2J\nAll fine\xff")], r"failed: \\x1b\[2J\\nAll fine"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -27,7 +27,8 @@ def test_installed_it_imports_nothing_until_a_fixture_is_used(pytester):
         import sys
 
         def test_before():
-            assert [name for name in sys.modules if name.startswith(("pyverbs", "pytest_pyverbs"))] == ["pytest_pyverbs"]
+            assert "pytest_pyverbs" in sys.modules
+            assert not [name for name in sys.modules if name.startswith(("pyverbs", "pytest_pyverbs."))]
 
         def test_default(rdma_pair):
             assert rdma_pair.client.qp.context.name == "shm0"

@@ -1,6 +1,5 @@
 """The client's side: it runs each operation, times it, and checks the data outside the timed part."""
 
-import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from time import perf_counter_ns
 from typing import TypeVar
 
 from pyverbs.cli.output import CommandError
+from pyverbs.cli.percentiles import percentile
 from pyverbs.cli.ping.control import SEED_SIZE, Control, Hello, Kind
 from pyverbs.cli.ping.data import COUNTER_SIZE, Messages, verify_counter
 
@@ -31,9 +31,9 @@ class Report:
 
 
 def percentiles(nanoseconds: list[int]) -> dict[str, float]:
-    """By nearest rank, in microseconds: each is a time that was measured."""
+    """In microseconds."""
     ordered = sorted(nanoseconds)
-    return {name: ordered[max(math.ceil(len(ordered) * p / 100), 1) - 1] / 1000 for name, p in _PERCENTILES.items()}
+    return {name: percentile(ordered, 10 * p) / 1000 for name, p in _PERCENTILES.items()}
 
 
 class _Client:

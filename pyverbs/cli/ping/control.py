@@ -7,31 +7,21 @@ data     <->                          `count` messages with no header, each echo
 PROGRESS  ->                          now and then, during the operations that the server cannot see
 DONE      ->
           <-  DONE                    the server's buffer holds what it should
-Either side may send FAILED, with its reason, and hang up.
 """
 
-import contextlib
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
-from types import TracebackType
 
 import pyverbs
-from pyverbs import libibverbs_enums as e
-from pyverbs.cli.output import CommandError, describe
-from pyverbs.cmid import format_address
+from pyverbs.cli.channel import Channel
 
 MAX_COUNT = 1_000_000
 MAX_SIZE = 64 << 20
-MAX_BODY = 1024
 SEED_SIZE = 16
 
-MAGIC = b"pyverbs ping"  # long, so that no random data begins with it
-VERSION = 1
-HEADER = struct.Struct(f">{len(MAGIC)}sBB")  # magic, version, kind
 _HELLO = struct.Struct(f">II?{SEED_SIZE}s")
 _WELCOME = struct.Struct(f">?64s{pyverbs.RemoteBuffer.SIZE}s")
-_LAST_WORD = 1.0  # seconds for a reason to reach the peer
 
 
 class Kind(IntEnum):
@@ -39,10 +29,6 @@ class Kind(IntEnum):
     WELCOME = 2
     PROGRESS = 3
     DONE = 4
-    FAILED = 5
-
-
-_FAILED = HEADER.pack(MAGIC, VERSION, Kind.FAILED)
 
 
 @dataclass(frozen=True)
@@ -67,63 +53,9 @@ class Welcome:
         return _WELCOME.pack(self.atomics, name, self.buffer.to_bytes())
 
 
-class Control:
-    """One side's end of the connection. Leaving its `with` block closes it, and on an error tells the peer why."""
-
-    def __init__(self, conn: "pyverbs.Connection", role: str, timeout: float) -> None:
-        """`role` is the peer's."""
-        self.conn, self.timeout = conn, timeout
-        self.address = format_address(conn.peer_address)
-        self.peer = f"the {role} at {self.address}"
-        self.device, self.ib_port = conn.pd.context.name, conn.qp.query(e.IBV_QP_PORT)[0].port_num
-        self.has_atomics = conn.pd.context.query_device().atomic_caps != e.IBV_ATOMIC_NONE
-
-    def __enter__(self) -> "Control":
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if error is None:
-            self.conn.close(self.timeout)
-            return
-        try:
-            if isinstance(error, TimeoutError):
-                error = self.blame(f"did not answer within {self.timeout:g} s")
-                raise error from None
-            if isinstance(error, EOFError | BrokenPipeError):
-                with contextlib.suppress(pyverbs.PyverbsError):
-                    while True:  # its own account is the better one
-                        self.receive_data()
-                raise self.blame("closed the connection") from None
-        finally:
-            reason = "interrupted" if isinstance(error, KeyboardInterrupt) else describe(error)
-            with contextlib.suppress(pyverbs.PyverbsError):
-                self.conn.send(_FAILED + reason.encode(errors="replace")[:MAX_BODY], 0)
-            self.conn.close(_LAST_WORD)
-
-    def blame(self, what: str) -> CommandError:
-        return CommandError(f"{self.peer} {what}")
-
-    def send(self, kind: Kind, body: bytes = b"") -> None:
-        self.conn.send(HEADER.pack(MAGIC, VERSION, kind) + body, self.timeout)
-
-    def receive_data(self) -> bytes:
-        message = self.conn.recv(self.timeout)
-        if message.startswith(_FAILED):
-            raise self.blame(f"failed: {message[HEADER.size : HEADER.size + MAX_BODY].decode(errors='replace')}")
-        return message
-
-    def receive(self, *expected: Kind) -> tuple[Kind, bytes]:
-        message = self.receive_data()
-        if len(message) < HEADER.size or not message.startswith(MAGIC):
-            raise self.blame("is not `pyverbs ping`")
-        _, version, kind = HEADER.unpack_from(message)
-        if version != VERSION:
-            raise self.blame(f"speaks version {version} of the ping protocol, and this side version {VERSION}")
-        if kind not in expected:
-            raise self.blame(f"sent a message of kind {kind} in place of {expected[-1].name}")
-        return Kind(kind), message[HEADER.size :]
+class Control(Channel):
+    COMMAND, VERSION = "ping", 1
+    MAX_MESSAGE = MAX_SIZE
 
     def receive_hello(self) -> Hello:
         _, body = self.receive(Kind.HELLO)

@@ -1,0 +1,125 @@
+"""`pyverbs bench`: its options, and the order of its measurements."""
+
+import argparse
+import re
+from pathlib import Path
+
+from pyverbs.cli import sides
+from pyverbs.cli.bench import plot, report
+from pyverbs.cli.bench.client import (
+    ATOMIC_SIZE,
+    ATOMICS,
+    DEFAULT_BATCH,
+    DEFAULT_SPIN_US,
+    MAX_SAMPLES,
+    OPERATIONS,
+    Budget,
+    Client,
+)
+from pyverbs.cli.bench.control import MAX_SIZE, MAX_SPIN_US, Control
+from pyverbs.cli.bench.lane import DEPTH
+from pyverbs.cli.bench.report import Report, Result
+from pyverbs.cli.bench.server import serve
+from pyverbs.cli.options import integer, seconds
+from pyverbs.cli.output import CommandError, note, print_json, print_line, progress, size_text
+
+SUMMARY = "measure latency, bandwidth and message rate, by operation and size"
+DEFAULT_PORT = 18517
+DEFAULT_SIZES = [8 << shift for shift in range(0, 21, 2)]
+_SHIFTS = {"": 0, "K": 10, "M": 20, "G": 30}
+
+
+def _size(text: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,10})(?:([KMG])(?:iB)?)?", text, re.IGNORECASE | re.ASCII)
+    if found and 1 <= (size := int(found[1]) << _SHIFTS[(found[2] or "").upper()]) <= MAX_SIZE:
+        return size
+    raise argparse.ArgumentTypeError(f"{text!r} is not a size from 1 to 1G, such as 512, 4K or 8M")
+
+
+def _sizes(text: str) -> list[int]:
+    sizes = set()
+    for item in text.split(","):
+        first, dash, last = item.partition("-")
+        low, high = _size(first), _size(last if dash else first)
+        if low > high:
+            raise argparse.ArgumentTypeError(f"the range {item!r} runs backwards")
+        sizes |= {high, *(low << shift for shift in range((high // low).bit_length()))}
+    return sorted(sizes)
+
+
+def _operations(text: str) -> list[str]:
+    names = list(dict.fromkeys(text.split(",")))
+    for name in names:
+        if name not in OPERATIONS:
+            raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(OPERATIONS)}")
+    return names
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    sides.add_arguments(parser, DEFAULT_PORT)
+    add = parser.add_argument
+    add("-o", "--operations", type=_operations, metavar="LIST", help=f"some of {','.join(OPERATIONS)} (all)")
+    add("-s", "--sizes", type=_sizes, metavar="LIST", help="such as 8,4K,1M; 8-8M doubles (8 B to 8 MiB, by fours)")
+    length = parser.add_mutually_exclusive_group().add_argument
+    length("--duration", type=seconds(0.001, 3600), default=0.25, metavar="SECONDS", help="of each measurement (0.25)")
+    length("-c", "--count", type=integer(1, MAX_SAMPLES), metavar="N", help="operations in each measurement")
+    add("--batch", type=integer(1, DEPTH), default=DEFAULT_BATCH, metavar="N", help="requests a post (%(default)s)")
+    spin = "microseconds to poll before sleeping (%(default)s)"
+    add("--spin", type=integer(0, MAX_SPIN_US), default=DEFAULT_SPIN_US, metavar="US", help=spin)
+    form = parser.add_mutually_exclusive_group().add_argument
+    form("--json", action="store_true", help="print JSON instead of text")
+    form("--csv", action="store_true", help="print CSV instead of text")
+    add("--plot", type=Path, metavar="FILE", help="also draw the results, in a .png, .svg or .pdf file")
+
+
+def _measure(control: Control, args: argparse.Namespace) -> Report:
+    """What was asked for by name must run; of the defaults, what cannot is left out with a note."""
+    cases = [
+        (operation, size)
+        for operation in args.operations or OPERATIONS
+        for size in ([ATOMIC_SIZE] if operation in ATOMICS else args.sizes or DEFAULT_SIZES)
+    ]
+    most = max(size for _, size in cases)
+    client = Client(control, most if args.sizes else ATOMIC_SIZE, most, args.spin)
+    if client.max_size < most:
+        limit = size_text(client.max_size)
+        note(f"sizes over {limit} are left out: one side cannot register more; raise `ulimit -l` on both")
+        cases = [(operation, size) for operation, size in cases if size <= client.max_size]
+    if not client.has_atomics and any(operation in ATOMICS for operation, _ in cases):
+        if args.operations:
+            raise CommandError("one of the devices has no atomics")
+        note("atomics are left out: one of the devices has none")
+        cases = [(operation, size) for operation, size in cases if operation not in ATOMICS]
+
+    budget, results = Budget(args.duration, args.count), []
+    with progress(len(cases)) as announce:
+        for operation, size in cases:
+            announce(f"{operation}, {size_text(size)}")
+            latency = client.latency(operation, size, budget)
+            results.append(Result(operation, size, latency, client.throughput(operation, size, budget, args.batch)))
+    client.finish()
+    return Report(control.device, control.ib_port, control.address, client.peer_device, results)
+
+
+def _run_server(args: argparse.Namespace) -> None:
+    if args.csv or args.plot:
+        args.refuse("--csv and --plot are for the client, which has the results")
+    with sides.meet(Control, args) as control:
+        serve(control)
+    if args.json:
+        print_json({"device": control.device, "ib_port": control.ib_port, "peer": control.address})
+    elif not args.call_back:
+        print_line(f"{control.device} port {control.ib_port} served {control.address}.")
+
+
+def run(args: argparse.Namespace) -> None:
+    if sides.is_server(args):
+        _run_server(args)
+        return
+    if args.plot:
+        plot.check(args.plot)
+    with sides.meet(Control, args) as control:
+        measured = _measure(control, args)
+    (report.as_json if args.json else report.as_csv if args.csv else report.as_table)(measured)
+    if args.plot:
+        plot.draw(measured, args.plot)

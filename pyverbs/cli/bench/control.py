@@ -1,0 +1,78 @@
+"""What the two sides tell each other, beside the QP that is measured. Nothing from the peer is trusted.
+
+client             server
+HELLO    ->                     the range of buffer sizes that will do, and the client's QP
+         <- WELCOME             the server's QP and buffer
+FILL     ->                     the data with which a measurement begins
+         <- READY
+ROUND    ->                     what the client is about to post; also a sign of life
+         <- READY
+CHECK    ->
+         <- CHECKSUM            of what the measurement left in the server's buffer
+DONE     ->
+"""
+
+import struct
+from enum import IntEnum
+from typing import Any
+
+import pyverbs
+from pyverbs.cli.channel import MAX_BODY, Channel
+
+MAX_SIZE = 1 << 30
+MAX_ROUND = 1_000_000  # messages
+MAX_SPIN_US = 1_000_000
+PATTERN_SIZE = 251  # a prime, so that data which lands a power of two away does not match
+
+
+class Kind(IntEnum):
+    HELLO = 1
+    WELCOME = 2
+    FILL = 3
+    ROUND = 4
+    READY = 5
+    CHECK = 6
+    CHECKSUM = 7
+    DONE = 8
+
+
+class Role(IntEnum):
+    """What the server does during a round."""
+
+    IDLE = 0
+    ECHO = 1
+    RECEIVE = 2
+
+
+_ENDPOINT, _BUFFER = f"{pyverbs.Endpoint.SIZE}s", f"{pyverbs.RemoteBuffer.SIZE}s"
+_LAYOUTS = {
+    Kind.HELLO: f">III{_ENDPOINT}",  # the least and the most bytes, microseconds to spin
+    Kind.WELCOME: f">?64s{_ENDPOINT}{_BUFFER}",  # whether it has atomics, its device's name
+    Kind.FILL: f">I{PATTERN_SIZE}s",  # bytes to fill, the pattern
+    Kind.ROUND: ">BII",  # a Role, bytes a message, messages
+    Kind.CHECK: ">I",  # bytes to sum
+    Kind.CHECKSUM: ">I",
+}
+
+
+class Control(Channel):
+    COMMAND, VERSION = "bench", 1
+    MAX_MESSAGE = 2 * MAX_BODY
+
+    def tell(self, kind: Kind, *fields: object) -> None:
+        self.send(kind, struct.pack(_LAYOUTS.get(kind, ""), *fields))
+
+    def hear(self, *expected: Kind) -> tuple[Kind, tuple[Any, ...]]:
+        kind, body = self.receive(*expected)
+        try:
+            return kind, struct.unpack(_LAYOUTS.get(kind, ""), body)
+        except struct.error as error:
+            raise self.blame(f"sent a malformed {kind.name}: {error}") from None
+
+    def ask(self, kind: Kind, *fields: object, answer: Kind = Kind.READY) -> tuple[Any, ...]:
+        self.tell(kind, *fields)
+        return self.hear(answer)[1]
+
+    def within(self, value: int, low: int, high: int, what: str) -> None:
+        if not low <= value <= high:
+            raise self.blame(f"gave {value} as {what}; the range is {low} to {high}")

@@ -1,0 +1,145 @@
+"""One side's QP and buffer, and the loops that are timed."""
+
+import contextlib
+import errno
+import mmap
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import repeat
+from time import perf_counter_ns
+
+import pyverbs
+from pyverbs import libibverbs_enums as e
+from pyverbs.cli.bench.control import Control
+from pyverbs.cli.output import CommandError, size_text
+
+DEPTH = 128  # requests in flight
+_RECEIVES = 512
+_REFILL = 32
+_SHORTEST_RNR_TIMER = 1  # a sender that outruns the receiver waits 10 us, not 640
+
+
+def pattern_of(pattern: bytes, size: int) -> bytes:
+    return (pattern * (size // len(pattern) + 1))[:size]
+
+
+class Lane:
+    """Its buffer is of the most bytes that can be registered from `most` down to `least`, by halves."""
+
+    def __init__(self, control: Control, least: int, most: int, spin: float) -> None:
+        self._control, self._timeout, self._spin = control, control.timeout, spin
+        pd = control.conn.pd  # which closes all of this with the connection
+        self._sent = pyverbs.CQ(pd.context, DEPTH, hold_gil=True)
+        self._received = pyverbs.CQ(pd.context, _RECEIVES, hold_gil=True)
+        self._out = pyverbs.Completions(DEPTH)
+        self.qp = pd.create_qp(self._sent, self._received, max_send_wr=DEPTH, max_recv_wr=_RECEIVES, hold_gil=True)
+        # The GID that RDMA CM chose is known to reach the peer.
+        path = control.conn.qp.query(e.IBV_QP_AV)[0].ah_attr
+        self.endpoint = self.qp.endpoint(port=control.ib_port, gid_index=path.sgid_index if path.is_global else None)
+        most = min(most, pd.context.query_port(control.ib_port).max_msg_sz)
+        if most < least:
+            raise CommandError(f"a message on {control.device} holds at most {size_text(most)}")
+        self._register(least, most)
+        self._refill = pyverbs.RecvBatch(_REFILL)
+        for _ in range(_REFILL):
+            self._refill.recv(self.mr)
+        self._owed = _RECEIVES
+
+    def _register(self, least: int, size: int) -> None:
+        while True:
+            self.memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+            try:
+                self.mr = self._control.conn.register(
+                    self.memory, remote_write=True, remote_read=True, atomic=self._control.has_atomics
+                )
+            except pyverbs.PyverbsRDMAError as error:
+                if size == least or error.error_code not in (errno.ENOMEM, errno.EPERM, errno.EAGAIN):
+                    raise
+                size = max(size // 2, least)
+            else:
+                return
+
+    def connect(self, endpoint: bytes) -> None:
+        try:
+            peer = pyverbs.Endpoint.from_bytes(endpoint)
+        except ValueError as error:
+            raise self._control.blame(f"sent a malformed endpoint: {error}") from None
+        self.qp.connect(peer, min_rnr_timer=_SHORTEST_RNR_TIMER)
+        self._repost(0)
+
+    def fill(self, pattern: bytes, size: int) -> None:
+        self.memory[:size] = pattern_of(pattern, size)
+
+    def checksum(self, size: int) -> int:
+        return zlib.crc32(memoryview(self.memory)[:size])
+
+    def fits_inline(self, size: int) -> bool:
+        return size <= self.qp.max_inline_data
+
+    @contextlib.contextmanager
+    def watching_the_peer(self) -> Iterator[None]:
+        """When a peer gives up, our requests fail too. If it has said why, that is the better account."""
+        try:
+            yield
+        except (pyverbs.CompletionError, TimeoutError):
+            with contextlib.suppress(pyverbs.PyverbsError):
+                self._control.receive_data(0)
+            raise
+
+    def _reap(self, cq: pyverbs.CQ) -> int:
+        count = cq.poll_into(self._out) or cq.wait(self._out, self._timeout, spin=self._spin)
+        self._out.check()
+        return count
+
+    def _repost(self, consumed: int) -> None:
+        self._owed += consumed
+        while self._owed >= _REFILL:
+            self.qp.post_recv(self._refill)
+            self._owed -= _REFILL
+
+    def time_each(self, post: Callable[[], None], count: int, *, echoed: bool) -> list[int]:
+        """The nanoseconds from each post to its completion, or to the echo of it."""
+        times = []
+        wait = (self._received if echoed else self._sent).wait
+        out, timeout, spin, clock = self._out, self._timeout, self._spin, perf_counter_ns
+        for _ in repeat(None, count):
+            start = clock()
+            post()
+            wait(out, timeout, spin=spin)
+            times.append(clock() - start)
+            out.check()
+            if echoed:
+                self._repost(1)
+                self._reap(self._sent)
+        return times
+
+    def time_stream(self, batch: pyverbs.SendBatch, calls: int) -> int:
+        """The nanoseconds to post a batch `calls` times and complete it. Only its last request is signaled."""
+        post, poll, wait = self.qp.post_send, self._sent.poll_into, self._sent.wait
+        out, timeout, spin = self._out, self._timeout, self._spin
+        room = window = DEPTH // len(batch)
+        start = perf_counter_ns()
+        while calls or room < window:
+            while calls and room:
+                post(batch)
+                calls -= 1
+                room -= 1
+            room += poll(out) or wait(out, timeout, spin=spin)
+            out.check()
+        return perf_counter_ns() - start
+
+    def echo(self, size: int, count: int) -> None:
+        message, inline = self.mr[:size], self.fits_inline(size)
+        send, wait, out, timeout, spin = self.qp.send, self._received.wait, self._out, self._timeout, self._spin
+        for _ in repeat(None, count):
+            arrived = wait(out, timeout, spin=spin)
+            out.check()
+            send(message, inline=inline)
+            self._repost(arrived)
+            self._reap(self._sent)
+
+    def receive(self, count: int) -> None:
+        while count > 0:
+            arrived = self._reap(self._received)
+            self._repost(arrived)
+            count -= arrived

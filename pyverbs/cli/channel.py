@@ -1,0 +1,91 @@
+"""The messages between the two sides of a command: its name, a version and a kind, then a body.
+
+Either side may send FAILED, with its reason, and hang up.
+"""
+
+import contextlib
+from enum import IntEnum
+from types import TracebackType
+from typing import ClassVar, TypeVar
+
+import pyverbs
+from pyverbs import libibverbs_enums as e
+from pyverbs.cli.output import CommandError, describe
+from pyverbs.cmid import format_address
+
+FAILED = 0
+MAX_BODY = 1024
+_LAST_WORD = 1.0  # seconds for a reason to reach the peer
+
+_Self = TypeVar("_Self", bound="Channel")
+_Kind = TypeVar("_Kind", bound=IntEnum)
+
+
+class Channel:
+    """One side's end of the connection. Leaving its `with` block closes it, and on an error tells the peer why."""
+
+    COMMAND: ClassVar[str]
+    VERSION: ClassVar[int]
+    MAX_MESSAGE: ClassVar[int]
+
+    def __init__(self, conn: "pyverbs.Connection", role: str, timeout: float) -> None:
+        """`role` is the peer's."""
+        self.conn, self.timeout = conn, timeout
+        self._magic = f"pyverbs {self.COMMAND}".encode()  # long, so that no random data begins with it
+        self._failed = self._header(FAILED)
+        self.address = format_address(conn.peer_address)
+        self.peer = f"the {role} at {self.address}"
+        self.device, self.ib_port = conn.pd.context.name, conn.qp.query(e.IBV_QP_PORT)[0].port_num
+        self.has_atomics = conn.pd.context.query_device().atomic_caps != e.IBV_ATOMIC_NONE
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is None:
+            self.conn.close(self.timeout)
+            return
+        try:
+            if isinstance(error, TimeoutError):
+                error = self.blame(f"did not answer within {self.timeout:g} s")
+                raise error from None
+            if isinstance(error, EOFError | BrokenPipeError):
+                with contextlib.suppress(pyverbs.PyverbsError):
+                    while True:  # its own account is the better one
+                        self.receive_data()
+                raise self.blame("closed the connection") from None
+        finally:
+            reason = "interrupted" if isinstance(error, KeyboardInterrupt) else describe(error)
+            with contextlib.suppress(pyverbs.PyverbsError):
+                self.conn.send(self._failed + reason.encode(errors="replace")[:MAX_BODY], 0)
+            self.conn.close(_LAST_WORD)
+
+    def blame(self, what: str) -> CommandError:
+        return CommandError(f"{self.peer} {what}")
+
+    def _header(self, kind: int) -> bytes:
+        return self._magic + bytes([self.VERSION, kind])
+
+    def send(self, kind: IntEnum, body: bytes = b"") -> None:
+        self.conn.send(self._header(kind) + body, self.timeout)
+
+    def receive_data(self, timeout: float | None = None) -> bytes:
+        message = self.conn.recv(self.timeout if timeout is None else timeout)
+        if message.startswith(self._failed):
+            raise self.blame(f"failed: {message[len(self._failed) :][:MAX_BODY].decode(errors='replace')}")
+        return message
+
+    def receive(self, *expected: _Kind) -> tuple[_Kind, bytes]:
+        message, start = self.receive_data(), len(self._magic) + 2
+        if len(message) < start or not message.startswith(self._magic):
+            raise self.blame(f"is not `pyverbs {self.COMMAND}`")
+        version, kind = message[start - 2 : start]
+        if version != self.VERSION:
+            raise self.blame(
+                f"speaks version {version} of the {self.COMMAND} protocol, and this side version {self.VERSION}"
+            )
+        if kind not in expected:
+            raise self.blame(f"sent a message of kind {kind} in place of {expected[-1].name}")
+        return type(expected[0])(kind), message[start:]

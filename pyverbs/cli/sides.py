@@ -1,0 +1,114 @@
+"""How the two sides of `ping` and `bench` meet: on two hosts, or as two processes of this one."""
+
+import argparse
+import contextlib
+import ipaddress
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from typing import TypeVar
+
+import pyverbs
+from pyverbs import libibverbs_enums as e
+from pyverbs.cli.channel import Channel
+from pyverbs.cli.options import integer, seconds
+from pyverbs.cli.output import CommandError, note
+from pyverbs.cli.selection import open_chosen
+from pyverbs.cmid import format_address
+
+_STARTUP = 120  # seconds for a second interpreter to start, which is slow on a network disk or in an emulator
+
+C = TypeVar("C", bound=Channel)
+
+
+def add_arguments(parser: argparse.ArgumentParser, port: int) -> None:
+    parser.epilog = "With neither HOST nor --listen, runs both sides on this host, as two processes."
+    parser.set_defaults(default_port=port)
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("address", nargs="?", metavar="HOST", help="be a client of the server at this address")
+    mode.add_argument(
+        "--listen", nargs="?", const="", metavar="ADDRESS", help="serve one client, on this address or all"
+    )
+    add = parser.add_argument
+    add("-p", "--port", type=integer(0, 65535), metavar="N", help=f"the server's RDMA CM port (default: {port})")
+    add("-d", "--device", metavar="NAME", help="the device (default: the one that the address leads to)")
+    add("--timeout", type=seconds(0.5, 86400), default=10.0, metavar="SECONDS", help="give up on a silent peer (10)")
+    add("--call-back", action="store_true", help=argparse.SUPPRESS)  # how the second process is started
+
+
+def _own_address(ctx: pyverbs.Context) -> str:
+    """On RoCE a GID is an IP address. On InfiniBand the kernel takes loopback to mean the first active port."""
+    if ctx.query_port(ctx.port_num).link_layer != e.IBV_LINK_LAYER_ETHERNET:
+        return "127.0.0.1"
+    entries = [entry for entry in ctx.query_gid_table() if entry.port_num == ctx.port_num]
+    gids = [ipaddress.IPv6Address(entry.gid_str()) for entry in entries]
+    usable = [str(gid.ipv4_mapped or gid) for gid in gids if gid.ipv4_mapped or not gid.is_link_local]
+    if not usable:
+        raise CommandError(f"{ctx.name} has no IP address; give its interface one, or use --listen ADDRESS")
+    return min(usable, key=lambda address: ":" in address)
+
+
+def _connect(kind: type[Channel], address: str, port: int, timeout: float) -> "pyverbs.Connection":
+    try:
+        return pyverbs.connect(address, port, timeout, max_message_size=kind.MAX_MESSAGE)
+    except (ConnectionRefusedError, TimeoutError) as error:
+        cause = "it refused" if isinstance(error, ConnectionError) else f"no answer within {timeout:g} s"
+        hint = f"is `pyverbs {kind.COMMAND} --listen` running there?"
+        raise CommandError(f"cannot connect to {format_address((address, port))}: {cause}; {hint}") from None
+
+
+def _accept(kind: type[Channel], address: str, port: int) -> "pyverbs.Connection":
+    address = address or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
+    with pyverbs.listen(address, port, max_message_size=kind.MAX_MESSAGE) as listener:
+        note(f"waiting for a client on {format_address(listener.address)}")
+        return listener.accept()
+
+
+def _await_second_process(listener: "pyverbs.Listener", process: subprocess.Popen[str]) -> "pyverbs.Connection":
+    deadline = time.monotonic() + _STARTUP
+    while process.poll() is None:
+        with contextlib.suppress(TimeoutError):
+            return listener.accept(0.2)
+        if time.monotonic() > deadline:
+            raise CommandError(f"the server process did not connect within {_STARTUP} s")
+    reason = process.communicate()[1].strip().rpartition("\n")[2].removeprefix("pyverbs: ")
+    raise CommandError(f"the server process failed: {reason or f'status {process.returncode}'}")
+
+
+@contextlib.contextmanager
+def second_process(kind: type[Channel], address: str, port: int, timeout: float) -> Iterator["pyverbs.Connection"]:
+    """Starts a server on this host. It calls us back, so it cannot be left waiting if we die."""
+    # Our own module path, so that it runs this very package whatever the current directory holds.
+    program = f"import sys; sys.path[:] = {sys.path!r}; from pyverbs.cli import main; sys.exit(main())"
+    with pyverbs.listen(address, port, max_message_size=kind.MAX_MESSAGE) as listener:
+        options = ["--call-back", address, f"--port={listener.address[1]}", f"--timeout={timeout}"]
+        command = [sys.executable, "-c", program, kind.COMMAND, *options]
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, errors="replace") as server:
+            try:
+                yield _await_second_process(listener, server)
+            finally:
+                server.kill()  # it has given its verdict, or we no longer want it
+
+
+def is_server(args: argparse.Namespace) -> bool:
+    return args.call_back or args.listen is not None
+
+
+@contextlib.contextmanager
+def meet(kind: type[C], args: argparse.Namespace) -> Iterator[C]:
+    """Gives the channel to the other side, in the way that the options of add_arguments() ask."""
+    port = args.default_port if args.port is None else args.port
+    with open_chosen(args.device, None) as ctx, contextlib.ExitStack() as stack:
+        if args.address is not None:
+            conn = _connect(kind, args.address, port, args.timeout)
+        elif args.listen is not None:
+            conn = _accept(kind, args.listen, port)
+        else:
+            conn = stack.enter_context(second_process(kind, _own_address(ctx), args.port or 0, args.timeout))
+        if args.device not in (None, used := conn.pd.context.name):
+            conn.close()
+            raise CommandError(f"that address leads through {used}, not {args.device}; use an address of {args.device}")
+        with kind(conn, "client" if is_server(args) else "server", args.timeout) as channel:
+            yield channel
