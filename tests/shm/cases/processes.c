@@ -1,6 +1,7 @@
 /* Peers in other processes: asleep, busy, stopped, killed and forked. */
 #include <dirent.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include "harness.h"
@@ -238,17 +239,16 @@ CASE(peer_is_stopped)
 }
 
 static struct end *parents_end;
-static bool is_heir;
+static bool skip_leak_check;
 
-/* A forked child abandons its copy of the parent's objects on purpose. */
 int __lsan_is_turned_off(void)
 {
-	return is_heir;
+	return skip_leak_check;
 }
 
 static void heir(int fd)
 {
-	is_heir = true;
+	skip_leak_check = true;	/* it abandons its copy of the parent's objects on purpose */
 	EQUAL(post(parents_end, IBV_WR_RDMA_WRITE, 8), EIO);
 #ifndef __SANITIZE_THREAD__	/* which cannot start a thread in the child of a threaded parent */
 	PAIR(RC);
@@ -264,6 +264,21 @@ CASE(forked_child_leaves_the_parent_alone)
 	write_and_read_back(parents_end, 1);
 	reap(spawn(heir));	/* which destroys all that it inherited */
 	write_and_read_back(parents_end, 3);
+	reap(child);
+}
+
+/* Processes that are not dumpable cannot trace each other, nor open each other's descriptors. */
+CASE(needs_no_privilege_and_no_tracing)
+{
+	struct child child;
+
+	skip_leak_check = true;	/* which traces */
+	if (!getuid())
+		OK(setuid(65534));
+	OK(prctl(PR_SET_DUMPABLE, 0));
+	OK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 0, 0 }));
+	child = spawn(sleeper);
+	write_and_read_back(partner_of(child), 1);
 	reap(child);
 }
 
