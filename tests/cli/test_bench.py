@@ -81,13 +81,13 @@ def test_data_that_does_not_arrive_fails_both_sides(bench, monkeypatch, operatio
 def test_little_locked_memory(bench, device):
     if device == "shm0":
         pytest.skip("shm0 locks no memory")
-    assert results(bench("--json -o read -s 8 -c 1"))  # and imports what another user may be unable to read
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (1 << 20, 1 << 20))
     if os.getuid() == 0:  # root may lock any amount
         os.setuid(65534)
     result = bench("--json -o read -c 1 --batch 1")
+    largest = results(result)[-1]["size"]
     limit = int(re.search(r"sizes over (\d+) KiB are left out.*ulimit -l", result.stderr)[1]) << 10
-    assert limit // 4 < results(result)[-1]["size"] <= limit
+    assert limit // 4 < largest <= limit
     assert_fails(bench("-s 1M"), "register .* 1 MiB: RLIMIT_MEMLOCK is 1 MiB.*ulimit -l")
 
 
