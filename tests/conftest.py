@@ -29,3 +29,7 @@ set_hypothesis_home_dir(os.path.join(tempfile.gettempdir(), f"pyverbs-hypothesis
 # A run started in the background inherits an ignored SIGINT, and tests of Ctrl-C would hang.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--soak", action="store_true", help="run tests/soak at full length, from fresh seeds")

@@ -80,7 +80,7 @@ def instance(world, kind):
     return held[kind]
 
 
-def _common(world, kind, name):
+def values(world, kind, name):
     """By the name of a parameter: its value, or the class of it."""
     return {
         **dict.fromkeys(["index", "gid_index", "comp_mask", "attr_mask", "num_events", "compare", "swap"], 0),
@@ -154,8 +154,8 @@ _SPECIAL = {
 def arguments(world, kind, name):
     """Returns keywords that `name` accepts, and with which it does not block."""
     special = _SPECIAL.get((kind, name)) or _SPECIAL.get(name)
-    given, values = special(world) if special else {}, _common(world, kind, name)
-    given = {key: values[key] for key in parameters(kind, name)[0] if key not in given} | given
+    given, known = special(world) if special else {}, values(world, kind, name)
+    given = {key: known[key] for key in parameters(kind, name)[0] if key not in given} | given
     return {key: instance(world, value) if isinstance(value, type) else value for key, value in given.items()}
 
 

@@ -2,52 +2,25 @@
 
 import contextlib
 import ctypes
-import gc
-import sys
+import mmap
+import os
 
 import pytest
 
 import pyverbs as v
 from pyverbs import enums as e
 from tests.safety.world import World
+from tests.support.usage import assert_no_leak, growth
 
 pytestmark = pytest.mark.isolated
 
 
-class MallocInfo(ctypes.Structure):
-    _fields_ = [("before", ctypes.c_int * 4), ("mapped", ctypes.c_int), ("between", ctypes.c_int * 2)]
-    _fields_ += [("allocated", ctypes.c_int), ("after", ctypes.c_int * 2)]
-
-
-def usage():
-    """Python's blocks, and malloc's bytes."""
-    gc.collect()
-    mallinfo = ctypes.CDLL(None).mallinfo
-    mallinfo.restype = MallocInfo
-    info = mallinfo()
-    return sys.getallocatedblocks(), info.allocated + info.mapped
-
-
-def growth(step, times):
-    """Blocks and bytes gained for each step. Any leak is at least one block, or 32 bytes."""
-    for _ in range(max(times // 10, 20)):  # malloc keeps the first few freed blocks of each size
-        step()
-    usage()
-    before = usage()
-    for _ in range(times):
-        step()
-    return [(now - then) / times for now, then in zip(usage(), before, strict=True)]
-
-
-def assert_no_leak(step, times):
-    blocks, size = growth(step, times)
-    assert blocks < 0.5 and size < 16, (blocks, size)
-
-
-def test_the_measure_sees_both_kinds_of_leak():
+def test_the_measure_sees_every_kind_of_leak():
     kept, malloc = [], ctypes.CDLL(None).malloc
     assert growth(lambda: kept.append(object()), 1000)[0] >= 0.9
     assert growth(lambda: malloc(16), 1000)[1] >= 16
+    assert growth(lambda: os.dup(0), 20)[2] == 1
+    assert growth(lambda: kept.append(mmap.mmap(-1, 1)), 20)[3] >= 0.9
 
 
 def test_building_100_000_requests():
