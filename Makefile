@@ -1,26 +1,37 @@
 # Each target does its own set-up: system packages, .venv and the build. See docs/testing.md.
 
 PYTHON ?= python3
+WHEEL_PYTHONS ?= 3.10 3.11 3.12 3.13 3.14 3.14t 3.15
+FUZZ_SECONDS ?= 600
 BIN := .venv/bin
 INSTALLED := .venv/installed
+SDIST = $$(echo $(CURDIR)/dist/*.tar.gz)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 
 sources = $(sort $(shell find $(1) -type f \( $(foreach suffix,$(2),-name '*.$(suffix)' -o) -false \)))
 BUILD_INPUTS := setup.py pyproject.toml $(wildcard tools/*.py) $(call sources,include pyverbs,c h map pyx pxd pxi)
-C_FILES := $(call sources,include tests benchmarks,c h)
-CYTHON_FILES := $(call sources,include pyverbs,pyx pxd pxi)
-NO_GUEST := 69
+C_FILES := $(call sources,include pyverbs/include tests benchmarks fuzz,c h)
+CYTHON_FILES := $(call sources,include pyverbs docs,pyx pxd pxi)
+PYTEST := $(BIN)/python -m pytest -p no:benchmark
 
-.PHONY: help setup build-packages demo test test-host test-guest lint bench
-.NOTPARALLEL:
+# Follows a command whose status 69 means that this machine cannot do it. In CI that is a failure.
+or_say = ; status=$$?; if [ $$status = 69 ] && [ -z "$$CI" ]; then echo '$(1)'; else exit $$status; fi
+
+.PHONY: help setup build-packages test-packages demo test test-host test-guest test-sanitized test-free-threaded
+.PHONY: lint bench sdist wheels test-wheels soak fuzz coverage docs
 
 help:
-	@echo 'make demo    run pyverbs ping, on a device of this machine or else on the software device'
-	@echo 'make test    run every test; test-host and test-guest are its halves'
-	@echo 'make lint    check style, types and stubs'
-	@echo 'make bench   measure the binding beside C and other bindings'
-	@echo 'make setup   only build, into .venv'
+	@echo 'make demo      run pyverbs ping, on a device of this machine or else on the software device'
+	@echo 'make test      run every test; its parts are test-host, -guest, -sanitized and -free-threaded'
+	@echo 'make lint      check style, types and stubs'
+	@echo 'make bench     measure the binding beside C and other bindings'
+	@echo 'make wheels    build the sdist and wheels in dist/; test-wheels also installs each'
+	@echo 'make soak      run the random and stress tests at full length'
+	@echo 'make fuzz      fuzz each parser of what a peer sends'
+	@echo 'make coverage  measure the lines that the tests run'
+	@echo 'make docs      write the API reference from the docstrings'
+	@echo 'make setup     only build, into .venv'
 
 setup: $(INSTALLED)
 
@@ -35,23 +46,46 @@ $(INSTALLED): $(BUILD_INPUTS) | build-packages
 demo: setup
 	@$(BIN)/pyverbs ping
 
-test: test-host test-guest
+test: test-guest test-host test-sanitized test-free-threaded
 
-test-host: setup
-	@tools/packages.sh test mad bench
+test-packages: setup
+	@tools/packages.sh test mad guest bench
+
+test-host: test-packages
 	$(BIN)/python -m pytest benchmarks -q --benchmark-disable
-	$(BIN)/python -m pytest -p no:benchmark tests
+	$(PYTEST) tests -q
 
 # Collecting here first caches the bytecode, which takes the guest a minute or more to compile.
-test-guest: setup
-	@tools/packages.sh test mad guest
-	@$(BIN)/python -m pytest -p no:benchmark tests --collect-only >/dev/null || true
-	@tests/guest/run 'python -m pytest -p no:benchmark tests --device rxe0 -m device'; status=$$?; \
-	if [ $$status = $(NO_GUEST) ] && [ -z "$$CI" ]; then \
-		echo 'The tests on soft-RoCE were NOT run, because no guest can be booted here.'; \
-	else \
-		exit $$status; \
-	fi
+test-guest: test-packages
+	@$(BIN)/python -m compileall -q pyverbs; $(PYTEST) tests --collect-only >/dev/null || true
+	@tests/guest/run --timeout 900 'python -m pytest -p no:benchmark tests -q --device rxe0 -m device' \
+	$(call or_say,The tests on soft-RoCE were NOT run: no guest can be booted here.)
+
+test-sanitized: sdist
+	CFLAGS='-O0 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all' \
+	RUN_WITH="LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) PYTHONMALLOC=malloc \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1" \
+	tools/installed.sh $(BIN)/python $(SDIST) tests/soak/test_machine.py tests/soak/test_threads.py $(SOAK)
+
+test-free-threaded: sdist
+	python=$$(tools/python.sh 3.14t) && CFLAGS=-O0 tools/installed.sh $$python $(SDIST) \
+		tests/installed tests/soak/test_machine.py tests/soak/test_threads.py $(SOAK) \
+	$(call or_say,The tests on free-threaded Python were NOT run.)
+
+soak: SOAK := --soak --timeout 0 -rP
+soak: test-sanitized test-free-threaded
+	$(PYTEST) tests/soak/test_cycles.py $(SOAK)
+
+fuzz: setup
+	@tools/packages.sh fuzz
+	$(BIN)/pip install --quiet --disable-pip-version-check atheris
+	for target in $$($(BIN)/python -c 'import fuzz; print(*fuzz.TARGETS)'); do \
+		$(BIN)/python -m fuzz $$target --seconds $(FUZZ_SECONDS) || exit; \
+	done
+	fuzz/rings.sh $(FUZZ_SECONDS)
+
+coverage: test-packages
+	tools/coverage.sh
 
 lint: setup
 	$(BIN)/ruff check .
@@ -64,9 +98,27 @@ lint: setup
 			-isystem "$$python_headers" -Ipyverbs/shm -x c -c -o /dev/null - || exit; \
 	done
 	$(BIN)/python tools/build_shm.py --out build/lint -- -Werror
-	$(BIN)/mypy --strict pyverbs tools setup.py
+	$(BIN)/mypy --strict pyverbs pytest_pyverbs tools setup.py
 	$(BIN)/python -m mypy.stubtest pyverbs._core.verbs --allowlist tools/stubtest-allowlist.txt --ignore-unused-allowlist
 
 bench: setup
-	@tools/packages.sh mad bench
+	@tools/packages.sh test mad bench
 	$(BIN)/python -m pytest benchmarks -q
+
+docs: setup
+	$(BIN)/python tools/reference.py docs/reference
+
+sdist: setup
+	@rm -f dist/*.tar.gz
+	$(BIN)/python -m build --sdist --no-isolation >/dev/null
+
+wheels: sdist
+	tools/wheels.sh $(SDIST) $(WHEEL_PYTHONS)
+
+test-wheels: wheels
+	for version in $(WHEEL_PYTHONS); do \
+		tools/installed.sh $$(tools/python.sh $$version) dist/*-cp$$(echo $$version | tr -d .)-manylinux*.whl \
+			tests/installed tests/core || exit; \
+	done
+	tools/installed.sh $(PYTHON) $(SDIST) tests/installed
+	tools/installed.sh $(PYTHON) git+file://$(CURDIR) tests/installed

@@ -67,7 +67,10 @@ class BuildExt(build_ext):
 
     def build_extension(self, extension: Extension) -> None:
         # Late, so that an sdist lists the .pyx and holds no generated C.
-        (translated,) = cythonize([extension], build_dir="build/cython", include_path=["include", "."])
+        directives = {"linetrace": "CYTHON_TRACE" in os.getenv("CFLAGS", "")}  # for tools/coverage.sh
+        (translated,) = cythonize(
+            [extension], build_dir="build/cython", include_path=["include", "."], compiler_directives=directives
+        )
         finish = runpy.run_path(str(ROOT / "tools/finish_c.py"))["finish"]
         extension.sources = [str(finish(Path(source))) for source in translated.sources]
         super().build_extension(extension)
@@ -80,7 +83,7 @@ setup(
             "pyverbs._core.verbs",
             ["pyverbs/_core/verbs.pyx"],
             include_dirs=["include", "pyverbs/include"],
-            depends=sorted(str(path) for path in Path("include").glob("*.h")),
+            depends=sorted(str(path) for folder in ("include", "pyverbs/include") for path in Path(folder).glob("*.h")),
             libraries=["dl", "pthread"],
             extra_compile_args=[*TUNING, "-fvisibility=hidden", "-fno-plt"],
         )

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs those system packages of the named groups that are missing: build, guest, test, bench.
+# Installs those system packages of the named groups that are missing: build, guest, test, mad, fuzz, bench.
 # Only `build` is a must; what needs the others says so itself when it finds them missing.
 set -eu
 
@@ -9,6 +9,7 @@ packages_of() {
     guest) echo qemu-system-x86 busybox-static cpio kmod xz-utils zstd iproute2 ;;
     test) echo ibverbs-utils rdmacm-utils dapl2-utils libdapl-dev ;;
     mad) echo libibumad3 ibsim-utils libumad2sim0 opensm infiniband-diags graphviz ;;
+    fuzz) echo clang libclang-rt-dev ;;
     bench) echo python3-pyverbs ;;
     *) echo "packages.sh: there is no group '$1'" >&2 && exit 2 ;;
     esac
