@@ -1,0 +1,56 @@
+"""The README and the manual: every example runs, every link leads somewhere, and the reference is current."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.interpreters import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^(?:<!-- (.*?) -->\n+)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+RUN_ELSEWHERE = {"on a simulated fabric": "tests/mad", "not run alone": "tests/installed"}
+EXAMPLES = [
+    pytest.param(found[2], id=f"{page.name}:{page.read_text()[: found.start()].count(chr(10)) + 1}")
+    for page in PAGES
+    for found in BLOCK.finditer(page.read_text())
+    if found[1] not in RUN_ELSEWHERE
+]
+
+
+@pytest.mark.parametrize("source", EXAMPLES)
+def test_example(tmp_path, source):
+    (tmp_path / "example.py").write_text(source)
+    is_test = re.search(r"^def test_", source, re.MULTILINE)
+    runner = ["-m", "pytest", "-p", "no:benchmark", "-p", "tests.support.interpreters"] if is_test else []
+    result = subprocess.run(
+        [sys.executable, *runner, "example.py"],
+        cwd=tmp_path,
+        env=os.environ | {"PYVERBS_BACKEND": "shm", "PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        text=True,
+    )
+    assert (result.returncode, result.stderr) == (0, ""), result.stdout
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    prose = re.sub(r"^```.*?^```|`[^`\n]*`", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+
+
+def test_the_reference_is_current(tmp_path):
+    subprocess.run([sys.executable, ROOT / "tools/reference.py", tmp_path], check=True)
+    written = {path.name: path.read_text() for path in tmp_path.iterdir()}
+    assert written == {path.name: path.read_text() for path in (ROOT / "docs/reference").iterdir()}, "run `make docs`"
