@@ -30,7 +30,7 @@ help:
 	@echo 'make soak      run the random and stress tests at full length'
 	@echo 'make fuzz      fuzz each parser of what a peer sends'
 	@echo 'make coverage  measure the lines that the tests run'
-	@echo 'make docs      write the API reference from the docstrings'
+	@echo 'make docs      build the API reference from the docstrings'
 	@echo 'make setup     only build, into .venv'
 
 setup: $(INSTALLED)
@@ -106,7 +106,8 @@ bench: setup
 	$(BIN)/python -m pytest benchmarks -q
 
 docs: setup
-	$(BIN)/python tools/reference.py docs/reference
+	$(BIN)/python tools/reference.py build/reference
+	@echo Open build/reference/index.html
 
 sdist: setup
 	@rm -f dist/*.tar.gz

@@ -85,7 +85,7 @@ setup(
             include_dirs=["include", "pyverbs/include"],
             depends=sorted(str(path) for folder in ("include", "pyverbs/include") for path in Path(folder).glob("*.h")),
             libraries=["dl", "pthread"],
-            extra_compile_args=[*TUNING, "-fvisibility=hidden", "-fno-plt"],
+            extra_compile_args=[*TUNING, "-fwrapv", "-fvisibility=hidden", "-fno-plt"],
         )
     ],
 )

@@ -14,7 +14,7 @@ enum pv_trust {
 
 /* What only a bind or a TSO request has. */
 struct pv_rare {
-	const struct pv_handle *mw, *mr;	/* mr is NULL to unbind */
+	const struct pv_handle *mw, *mr;
 	uint64_t address, length;
 	uint32_t access;
 	void *header;
@@ -122,10 +122,8 @@ static inline int pv_check_rare(const struct pv_queue *queue, const struct pv_re
 
 	if (request->opcode == IBV_WR_TSO)
 		return rare && rare->header ? PV_OK : PV_BAD_OPCODE;
-	if (!rare || !pv_usable(queue, rare->mw))
-		return PV_BAD_BIND;
-	/* Providers read the region of a type 2 bind without asking whether there is one. */
-	return (rare->mr ? pv_usable(queue, rare->mr) : request->opcode == PV_WR_BIND_TYPE_1) ? PV_OK : PV_BAD_BIND;
+	/* Providers read a bind's region without asking whether there is one. */
+	return rare && pv_usable(queue, rare->mw) && pv_usable(queue, rare->mr) ? PV_OK : PV_BAD_BIND;
 }
 
 /* Returns NULL if no region of the queue's PD has this key. */

@@ -10,7 +10,7 @@
 
 static inline struct ibv_mw_bind_info pv_bind_info(const struct pv_rare *rare)
 {
-	return (struct ibv_mw_bind_info){ rare->mr ? rare->mr->object : NULL, rare->address, rare->length, rare->access };
+	return (struct ibv_mw_bind_info){ rare->mr->object, rare->address, rare->length, rare->access };
 }
 
 static inline void pv_build_rare(const struct pv_request *request, struct ibv_send_wr *wr)

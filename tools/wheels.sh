@@ -14,7 +14,8 @@ mkdir "$work/include"
 ln -s /usr/include/infiniband /usr/include/rdma "$work/include"
 
 export CC="${CC:-gcc} --sysroot=$sysroot -B$sysroot/usr/lib64 -L$sysroot/usr/lib64 -isystem $work/include"
-export LDSHARED="$CC -shared" # conda's own would leave its folders in the wheel's run path
+# conda's own flags would leave its folders in the wheel's run path.
+export LDSHARED="$CC -shared" CFLAGS='-O2 -g0 -DNDEBUG'
 for version in "$@"; do
     echo "Building for Python $version"
     "$("$tools/python.sh" "$version")" -m venv "$work/$version"

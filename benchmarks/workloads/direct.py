@@ -6,10 +6,15 @@ import pyverbs
 
 from . import BATCH, DEPTH, REMOTE_ADDRESS, REMOTE_KEY, Loop
 
+_CROWD: list[object] = []
 
-def workloads(*, hold_gil: bool = False) -> dict[str, Loop]:
+
+def workloads(*, hold_gil: bool = False, crowded: bool = False) -> dict[str, Loop]:
     context = pyverbs.open_device("null0")
     pd, cq = pyverbs.PD(context), pyverbs.CQ(context, DEPTH, hold_gil=hold_gil)
+    if crowded:
+        _CROWD.extend(pd.create_qp(cq) for _ in range(999))
+        _CROWD.extend(pd.register(bytearray(8)) for _ in range(9999))
     qp = pd.create_qp(cq, max_send_wr=DEPTH, hold_gil=hold_gil)
     qp.connect(qp.endpoint())
     local = pd.register(bytearray(4096))[:8]

@@ -176,6 +176,7 @@ cdef class Context(Handle):
         return 0
 
     def query_device(self):
+        """Returns the device's identity and limits, as a DeviceAttr."""
         cdef DeviceAttr attr = DeviceAttr.__new__(DeviceAttr)
         cdef ContextResource res = self.res()
         cdef int error
@@ -187,6 +188,7 @@ cdef class Context(Handle):
         return attr
 
     def query_device_ex(self, ex_input=None):
+        """Returns those and the extended capabilities, as a DeviceAttrEx."""
         cdef DeviceAttrEx attr = DeviceAttrEx.__new__(DeviceAttrEx)
         cdef ContextResource res = self.res()
         cdef int error
@@ -201,6 +203,7 @@ cdef class Context(Handle):
         return attr
 
     def query_port(self, port_num):
+        """Returns a PortAttr. Ports count from 1."""
         cdef uint32_t port = as_u32(port_num, "port_num")
         cdef PortAttr attr = PortAttr.__new__(PortAttr)
         cdef ContextResource res = self.res()

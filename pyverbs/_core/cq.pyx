@@ -172,6 +172,7 @@ cdef class CQ(Handle):
         return <uintptr_t>self.res().c.cq
 
     def resize(self, cqe):
+        """Makes room for at least `cqe` completions, and keeps those that it holds."""
         cdef int size = as_entries(cqe), error = c.EINVAL
         cdef CQResource res = self.res()
         if res.has_allocator:  # it would run Python under the lock that polls take

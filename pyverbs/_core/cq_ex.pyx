@@ -1,6 +1,7 @@
 # Extended CQs.
 
 cdef class CqInitAttrEx(Struct):
+    """What CQEX() is made from."""
     cdef CompChannel channel
     cdef PD domain
 
@@ -32,10 +33,12 @@ cdef class CqInitAttrEx(Struct):
 
 
 cdef class PollCqAttr(Struct):
+    """The argument of CQEX.start_poll(); no bit of its mask is defined."""
     comp_mask = field(at(layout.poll.comp_mask))
 
 
 cdef class WcTmInfo(Struct):
+    """The tag of a matched receive."""
     tag = field(at(layout.tm.tag))
     priv = field(at(layout.tm.priv))
 
@@ -112,6 +115,7 @@ cdef class CQEX(CQ):
         return self.take()
 
     def end_poll(self):
+        """Does nothing: no lock is held between calls."""
         self.live()
 
     cdef int require(self, uint64_t flag) except -1:
@@ -182,6 +186,7 @@ cdef class CQEX(CQ):
         return self.current.dlid_path_bits
 
     def read_timestamp(self):
+        """Returns when the request completed, in ticks of the device's clock."""
         self.require(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP)
         return self.extras.timestamp
 

@@ -49,6 +49,7 @@ cdef class DeviceAttr(Struct):
 
 
 cdef class QueryDeviceExInput(PyverbsObject):
+    """The argument of ctx.query_device_ex(); no bit of its mask is defined."""
     cdef readonly uint32_t comp_mask
 
     def __init__(self, comp_mask):
@@ -59,6 +60,7 @@ cdef class QueryDeviceExInput(PyverbsObject):
 
 
 cdef class ODPCaps(Struct):
+    """Which operations work on on-demand MRs."""
     general_caps = reported(at(layout.device_ex.odp_caps.general_caps))
     rc_odp_caps = reported(at(layout.device_ex.odp_caps.per_transport_caps.rc_odp_caps))
     uc_odp_caps = reported(at(layout.device_ex.odp_caps.per_transport_caps.uc_odp_caps))
@@ -67,17 +69,20 @@ cdef class ODPCaps(Struct):
 
 
 cdef class PCIAtomicCaps(Struct):
+    """The sizes of the atomics that the device does over PCI."""
     fetch_add = reported(at(layout.device_ex.pci_atomic_caps.fetch_add))
     swap = reported(at(layout.device_ex.pci_atomic_caps.swap))
     compare_swap = reported(at(layout.device_ex.pci_atomic_caps.compare_swap))
 
 
 cdef class TSOCaps(Struct):
+    """The limits of TCP segmentation offload."""
     max_tso = reported(at(layout.device_ex.tso_caps.max_tso))
     supported_qpts = reported(at(layout.device_ex.tso_caps.supported_qpts))
 
 
 cdef class RSSCaps(Struct):
+    """The limits of receive-side scaling."""
     supported_qpts = reported(at(layout.device_ex.rss_caps.supported_qpts))
     max_rwq_indirection_tables = reported(at(layout.device_ex.rss_caps.max_rwq_indirection_tables))
     max_rwq_indirection_table_size = reported(at(layout.device_ex.rss_caps.max_rwq_indirection_table_size))
@@ -86,12 +91,14 @@ cdef class RSSCaps(Struct):
 
 
 cdef class PacketPacingCaps(Struct):
+    """The rates and QP types that qp.modify_rate_limit() takes."""
     qp_rate_limit_min = reported(at(layout.device_ex.packet_pacing_caps.qp_rate_limit_min))
     qp_rate_limit_max = reported(at(layout.device_ex.packet_pacing_caps.qp_rate_limit_max))
     supported_qpts = reported(at(layout.device_ex.packet_pacing_caps.supported_qpts))
 
 
 cdef class TMCaps(Struct):
+    """The limits of tag matching."""
     max_rndv_hdr_size = reported(at(layout.device_ex.tm_caps.max_rndv_hdr_size))
     max_num_tags = reported(at(layout.device_ex.tm_caps.max_num_tags))
     flags = reported(at(layout.device_ex.tm_caps.flags))
@@ -100,6 +107,7 @@ cdef class TMCaps(Struct):
 
 
 cdef class CQModerationCaps(Struct):
+    """The limits of cq.moderate()."""
     max_cq_count = reported(at(layout.device_ex.cq_mod_caps.max_cq_count))
     max_cq_period = reported(at(layout.device_ex.cq_mod_caps.max_cq_period))
 

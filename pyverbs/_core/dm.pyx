@@ -1,6 +1,8 @@
 # Memory on the device itself, and MRs of it.
 
 cdef class AllocDmAttr(Struct):
+    """The size and alignment of device memory, for DM()."""
+
     def __init__(self, length, log_align_req=0, comp_mask=0):
         if isinstance(length, float) and 1 <= length <= UINT64_MAX:  # programs pass max_dm_size / n
             length = int(length)
@@ -93,15 +95,18 @@ cdef class DM(Handle):
         return (<ibv_dm *>self.live().handle.object).handle
 
     def unimport(self):
+        """Closes imported device memory, and leaves the original alone."""
         unimport(self, self.resource is not None and (<DMResource>self.resource).imported)
 
     def copy_to_dm(self, dm_offset, data, length):
+        """Copies `length` bytes of `data` into the device memory."""
         cdef uint64_t offset = as_u64(dm_offset, "dm_offset"), count = as_u64(length, "length")
         view = first_bytes(data, count)
         check_dm_range(offset, count, self.res().length, "to")
         self.res().copy(<char *>PyMemoryView_GET_BUFFER(view).buf, offset, count, True)
 
     def copy_from_dm(self, dm_offset, length):
+        """Returns `length` bytes of the device memory."""
         cdef uint64_t offset = as_u64(dm_offset, "dm_offset"), count = as_u64(length, "length")
         check_dm_range(offset, count, self.res().length, "from")
         cdef bytes data = PyBytes_FromStringAndSize(NULL, count)

@@ -71,6 +71,7 @@ cdef class Endpoint(PyverbsObject):
         return [raw for raw in (self.first, self.second) if raw != NO_GID]
 
     def to_bytes(self):
+        """Returns SIZE bytes, with a version, for from_bytes() in any process."""
         return self.packed
 
     @classmethod

@@ -102,6 +102,7 @@ cdef class MR(Handle):
         return 0
 
     def unimport(self):
+        """Closes an imported MR, and leaves the original alone."""
         unimport(self, self.resource is not None and (<MRResource>self.resource).imported)
 
     def rereg(self, flags, pd=None, addr=0, length=0, access=0):

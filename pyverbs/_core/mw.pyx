@@ -97,6 +97,8 @@ cdef Rare bind_of(object mw, object bind_info, int kind):
         raise explain.failure("bind MW", c.EINVAL, "a type 1 window is bound by qp.bind_mw(), and a type 2 window "
                               "by set_bind_wr() or wr_bind_mw()")
     rare.c.address, rare.c.length, rare.c.access = info.addr, info.length, info.mw_access_flags
+    if rare.mr is None and kind == IBV_MW_TYPE_1 and not rare.c.length:
+        rare.mr = rare.mw.pd.register(bytearray(1))  # soft-RoCE's provider reads the MR even to unbind
     if rare.mr is not None:
         rare.mr.res().region.used = True  # so that closing it waits for a post in progress
         rare.c.mr = &rare.mr.resource.handle

@@ -22,6 +22,7 @@ cdef class ParentDomainContext(PyverbsObject):
 
 
 cdef class ParentDomainInitAttr(PyverbsObject):
+    """What ParentDomain() is made from."""
     cdef readonly PD pd
     cdef readonly ParentDomainContext pd_context
     cdef readonly uint32_t comp_mask

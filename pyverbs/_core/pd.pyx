@@ -117,6 +117,7 @@ cdef class PD(Handle):
         return mr
 
     def unimport(self):
+        """Closes an imported PD, and leaves the original alone."""
         unimport(self, self.resource is not None and (<PDResource>self.resource).imported)
 
     def advise_mr(self, advise, flags, sg_list):

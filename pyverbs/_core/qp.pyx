@@ -108,6 +108,7 @@ cdef class QP(Poster):
         return self.change(<QPAttr>attr, transitions.required(self.qp_type, state - 1, state))
 
     def to_init(self, qp_attr):
+        """Moves from RESET to INIT, where receives can be posted."""
         self.advance(qp_attr, IBV_QPS_INIT)
 
     def to_rtr(self, qp_attr):
@@ -187,6 +188,7 @@ cdef class QP(Poster):
             self.groups.setdefault((path.dgid, path.dlid), Attachment(self, path))
 
     def detach_mcast(self, gid, lid=0):
+        """Undoes attach_mcast()."""
         path = group_path(gid, lid)
         self.live()
         attachment = self.groups.pop((path.dgid, path.dlid), None)
@@ -200,6 +202,7 @@ cdef class QP(Poster):
         self.exchange_ece(<ECE>ece, True)
 
     def query_ece(self):
+        """Returns the QP's options for enhanced connection establishment, as an ECE."""
         return self.exchange_ece(ECE(), False)
 
     cdef ECE exchange_ece(self, ECE ece, bint setting):
@@ -217,6 +220,7 @@ cdef class QP(Poster):
         return ece
 
     def modify_rate_limit(self, attr):
+        """Paces the QP's packets, as a QPRateLimitAttr says."""
         expect(attr, QPRateLimitAttr, "attr")
         known_bits(attr.comp_mask, 0, "comp_mask")
         cdef ibv_qp_rate_limit_attr limit = (<Struct>attr).c.rate

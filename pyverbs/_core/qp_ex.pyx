@@ -74,12 +74,14 @@ cdef class QPEx(QP):
         self.mask = known_bits(value, 0, "comp_mask")
 
     def wr_start(self):
+        """Begins a batch."""
         self.live()
         if self.staging:
             raise ArgumentError("wr_start() was already called; end that batch with wr_complete() or wr_abort()")
         self.staging = True
 
     def wr_abort(self):
+        """Drops the batch; none of it is posted."""
         self.staging, self.first, self.last = False, None, None
         self.live()
 

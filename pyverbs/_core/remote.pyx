@@ -45,6 +45,7 @@ cdef class RemoteBuffer(PyverbsObject):
         return remote_of(self.origin, self.addr + start, length, self.rkey)
 
     def to_bytes(self):
+        """Returns SIZE bytes, with a version, for from_bytes() in any process."""
         return REMOTE_FORMAT.pack(b"R", 1, self.addr, self.length, self.rkey)
 
     @classmethod

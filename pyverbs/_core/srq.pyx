@@ -5,6 +5,8 @@ cdef enum:
 
 
 cdef class SrqAttr(Struct):
+    """An SRQ's sizes, and the level below which it gives an event."""
+
     def __init__(self, max_wr=100, max_sge=1, srq_limit=0):
         self.max_wr, self.max_sge, self.srq_limit = max_wr, max_sge, srq_limit
 
@@ -151,6 +153,7 @@ cdef class SRQ(Poster):
         return number
 
     def query(self):
+        """Returns the sizes and the limit, as an SrqAttr."""
         cdef SRQResource res = <SRQResource>self.live()
         cdef SrqAttr attr = SrqAttr()
         cdef int error

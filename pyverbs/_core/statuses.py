@@ -35,8 +35,8 @@ _CAUSES: dict[int, tuple[int, str]] = {
     ),
     e.IBV_WC_REM_ACCESS_ERR: (
         errno.EACCES,
-        "the peer's memory does not allow this; it must keep the MR open, and register it with remote_write=True, "
-        "remote_read=True or atomic=True, and the address and rkey must be that MR's",
+        "the peer's memory does not allow this; it must keep a reference to the open MR, and register it with "
+        "remote_write=True, remote_read=True or atomic=True, and the address and rkey must be that MR's",
     ),
     e.IBV_WC_REM_OP_ERR: (errno.EREMOTEIO, "the peer could not carry it out; look at the peer's own completions"),
     e.IBV_WC_RETRY_EXC_ERR: (
@@ -50,7 +50,7 @@ _OTHER = (errno.EIO, "the device reports a fault; see dmesg, and the vendor's ma
 
 _EVENTS: dict[int, str] = {
     e.IBV_EVENT_QP_ACCESS_ERR: "the peer broke the QP by reaching for memory that it may not; check remote_write=, "
-    "remote_read= and atomic= on our MRs",
+    "remote_read= and atomic= on our MRs, and keep a reference to each: one that is dropped is closed",
     e.IBV_EVENT_QP_REQ_ERR: "the peer broke the QP with an invalid request; look at the peer's own completions",
     e.IBV_EVENT_QP_FATAL: "the device broke the QP; see dmesg or, on shm0, whether the peer was killed",
 }

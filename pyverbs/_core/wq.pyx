@@ -5,6 +5,7 @@ cdef enum:
 
 
 cdef class WQInitAttr(Struct):
+    """What WQ() is made from."""
     cdef PD domain
     cdef CQ completions
     cdef public object wq_context
@@ -38,6 +39,8 @@ cdef class WQInitAttr(Struct):
 
 
 cdef class WQAttr(Struct):
+    """What wq.modify() changes."""
+
     def __init__(self, attr_mask=0, wq_state=0, curr_wq_state=0, flags=0, flags_mask=0):
         self.attr_mask, self.wq_state, self.curr_wq_state = attr_mask, wq_state, curr_wq_state
         self.flags, self.flags_mask = flags, flags_mask
@@ -108,6 +111,7 @@ cdef class WQ(Poster):
         self.live()
 
     def modify(self, wq_attr):
+        """Changes the state or the flags, as a WQAttr says."""
         expect(wq_attr, WQAttr, "wq_attr")
         cdef ibv_wq_attr attr = (<Struct>wq_attr).c.wq
         known_bits(attr.attr_mask, enums.IBV_WQ_ATTR_RESERVED - 1, "attr_mask")

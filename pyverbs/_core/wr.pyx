@@ -246,15 +246,18 @@ cdef class SendWR(WorkRequest):
         return self.c.rkey
 
     def set_wr_ud(self, ah, rqpn, rqkey):
+        """Names a datagram's destination."""
         expect(ah, AH, "ah")
         self.c.remote_qpn, self.c.remote_qkey = as_u32(rqpn, "rqpn"), as_u32(rqkey, "rqkey")
         (<AH>ah).live()
         self.ah = <AH>ah
 
     def set_wr_rdma(self, rkey, addr):
+        """Names the remote memory of a write or read."""
         self.c.rkey, self.c.remote_addr = as_u32(rkey, "rkey"), as_u64(addr, "addr")
 
     def set_wr_atomic(self, rkey, addr, compare_add, swap=0):
+        """Names an atomic's 8 remote bytes, and its operands."""
         self.c.rkey, self.c.remote_addr, self.c.compare_add, self.c.swap = (
             as_u32(rkey, "rkey"), as_u64(addr, "addr"), as_u64(compare_add, "compare_add"), as_u64(swap, "swap"))
 
@@ -268,4 +271,5 @@ cdef class SendWR(WorkRequest):
         return self.c.rkey
 
     def set_qp_type_xrc(self, remote_srqn):
+        """Names the peer's SRQ that an XRC request goes to."""
         self.c.remote_srqn = as_u32(remote_srqn, "remote_srqn")

@@ -64,8 +64,7 @@ class RMR(Handle):
 
     def unbind(self, ep: EP, cookie: object = None, flags: int = 0) -> None:
         with changing(self, RMR, "rmr"):
-            unused = self.pz.pd.register(bytearray(1))  # soft-RoCE's provider reads the MR even to unbind
-            self._post(ep, pyverbs.MWBindInfo(unused, 0, 0, 0), cookie, flags)
+            self._post(ep, pyverbs.MWBindInfo(None, 0, 0, 0), cookie, flags)
             self._depend_on(self.pz)
 
     def _post(self, ep: EP, info: pyverbs.MWBindInfo, cookie: object, flags: int) -> None:

@@ -42,6 +42,17 @@ def test_a_window_opens_its_range_and_no_more(pd, pair, need, kind):
     assert window.closed
 
 
+def test_a_window_is_unbound_without_an_mr(pd, pair, need):
+    need("mw_type_1")
+    a, b = pair
+    mr, window = v.MR(pd, 24, e.IBV_ACCESS_LOCAL_WRITE | e.IBV_ACCESS_MW_BIND), v.MW(pd, 1)
+    bind(b, window, mr)
+    key = window.rkey
+    b.qp.bind_mw(window, v.MWBind(v.MWBindInfo(None, 0, 0, 0), e.IBV_SEND_SIGNALED))
+    b.reap()
+    assert write(a, v.RemoteBuffer(mr.buf + 8, 8, key)) == e.IBV_WC_REM_ACCESS_ERR
+
+
 def test_a_window_of_another_pd_or_a_closed_one_is_refused(ctx, pd, pair, need):
     need("mw_type_1")
     mr = v.MR(pd, 24, e.IBV_ACCESS_LOCAL_WRITE | e.IBV_ACCESS_MW_BIND)

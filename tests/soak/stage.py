@@ -1,4 +1,4 @@
-"""Live objects of every layer on shm0, and calls on them with valid, stale and absurd arguments."""
+"""Live objects of every layer, and calls on them with valid, stale and absurd arguments."""
 
 import contextlib
 import functools
@@ -14,7 +14,6 @@ from tests.mad.datagrams import to
 from tests.safety import catalog
 from tests.safety.world import World
 
-HOST = "127.0.0.1"
 GUARD = bytes(range(64))
 ABSURD = [None, True, -1, 0, 1, 2, 7, 64, 257, 4096, 2**16, 2**63, 2**64, -(2**63), 0.5, float("nan"), "", "\udc80"]
 ABSURD += [b"", b"8 bytes!", (), [None], {}, int, object()]
@@ -43,7 +42,8 @@ CALLS += [(None, name) for name in rdmav.__all__ if name not in UNSAFE and inspe
 
 
 class Stage:
-    def __init__(self):
+    def __init__(self, device, host):
+        self.device, self.host = device, host
         self.things, self.buffers, self.roots = [], [], []
         self.world = None
 
@@ -57,7 +57,7 @@ class Stage:
     def a_world(self):
         """The first one's objects stay in the pool once it has been replaced, stale."""
         if self.world is None or any(getattr(thing, "closed", False) for thing in vars(self.world).values()):
-            self.world = World("shm0")
+            self.world = World(self.device)
             self.roots.append(self.world.ctx)
             self.buffers.append(buffer := bytearray(GUARD * 3))
             guarded = self.world.pd.register(memoryview(buffer)[64:128], remote_write=True, remote_read=True)
@@ -71,15 +71,15 @@ class Stage:
         if kind in catalog.CLASSES:
             self.keep(catalog.instance(self.a_world(), kind))
         elif kind in (v.Connection, v.Listener):
-            self.roots += [listener := v.listen(HOST, 0), *(ends := peers.join(listener))]
+            self.roots += [listener := v.listen(self.host, 0), *(ends := peers.join(listener))]
             self.keep(listener, *ends, ends[0].qp, ends[0].pd)
         elif kind in (cmid.CMID, cmid.CMEvent, cmid.CMEventChannel):
-            client, request = handshake.requesting(HOST)
-            ids = [client, request.id, *handshake.connected(HOST)]
+            client, request = handshake.requesting(self.host)
+            ids = [client, request.id, *handshake.connected(self.host)]
             self.roots += [one.event_channel for one in ids]
             self.keep(request, *ids, *(one.event_channel for one in ids))
         elif kind.__module__.startswith("pyverbs.dat"):
-            sides.join(*(ends := [sides.Side("shm0"), sides.Side("shm0")]), HOST)
+            sides.join(*(ends := [sides.Side(self.device), sides.Side(self.device)]), self.host)
             self.roots += [end.ia for end in ends]
             self.keep(*vars(ends[0]).values(), ends[1].ep, ends[0].listen(), dat.RMR(ends[0].pz))
         elif kind in (mad.RedirectedAgent, mad.Message):
@@ -99,8 +99,8 @@ class Stage:
         world = self.a_world()
         if kind in catalog.CLASSES:
             return catalog.arguments(world, kind, name)
-        known = catalog.values(world, kind, name) | {"host": HOST, "timeout": 0.002, "timeout_ms": 1, "addr": None}
-        known |= {"spec_type": e.IBV_FLOW_SPEC_UDP, "adapter_name": "shm0", "private_data": b"", "qp": world.qp}
+        known = catalog.values(world, kind, name) | {"host": self.host, "timeout": 0.002, "timeout_ms": 1, "addr": None}
+        known |= {"spec_type": e.IBV_FLOW_SPEC_UDP, "adapter_name": self.device, "private_data": b"", "qp": world.qp}
         known |= {"pz": dat.PZ, "ia": dat.IA, "msg": mad.Message, "messages": mad.Message, "qlen": 8, "size": 8}
         known |= dict.fromkeys(["evd", "recv_evd", "request_evd", "connect_evd"], dat.EVD)
         if kind is dat.EP:

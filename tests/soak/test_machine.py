@@ -25,9 +25,9 @@ worked = set()
 class Machine(RuleBasedStateMachine):
     """Threads make the pool differ from run to run, so numbers are drawn, and only then turned into objects."""
 
-    def __init__(self):
+    def __init__(self, device, host):
         super().__init__()
-        self.stage, self.threads = Stage(), ThreadPoolExecutor(THREADS)
+        self.stage, self.threads = Stage(device, host), ThreadPoolExecutor(THREADS)
         self.stage.a_world()
 
     def teardown(self):
@@ -91,16 +91,16 @@ class Machine(RuleBasedStateMachine):
         assert self.stage.guards_are_whole()
 
 
-def test_nothing_crashes_hangs_or_corrupts(monkeypatch, pytestconfig):
-    monkeypatch.setenv("PYVERBS_BACKEND", "shm")
+def test_nothing_crashes_hangs_or_corrupts(pytestconfig, backend, device, device_address):
     soak = pytestconfig.getoption("soak")
+    runs = 20 if device == "shm0" else 4  # any other may be emulated
     length = settings(
-        max_examples=2000 if soak else 20,
+        max_examples=runs * 100 if soak else runs,
         stateful_step_count=50,
         derandomize=not soak,
         phases=["generate"],
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(Machine, settings=length)
+    run_state_machine_as_test(lambda: Machine(device, device_address), settings=length)
     print(f"{len(worked)} of {len(CALLS)} calls worked at least once")
-    assert len(worked) > len(CALLS) / 2
+    assert len(worked) > len(CALLS) / (2 if runs > 10 else 8)
