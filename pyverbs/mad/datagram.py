@@ -211,6 +211,19 @@ class RedirectedAgent(Agent):
             self._engine.receive(*wire.received(slot, wc), monotonic())
 
 
+def _make_ready(qp: QP) -> None:
+    try:
+        qp.endpoint(qkey=GSI_Q_KEY if qp.qp_state == e.IBV_QPS_RESET else None)
+    except pyverbs.PyverbsRDMAError as error:
+        if error.error_code != errno.EPERM:
+            raise
+        raise pyverbs.DevicePermissionError(
+            f"the kernel keeps QP1's Q_Key, {GSI_Q_KEY:#x}, for processes with CAP_NET_RAW; run with that, or call "
+            "qp.endpoint() first, on each agent's QP, to do without QP1",
+            errno.EPERM,
+        ) from error
+
+
 def redirect(
     qp: QP,
     send_handler: Handler | None = None,
@@ -230,7 +243,7 @@ def redirect(
         raise ArgumentError("MADs are datagrams; create the QP with qp_type=IBV_QPT_UD")
     limits, pairs = check_options(limits, send_handler, recv_handler), rmpp_pairs(rmpp, None)
     if qp.qp_state != e.IBV_QPS_RTS:
-        qp.endpoint(qkey=GSI_Q_KEY if qp.qp_state == e.IBV_QPS_RESET else None)
+        _make_ready(qp)
     wire = _DatagramWire(qp)
     # A segment that finds no receive posted is lost.
     limits = dataclasses.replace(limits, window=min(limits.window, max(1, wire.receives // 2)))

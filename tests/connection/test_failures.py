@@ -133,7 +133,8 @@ def test_a_liar_is_cut_off(listener, lie, pattern):
         assert server.recv(PATIENCE) == b"true"
         with pytest.raises(pyverbs.ProtocolError, match=pattern):
             server.recv(PATIENCE)
-        with pytest.raises(ConnectionResetError):
+        # The liar's own protocol may first hear the answer to an announcement that it knows nothing of.
+        with pytest.raises(ConnectionError, match=r"was lost|not announced"):
             client.recv(PATIENCE)
     assert deliver(*join(listener), b"alive") == b"alive"
 

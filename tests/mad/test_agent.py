@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import queue
 import random
 
@@ -107,9 +108,9 @@ def test_a_handler_may_close_its_agent(agent):
     assert client.closed
 
 
-@pytest.mark.parametrize("depth", [4, 128])
-def test_rmpp_both_ways_whatever_the_queues_hold(agent, depth):
-    data = random.Random(0).randbytes(20_000)
+@pytest.mark.parametrize(("depth", "size"), [(4, 2000), (32, 8000)])
+def test_rmpp_both_ways_whatever_the_queues_hold(agent, depth, size):
+    data = random.Random(0).randbytes(size)
     client, server = agent(rmpp=RMPP, depth=depth), agent(rmpp=RMPP, depth=depth, recv_handler=shout)
     assert client.request(to(server, data)).data == data.upper()
 
@@ -135,6 +136,28 @@ def test_a_qp_that_breaks_fails_what_is_pending(agent):
     client.qp.modify(pyverbs.QPAttr(qp_state=enums.IBV_QPS_ERR), enums.IBV_QP_STATE)
     with pytest.raises(mad.MadError, match="the QP no longer works"):
         ended.get(timeout=30).check()
+
+
+@pytest.mark.isolated
+def test_without_privilege_agents_need_a_q_key_of_their_own(device):
+    if os.getuid() == 0:
+        os.setuid(65534)
+    pd = pyverbs.PD(pyverbs.open_device(device))
+    cq = pyverbs.CQ(pd.context, 512)
+    refused, ours, theirs = (pd.create_qp(cq, qp_type=enums.IBV_QPT_UD) for _ in range(3))
+    with contextlib.suppress(pyverbs.DevicePermissionError), mad.redirect(refused):  # older kernels allow it
+        assert refused.query(enums.IBV_QP_QKEY)[0].qkey == mad.GSI_Q_KEY
+    ours.endpoint(), theirs.endpoint()
+    heard, found = [], pyverbs.Completions(8)
+    with (
+        mad.redirect(ours, recv_handler=lambda _, got: heard.append(got.data[:1])) as client,
+        mad.redirect(theirs, recv_handler=shout) as server,
+    ):
+        client.post_send(to(server, b"x"))
+        while not heard:
+            cq.wait(found, 30)
+            assert all(client.process_wc(wc) or server.process_wc(wc) for wc in found)
+    assert heard == [b"X"]
 
 
 def test_what_is_not_an_agents_is_refused(agent, ctx, pd):

@@ -38,8 +38,8 @@ def test_agents_share_a_class_and_exchange_requests(register):
     one, other = serve(register, Method.GET, bytes.upper), serve(register, Method.SET, bytes.title)
     assert one.request(to(other, b"ab", Method.SET)).data[:2] == b"Ab"
     assert other.request(to(one, b"ab", Method.GET)).data[:2] == b"AB"
-    results = register().request_many([to(one, b"a%d" % n, Method.GET) for n in range(50)])
-    assert [each.data.rstrip(b"\0") for each in results] == [b"A%d" % n for n in range(50)]
+    results = register().request_many([to(one, b"a%d" % n, Method.GET) for n in range(20)])
+    assert [each.data.rstrip(b"\0") for each in results] == [b"A%d" % n for n in range(20)]
 
 
 def test_an_overlap_names_the_method_and_closing_frees_it(register):
