@@ -1,5 +1,6 @@
 """The surest test of a feature: use it once, on a small scale. Each trial raises if that fails."""
 
+import ctypes
 import errno
 import mmap
 import os
@@ -16,6 +17,8 @@ from pyverbs.wq import WQ, WQInitAttr
 from pyverbs.xrcd import XRCD, XRCDInitAttr
 
 _ON_DEMAND = enums.IBV_ACCESS_LOCAL_WRITE | enums.IBV_ACCESS_ON_DEMAND
+
+_MFD_CLOEXEC = 1
 
 
 class Bench:
@@ -92,10 +95,18 @@ def advise(bench: Bench) -> None:
         bench.pd.advise_mr(enums.IBV_ADVISE_MR_ADVICE_PREFETCH, enums.IBV_ADVISE_MR_FLAG_FLUSH, [sge])
 
 
+def memory_file(size: int) -> int:
+    """Through libc, because conda's Python lacks os.memfd_create."""
+    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"pyverbs-trial", _MFD_CLOEXEC)
+    if fd < 0:
+        raise pyverbs.PyverbsRDMAError("Failed to create a file in memory", ctypes.get_errno())
+    os.ftruncate(fd, size)
+    return fd
+
+
 def dmabuf(bench: Bench) -> None:
-    fd = os.memfd_create("pyverbs-trial")
+    fd = memory_file(mmap.PAGESIZE)
     try:
-        os.ftruncate(fd, mmap.PAGESIZE)
         DmaBufMR(bench.pd, mmap.PAGESIZE, 0, fd).close()
     except pyverbs.PyverbsRDMAError as error:
         # This is no dma-buf. A driver that gets as far as noticing can register one.

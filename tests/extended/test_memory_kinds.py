@@ -8,6 +8,7 @@ import pytest
 import pyverbs as v
 from pyverbs import enums as e
 from pyverbs import mem_alloc
+from pyverbs.extensions.trials import memory_file
 from tests.support.pairs import Side, connect
 
 OPEN = e.IBV_ACCESS_LOCAL_WRITE | e.IBV_ACCESS_REMOTE_WRITE | e.IBV_ACCESS_REMOTE_READ
@@ -96,7 +97,7 @@ def test_an_implicit_mr_reaches_any_memory(pd, pair, need):
 def test_a_dma_buf_is_shared_with_its_file(pd, pair, device):
     if device != "shm0":
         pytest.skip(f"{device} takes only real dma-bufs, which need a GPU")
-    with open(os.memfd_create("buffer"), "r+b", buffering=0) as file:
+    with open(memory_file(0), "r+b", buffering=0) as file:
         file.truncate(8192)
         mr = v.DmaBufMR(pd, 4096, OPEN, file.fileno(), 4096)
         assert write(pair[0], mr.remote()[8:]) == 0

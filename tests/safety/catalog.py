@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pyverbs as v
 from pyverbs import enums as e
+from pyverbs.extensions.trials import memory_file
 from pyverbs.flow import FlowAttr
 from tests.safety.world import World
 
@@ -120,8 +121,7 @@ def values(world, kind, name):
 
 def _memory_file():
     if not _FILE:
-        _FILE.append(os.memfd_create("catalog"))
-        os.ftruncate(_FILE[0], 4096)
+        _FILE.append(memory_file(4096))
     return _FILE[0]
 
 
