@@ -158,10 +158,10 @@ static void connect_qp(int index)
 		NEED(!ibv_modify_qp(qps[index], &attr, IBV_QP_STATE | (steps[attr.qp_state] & known)));
 }
 
-/* The rings start anywhere: at their start, near their end, or where the counts overflow. */
+/* The rings start anywhere, and half the time just before their end, where the counts overflow too. */
 static void start_afresh(void)
 {
-	uint32_t position = TAKE(uint32_t) & ~63u;
+	uint32_t choice = TAKE(uint32_t), position = (choice & 1 ? choice | ~0xffu : choice) & ~63u;
 	struct events *events = &context_of(cq->context)->events;
 
 	self.links = NULL;
@@ -235,10 +235,13 @@ static void peer_scribbles(void)
 			  &ring->writer_blocked, &ring->writer_left };
 	unsigned word = PICK(COUNT(words) + 1);
 
-	if (word < COUNT(words))
+	if (word < COUNT(words)) {
 		*(uint32_t *)words[word] += TAKE(uint32_t);
-	else
-		take_bytes(ring->data + (link->tail + TAKE(uint16_t)) % RING_BYTES, TAKE(uint8_t));
+	} else {
+		uint32_t at = (link->tail + TAKE(uint16_t)) % RING_BYTES;
+
+		take_bytes(ring->data + at, TAKE(uint8_t));
+	}
 }
 
 static void peer_reads(void)

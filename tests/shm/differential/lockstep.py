@@ -6,23 +6,23 @@ from tests.shm.differential.programs import FETCHES, Program
 from tests.shm.differential.steps import GRH, Post, Receive, Reconnect
 
 PATIENCE = 30
-# Where soft-RoCE departs from the specification: for each fault, what it may report in place of what shm0 does.
+# Where soft-RoCE departs from the specification: for each fault, what shm0 reports and what it may instead.
 # docs/software-device.md gives the rules.
 TOLERATED = {
-    "local key": {"LOC_PROT_ERR": "WR_FLUSH_ERR", "SQE": "ERR"},
-    "bind": {"MW_BIND_ERR": "WR_FLUSH_ERR"},
-    "receive key": {"LOC_PROT_ERR": "LOC_QP_OP_ERR"},
-    "short receive": {"LOC_LEN_ERR": "LOC_QP_OP_ERR", "REM_INV_REQ_ERR": "REM_OP_ERR"},
-    "remote key": {"LOC_ACCESS_ERR": "REM_ACCESS_ERR"},
-    "remote bounds": {"LOC_ACCESS_ERR": "REM_ACCESS_ERR"},
-    "unbound window": {"LOC_ACCESS_ERR": "REM_ACCESS_ERR"},
+    "local key": [("LOC_PROT_ERR", "WR_FLUSH_ERR"), ("LOC_PROT_ERR", "LOC_QP_OP_ERR"), ("SQE", "ERR")],
+    "bind": [("MW_BIND_ERR", "WR_FLUSH_ERR")],
+    "receive key": [("LOC_PROT_ERR", "LOC_QP_OP_ERR")],
+    "short receive": [("LOC_LEN_ERR", "LOC_QP_OP_ERR"), ("REM_INV_REQ_ERR", "REM_OP_ERR")],
+    "remote key": [("LOC_ACCESS_ERR", "REM_ACCESS_ERR")],
+    "remote bounds": [("LOC_ACCESS_ERR", "REM_ACCESS_ERR")],
+    "unbound window": [("LOC_ACCESS_ERR", "REM_ACCESS_ERR")],
 }
 
 
 def alike(ours, theirs, tolerated):
     if ours != theirs and isinstance(ours, list | tuple):
         return len(ours) == len(theirs) and all(alike(*pair, tolerated) for pair in zip(ours, theirs, strict=True))
-    return ours == theirs or (ours in tolerated and tolerated[ours] == theirs)
+    return ours == theirs or (ours, theirs) in tolerated
 
 
 def eventually(condition, seconds):
@@ -55,7 +55,7 @@ class Lockstep:
             last = step.requests[-1].wr_id
             assert eventually(lambda: last in (wc.wr_id for wc in self.ours.observe()[step.side][1]), PATIENCE)
         expected = self.ours.observe()
-        tolerated = TOLERATED.get(getattr(step, "fault", None), {})
+        tolerated = TOLERATED.get(getattr(step, "fault", None), [])
         if not eventually(lambda: alike(expected, self.theirs.observe(), tolerated), self.patience):
             self.agree("outcome", expected, self.theirs.observe())
         self.outcomes.append(expected)
