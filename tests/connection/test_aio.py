@@ -79,6 +79,7 @@ def test_a_close_ends_the_waits_of_other_tasks(host):
         async with connected_aio(host) as (client, _), await pyverbs.aio.listen(host, 0) as listener:
             waits = asyncio.gather(client.recv(), client.send(bytes(50_000)), listener.accept(), return_exceptions=True)
             await asyncio.sleep(0.01)
+            await client.close()
         assert [type(error) for error in await waits] == [pyverbs.ClosedError] * 3
         with pytest.raises(ConnectionRefusedError):
             await pyverbs.aio.connect(*listener.address)

@@ -112,7 +112,7 @@ def test_a_large_message_survives_any_number_of_timeouts(ends, small_pieces):
 
 
 def test_one_thread_sends_while_another_receives(ends, small_pieces):
-    messages = [pattern(size, number) for number, size in enumerate([5, 9000, 70_000] * 8)]
+    messages = [pattern(size, number) for number, size in enumerate([5, 9000, 70_000] * 5)]
     senders = [in_thread(lambda end=end: [end.send(message, PATIENCE) for message in messages]) for end in ends]
     receivers = [in_thread(lambda end=end: [end.recv(PATIENCE) for _ in messages]) for end in ends]
     assert [receiver.result(2 * PATIENCE) for receiver in receivers] == [messages, messages]

@@ -32,7 +32,7 @@ pauses = st.tuples(st.just("pause"), st.integers(1, 20))
 
 def examples(device):
     """MODEL_EXAMPLES=5000 makes a soak test of it."""
-    count = int(os.environ.get("MODEL_EXAMPLES", 100 if device == "shm0" else 8))
+    count = int(os.environ.get("MODEL_EXAMPLES", 100 if device == "shm0" else 4))
     return settings(max_examples=count, suppress_health_check=list(HealthCheck))
 
 

@@ -2,6 +2,7 @@
 
 import runpy
 import socket
+import time
 from pathlib import Path
 
 import pyverbs
@@ -57,11 +58,12 @@ def converse(side, *, server):
         step()
     assert bytes(target).startswith(them + b" RDMA write data...\0")
 
-    for _ in range(100_000):  # until dtest has got as far as putting this there
+    for _ in range(100 * PATIENCE):  # until dtest has got as far as putting this there
         ep.post_rdma_read(data, remote)
         assert side.done().transferred_length == SIZE
         if bytes(data).startswith(them + b" RDMA read data...\0"):
             break
+        time.sleep(0.01)
     else:
         raise AssertionError(bytes(data))
     tell()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import runpy
 import subprocess
 import sys
 
@@ -42,16 +43,19 @@ def outputs(*processes):
 
 
 @pytest.mark.parametrize("role", ["client", "server"])
-def test_the_example_against_dtestx(needs_atomics, start, host, role):
-    if role == "client":
-        theirs = start("dtestx", "-P", ADAPTER)
-        ours = start(sys.executable, EXAMPLE, ADAPTER, host)
-    else:
-        ours = start(sys.executable, EXAMPLE, ADAPTER)
-        assert ours.stdout.readline().startswith("listening")
-        theirs = start("dtestx", "-P", ADAPTER, "-h", host)
-    our_text, their_text = outputs(ours, theirs)
-    assert our_text.endswith("PASSED\n")
+def test_the_example_against_dtestx(needs_atomics, start, host, role, monkeypatch):
+    """The example runs in this process, because Python starts slowly in the guest."""
+    said, started = [], [start("dtestx", "-P", ADAPTER)] if role == "client" else []
+
+    def hear(line, **_):
+        said.append(line)
+        if line.startswith("listening"):
+            started.append(start("dtestx", "-P", ADAPTER, "-h", host))
+
+    monkeypatch.setattr(sys, "argv", [str(EXAMPLE), ADAPTER, *[host] * (role == "client")])
+    runpy.run_path(str(EXAMPLE), {"print": hear}, "__main__")
+    (their_text,) = outputs(*started)
+    assert said[-1] == "PASSED"
     assert "contains: written by Python" in their_text
     for part in ("RDMA_WRITE_WITH_IMMEDIATE_DATA", "CMP_SWAP", "FETCH_ADD"):
         assert f"{part} test - PASSED" in their_text

@@ -171,6 +171,7 @@ def test_a_message_that_overtakes_its_connection_waits_for_it(client, server, de
         hear(*delayed[0])
     server.expect("ESTABLISHED")
     assert server.receives.dequeue().cookie == "early"
+    monkeypatch.undo()
 
 
 def test_an_awaited_wait_times_out_is_cancelled_and_is_closed(evd):
