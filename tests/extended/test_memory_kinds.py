@@ -8,6 +8,7 @@ import pytest
 import pyverbs as v
 from pyverbs import enums as e
 from pyverbs import mem_alloc
+from pyverbs.extensions.trials import memory_file
 from tests.support.pairs import Side, connect
 
 OPEN = e.IBV_ACCESS_LOCAL_WRITE | e.IBV_ACCESS_REMOTE_WRITE | e.IBV_ACCESS_REMOTE_READ
@@ -40,6 +41,17 @@ def test_a_window_opens_its_range_and_no_more(pd, pair, need, kind):
     assert mr.read(24) == bytes(8) + b"8 bytes!" + bytes(8)
     mr.close()
     assert window.closed
+
+
+def test_a_window_is_unbound_without_an_mr(pd, pair, need):
+    need("mw_type_1")
+    a, b = pair
+    mr, window = v.MR(pd, 24, e.IBV_ACCESS_LOCAL_WRITE | e.IBV_ACCESS_MW_BIND), v.MW(pd, 1)
+    bind(b, window, mr)
+    key = window.rkey
+    b.qp.bind_mw(window, v.MWBind(v.MWBindInfo(None, 0, 0, 0), e.IBV_SEND_SIGNALED))
+    b.reap()
+    assert write(a, v.RemoteBuffer(mr.buf + 8, 8, key)) == e.IBV_WC_REM_ACCESS_ERR
 
 
 def test_a_window_of_another_pd_or_a_closed_one_is_refused(ctx, pd, pair, need):
@@ -85,7 +97,7 @@ def test_an_implicit_mr_reaches_any_memory(pd, pair, need):
 def test_a_dma_buf_is_shared_with_its_file(pd, pair, device):
     if device != "shm0":
         pytest.skip(f"{device} takes only real dma-bufs, which need a GPU")
-    with open(os.memfd_create("buffer"), "r+b", buffering=0) as file:
+    with open(memory_file(0), "r+b", buffering=0) as file:
         file.truncate(8192)
         mr = v.DmaBufMR(pd, 4096, OPEN, file.fileno(), 4096)
         assert write(pair[0], mr.remote()[8:]) == 0
