@@ -47,7 +47,10 @@ class FetchAndAdd(Atomic):
         if self.transferred_length != 8:
             raise self._wrong_length()
         self._result = local
-        qp.fetch_add(local, remote, self.add, wr_id=wr_id, fence=flags & BARRIER_FENCE != 0)
+        if flags & BARRIER_FENCE:
+            qp.fetch_add(local, remote, self.add, wr_id=wr_id, fence=True)
+        else:
+            qp.fetch_add(local, remote, self.add, wr_id=wr_id)
 
 
 class CmpAndSwap(Atomic):
@@ -60,7 +63,10 @@ class CmpAndSwap(Atomic):
         if self.transferred_length != 8:
             raise self._wrong_length()
         self._result = local
-        qp.compare_swap(local, remote, self.compare, self.swap, wr_id=wr_id, fence=flags & BARRIER_FENCE != 0)
+        if flags & BARRIER_FENCE:
+            qp.compare_swap(local, remote, self.compare, self.swap, wr_id=wr_id, fence=True)
+        else:
+            qp.compare_swap(local, remote, self.compare, self.swap, wr_id=wr_id)
 
 
 def _fetch_and_add(

@@ -65,6 +65,13 @@ def extension_op(handle: Handle, op: Operation, /, *args: Any) -> Any:
         function = handle._operations[op]
     except (AttributeError, KeyError, TypeError):
         raise _refusal(handle, op) from None
+    # The usual counts are spelled out, because a call with *args is slow enough to show in a whole request.
+    if len(args) == 5:
+        a, b, c, d, e = args
+        return function(handle, a, b, c, d, e)
+    if len(args) == 6:
+        a, b, c, d, e, f = args
+        return function(handle, a, b, c, d, e, f)
     return function(handle, *args)
 
 

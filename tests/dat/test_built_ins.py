@@ -50,11 +50,11 @@ def test_atomics_carry_the_original_value(needs_atomics, pair):
     word[0] = 40
     client.ep.post_fetch_and_add(2, result, remote, "add")
     added = client.done()
-    client.ep.post_cmp_and_swap(41, 7, result, remote, "miss")
+    client.ep.post_cmp_and_swap(41, 7, result, remote, "miss", dat.Completion.BARRIER_FENCE)
     missed = client.done()
     client.ep.post_cmp_and_swap(42, 2**64 - 1, result, remote, "hit")
     hit = client.done()
-    client.ep.post_fetch_and_add(-1, result, remote, "subtract")
+    client.ep.post_fetch_and_add(-1, result, remote, "subtract", dat.Completion.BARRIER_FENCE)
     assert [(event.cookie, event.type, event.original) for event in (added, missed, hit, client.done())] == [
         ("add", IBType.FETCH_AND_ADD, 40),
         ("miss", IBType.CMP_AND_SWAP, 42),
