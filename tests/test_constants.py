@@ -44,6 +44,10 @@ def test_an_enum_is_built_on_first_use():
 
 def test_every_value_is_what_a_c_program_prints(tmp_path):
     ours = {name: value for name, value in (flat(e) | flat(ce)).items() if "GID_TYPE_SYSFS" not in name}
+    declared = subprocess.check_output([*CC, "-E", "-dD", "-x", "c", "-"], input=tool["INCLUDES"], text=True)
+    later = {name for name in ours if not re.search(rf"\b{name.lstrip('_')}\b", declared)}
+    assert all(name.lstrip("_") in repr([tool["_LATER"]["ENUMS"], tool["_LATER"]["MACROS"]]) for name in later)
+    ours = {name: value for name, value in ours.items() if name not in later}
     source = "#include <stdio.h>\n" + tool["INCLUDES"] + "int main(void) {\n"
     for name in ours:
         c_name = name.lstrip("_")

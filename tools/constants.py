@@ -6,6 +6,7 @@ file, so nothing is linked or run and a cross compiler works too.
 
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -34,6 +35,7 @@ _INTEGER_TYPE = re.compile(r"(?:un)?signed|char|short|int|long|u?int(?:\d+|ptr)_
 _INTEGER_LITERAL = re.compile(r"(?:0[xX][0-9a-fA-F]+|0[bB][01]+|\d+)[uUlL]*")
 _POINTER_CAST = re.compile(r"\(\s*void\s*\*\s*\)")
 _ENUM = re.compile(r"\benum\s+(?:__attribute__\s*\(\(.*?\)\)\s*)?(\w*)\s*(?::[\w\s]+)?\{([^{}]*)\}")
+_LATER = runpy.run_path(str(Path(__file__).with_name("later_constants.py")))
 _MARKER = b"<pyverbs constants>"
 
 _PREAMBLE = '''\
@@ -192,7 +194,8 @@ def _render(paths: tuple[str, ...], classes: dict[str, list[str]], values: dict[
     return text + "\n\n__all__ = [\n" + "".join(f'    "{name}",\n' for name in exported) + "]\n"
 
 
-def _module_text(paths: tuple[str, ...], headers: dict[str, Header]) -> str:
+def _module_text(module: str, headers: dict[str, Header]) -> str:
+    paths = MODULE_HEADERS[module]
     all_macros = {name: body for header in headers.values() for name, body in header.macros.items()}
     all_enums = [enum for header in headers.values() for enum in header.enums]
     enumerators = {name for _, members in all_enums for name in members}
@@ -214,6 +217,11 @@ def _module_text(paths: tuple[str, ...], headers: dict[str, Header]) -> str:
     if "ibv_gid_type" in classes and "ibv_gid_type_sysfs" not in classes:
         classes["ibv_gid_type_sysfs"] = list(GID_TYPE_SYSFS)
         values |= GID_TYPE_SYSFS
+    for tag, later in _LATER["ENUMS"][module].items():
+        classes[tag] = list(dict.fromkeys([*classes.get(tag, ()), *later]))
+        values = later | values
+    values = _LATER["MACROS"][module] | values
+    integers = list(dict.fromkeys([*integers, *_LATER["MACROS"][module]]))
     return _render(paths, classes, values, [name for name in integers if name.startswith(UNDERSCORED_MACROS)])
 
 
@@ -221,8 +229,8 @@ def generate(package_dir: Path) -> None:
     """Writes both modules into `package_dir`, leaving alone one that is up to date."""
     headers = _parse(_compile(INCLUDES, "-E", "-dD"))
     package_dir.mkdir(parents=True, exist_ok=True)
-    for module, paths in MODULE_HEADERS.items():
-        text, target = _module_text(paths, headers), package_dir / f"{module}.py"
+    for module in MODULE_HEADERS:
+        text, target = _module_text(module, headers), package_dir / f"{module}.py"
         if not target.exists() or target.read_text() != text:
             target.write_text(text)
 

@@ -216,6 +216,11 @@ cdef class Context(Handle):
             raise explain.failure(f"query port {port}", error, explain.port_fault(self, port))
         return attr
 
+    def query_port_speed(self, *args, **kwargs):
+        """Not bound: raises UnsupportedError."""
+        self.live()
+        raise unbound.refusal("query_port_speed()")
+
     def query_pkey(self, port_num, index):
         """Returns the P_Key at `index`, in network byte order, as in C."""
         cdef uint32_t port = as_u32(port_num, "port_num")

@@ -98,6 +98,11 @@ cdef class DM(Handle):
         """Closes imported device memory, and leaves the original alone."""
         unimport(self, self.resource is not None and (<DMResource>self.resource).imported)
 
+    def export_dmabuf_fd(self, *args, **kwargs):
+        """Not bound: raises UnsupportedError."""
+        self.live()
+        raise unbound.refusal("export_dmabuf_fd()")
+
     def copy_to_dm(self, dm_offset, data, length):
         """Copies `length` bytes of `data` into the device memory."""
         cdef uint64_t offset = as_u64(dm_offset, "dm_offset"), count = as_u64(length, "length")

@@ -161,8 +161,8 @@ def cannot_register(context: Any, length: int, access: int, code: int, kind: str
     if access & e.IBV_ACCESS_ON_DEMAND and not context.query_device_ex().odp_caps.general_caps:
         return lacking(f"register a {kind}", "on-demand paging (IBV_ACCESS_ON_DEMAND)", True)
     if length == 2**64 - 1:
-        cause = "it needs IBV_ACCESS_ON_DEMAND, and a device with implicit on-demand paging; register ranges instead"
-        return failure("register an implicit MR", code, access_fault(context, access, code) or cause)
+        needs = "it needs IBV_ACCESS_ON_DEMAND, and a device with implicit on-demand paging; register ranges instead"
+        return failure("register an implicit MR", code, access_fault(context, access, code) or needs)
     cause = access_fault(context, access, code) or _memlock_fault(code)
     if not cause and code == errno.EFAULT:
         cause = "the range is not all mapped, or not writable, or is a file that cannot be pinned; use ordinary memory"
@@ -228,5 +228,7 @@ def _value_fault(context: Any, attr: Any, mask: int, code: int) -> str | None:
 
 def cannot_modify(context: Any, qp_type: int, state: int, attr: Any, mask: int, code: int) -> PyverbsRDMAError:
     target = attr.qp_state if mask & e.IBV_QP_STATE else state
+    if mask & e.IBV_QP_RATE_LIMIT and not context.query_device_ex().packet_pacing_caps.qp_rate_limit_max:
+        return lacking("modify QP", "packet pacing (IBV_QP_RATE_LIMIT)", True)
     cause = transitions.fault(qp_type, state, target, mask) or _value_fault(context, attr, mask, code)
     return failure(f"modify QP from {transitions.state_name(state)} to {transitions.state_name(target)}", code, cause)

@@ -29,10 +29,10 @@ cdef class ParentDomainInitAttr(PyverbsObject):
 
     def __init__(self, pd, pd_context=None, comp_mask=0):
         expect(pd, PD, "pd")
-        self.comp_mask = known_bits(comp_mask, ALLOCATOR_MASK if pd_context is not None else 0, "comp_mask")
+        self.comp_mask = as_u32(comp_mask, "comp_mask")
         self.pd, self.pd_context = pd, optional(pd_context, ParentDomainContext, "pd_context")
         if pd_context is not None:
-            self.comp_mask = ALLOCATOR_MASK
+            self.comp_mask |= ALLOCATOR_MASK
 
     def __repr__(self):
         return f"ParentDomainInitAttr({self.pd!r}, {self.pd_context!r})"
@@ -81,6 +81,7 @@ cdef class ParentDomain(PD):
         expect(context, Context, "context")
         expect(attr, ParentDomainInitAttr, "attr")
         expect(attr.pd, PD, "attr.pd")
+        known_bits(attr.comp_mask, 0 if attr.pd_context is None else ALLOCATOR_MASK, "comp_mask")
         cdef ParentDomainResource res = ParentDomainResource.__new__(ParentDomainResource)
         cdef ibv_parent_domain_init_attr init
         cdef int error

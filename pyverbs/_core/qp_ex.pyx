@@ -127,6 +127,11 @@ cdef class QPEx(QP):
     def wr_send_inv(self, invalidate_rkey):
         self.stage(IBV_WR_SEND_WITH_INV, 0, 0, as_u32(invalidate_rkey, "invalidate_rkey"))
 
+    def wr_flush(self, *args, **kwargs):
+        """Not bound: raises UnsupportedError."""
+        self.live()
+        raise unbound.refusal("wr_flush()")
+
     def wr_local_inv(self, invalidate_rkey):
         self.stage(IBV_WR_LOCAL_INV, 0, 0, as_u32(invalidate_rkey, "invalidate_rkey"))
 

@@ -56,7 +56,7 @@ def _atomic_write(bench: trials.Bench) -> None:
 
 
 # One that another needs comes first.
-CATALOG = {
+CATALOG: dict[str, Extension] = {
     "qp_ex": Extension(lambda b: trials.qp(b, _RC, _UD, send_ops_flags=enums.IBV_QP_EX_WITH_SEND), in_library=True),
     "atomic_write": Extension(_atomic_write, needs="qp_ex"),
     "raw_packet": Extension(lambda b: trials.qp(b, _RAW)),

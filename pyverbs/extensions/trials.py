@@ -17,7 +17,6 @@ from pyverbs.wq import WQ, WQInitAttr
 from pyverbs.xrcd import XRCD, XRCDInitAttr
 
 _ON_DEMAND = enums.IBV_ACCESS_LOCAL_WRITE | enums.IBV_ACCESS_ON_DEMAND
-
 _MFD_CLOEXEC = 1
 
 
@@ -30,7 +29,7 @@ class Bench:
         self.cq = pyverbs.CQ(ctx, 16)
 
     def qp(self, qp_type: int, **extended: Any) -> pyverbs.QP:
-        mask = enums.IBV_QP_INIT_ATTR_PD
+        mask: int = enums.IBV_QP_INIT_ATTR_PD
         mask |= enums.IBV_QP_INIT_ATTR_CREATE_FLAGS if "create_flags" in extended else 0
         mask |= enums.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS if "send_ops_flags" in extended else 0
         cap = pyverbs.QPCap(max_recv_wr=1)

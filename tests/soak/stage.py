@@ -25,6 +25,7 @@ UNSAFE = {"rereg", "rdmav_reg_mr", "rdmav_rereg_mr", "rdmav_reg_dmabuf_mr", "rdm
 LAYERS = [cmid.CMID, cmid.CMEvent, cmid.CMEventChannel, cmid.ConnParam, cmid.UDParam, cmid.JoinMCAttrEx]
 LAYERS += [v.Connection, v.Listener, spec.EthSpec, spec.Ipv4ExtSpec, spec.Ipv6Spec, spec.TcpUdpSpec]
 LAYERS += [dat.IA, dat.PZ, dat.EVD, dat.LMR, dat.RMR, dat.PSP, dat.EP, mad.RedirectedAgent, mad.Message]
+MADE_BY_FUNCTIONS = {(kind, "__init__") for kind in (v.Connection, v.Listener, mad.RedirectedAgent)}
 
 
 def _plain(function):
@@ -36,7 +37,7 @@ CALLS = [
     (kind, name)
     for kind in catalog.CLASSES + LAYERS
     for name in ["__init__", *catalog.methods(kind)]
-    if name not in UNSAFE and _plain(getattr(kind, name))
+    if name not in UNSAFE and _plain(getattr(kind, name)) and (kind, name) not in MADE_BY_FUNCTIONS
 ]
 CALLS += [(None, name) for name in rdmav.__all__ if name not in UNSAFE and inspect.isfunction(getattr(rdmav, name))]
 
