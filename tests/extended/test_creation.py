@@ -36,7 +36,7 @@ def test_an_unknown_bit_is_refused_in_every_mask(ctx, pd, cq):
         lambda: v.RwqIndTable(ctx, v.RwqIndTableInitAttr(comp_mask=UNKNOWN)),
         lambda: v.XRCD(ctx, v.XRCDInitAttr(UNKNOWN, 0, -1)),
         lambda: v.DM(ctx, v.AllocDmAttr(64, comp_mask=UNKNOWN)),
-        lambda: v.ParentDomainInitAttr(pd, comp_mask=UNKNOWN),
+        lambda: v.ParentDomain(ctx, v.ParentDomainInitAttr(pd, comp_mask=UNKNOWN)),
         lambda: ctx.query_device_ex(v.QueryDeviceExInput(UNKNOWN)),
     ]
     for call in calls:

@@ -261,5 +261,5 @@ def test_a_peer_cannot_write_into_a_closed_mr(pair):
         remote = mr.remote()
     a.data[:8] = b"too late"
     a.qp.write(a.mr[:8], remote)
-    assert "keep the MR open" in str(a.failure())
+    assert "keep a reference to the open MR" in str(a.failure())
     assert target == bytes(8)
