@@ -72,7 +72,7 @@ test-free-threaded: sdist
 		tests/installed tests/soak/test_machine.py tests/soak/test_threads.py $(SOAK) \
 	$(call or_say,The tests on free-threaded Python were NOT run.)
 
-soak: SOAK := --soak --timeout 0 -rP
+soak: SOAK := --soak --timeout 86400 -rP
 soak: test-sanitized test-free-threaded
 	$(PYTEST) tests/soak/test_cycles.py $(SOAK)
 

@@ -23,6 +23,7 @@ cdef extern from "pv_handle.h" nogil:
         PV_OK, PV_CLOSED, PV_FORKED, PV_PROVIDER, PV_NOT_READY, PV_FULL, PV_BAD_OPCODE, PV_TOO_MANY_SGES
         PV_TOO_LONG, PV_BAD_INLINE, PV_UNKNOWN_KEY, PV_OUT_OF_BOUNDS, PV_READ_ONLY, PV_BAD_ADDRESS
         PV_OVERRUN, PV_DEVICE_GONE, PV_TIMED_OUT, PV_OTHER_CQ, PV_BAD_BIND
+        PV_SHORT_ATOMIC, PV_SCATTERED, PV_WEDGED
 
     struct pv_handle:
         pthread_mutex_t lock
@@ -147,7 +148,7 @@ cdef extern from "pv_keys.h" nogil:
     struct pv_span:
         uint64_t base, length
         uint32_t key
-        bint writable, mapped
+        bint writable, mapped, foreign
 
     struct pv_region:
         pv_span span
@@ -175,7 +176,7 @@ cdef extern from "pv_queue.h" nogil:
         void *slots
         uint32_t *slot_keys
         uint32_t depth, max_sge, max_inline, max_message, opcodes, plain_opcodes, tail, mask, srqn
-        bint receives, datagram, xrc
+        bint receives, datagram, xrc, signals_all, scatters
         pv_lock lock
         uint8_t first_error
         uint32_t resets
@@ -306,6 +307,7 @@ cdef extern from "pv_transfer.h" nogil:
         const pv_request *requests
         uint32_t count, posted, last, fault, resets
 
+    void pv_leave_transfer(pv_queue *queue, pv_cq *cq, const pv_transfer *transfer)
     int pv_run_transfer(pv_queue *queue, pv_cq *cq, pv_transfer *transfer, pv_wait *wait, pv_report *report)
 
 cdef extern from "pv_python.h":

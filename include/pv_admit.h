@@ -58,6 +58,8 @@ struct pv_report {
 /* Ours, for ibv_bind_mw(). No ibv_wr_opcode is that large. */
 #define PV_WR_BIND_TYPE_1 31
 
+#define PV_MOST_SCATTERED 64
+
 #define PV_BIT(opcode) (1u << IBV_WR_##opcode)
 #define PV_SENDS (PV_BIT(SEND) | PV_BIT(SEND_WITH_IMM))
 #define PV_WRITES (PV_BIT(RDMA_WRITE) | PV_BIT(RDMA_WRITE_WITH_IMM))
@@ -147,6 +149,9 @@ static pv_inline int pv_check_sge(struct pv_queue *queue, const struct ibv_sge *
 		if (!copied)
 			return PV_OK;
 	} else if (pv_covers(span, sge->addr, sge->length) && (!copied || span->mapped)) {
+		if (pv_unlikely(written && span->foreign && queue->scatters) &&
+		    (queue->receives || sge->length <= PV_MOST_SCATTERED))
+			return PV_SCATTERED;
 		return written && !span->writable ? PV_READ_ONLY : PV_OK;
 	}
 	return copied && pv_keys_search(queue->keys, sge->addr, sge->length, &other) ? PV_OK : PV_OUT_OF_BOUNDS;
@@ -159,6 +164,7 @@ static pv_inline struct pv_slot pv_slot_of(const struct pv_request *request, boo
 		.num_keys = !receive && request->flags & IBV_SEND_INLINE ? 0 : request->num_sge,
 		.wc_opcode = receive ? IBV_WC_RECV : pv_wc_opcodes[request->opcode],
 		.hidden = request->hidden,
+		.signaled = request->flags & IBV_SEND_SIGNALED,
 	};
 }
 
@@ -193,6 +199,9 @@ pv_admit(struct pv_queue *queue, const struct pv_request *request, uint32_t sequ
 
 		if (sge->length && trust != PV_HELD_BUFFER && !(copied && trust == PV_OWN_INLINE))
 			outcome = pv_check_sge(queue, sge, trust, written, copied);
+		/* mlx5 writes 8 bytes, whatever the length says. */
+		if (!receive && pv_unlikely(PV_ATOMICS >> request->opcode & 1) && sge->length && sge->length < 8)
+			outcome = PV_SHORT_ATOMIC;
 		if (pv_unlikely(outcome)) {
 			report->sge = i;
 			return outcome;

@@ -35,6 +35,9 @@ enum pv_outcome {
 	PV_TIMED_OUT = -16,
 	PV_OTHER_CQ = -17,	/* the channel's event was for another CQ */
 	PV_BAD_BIND = -18,	/* a bind without a usable window and region */
+	PV_SHORT_ATOMIC = -19,
+	PV_SCATTERED = -20,	/* the provider might copy to memory that the CPU cannot reach */
+	PV_WEDGED = -21,	/* full, or would be, of requests that give no completion */
 };
 
 #define PV_CLOSING 0x80000000u

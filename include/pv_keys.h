@@ -10,6 +10,7 @@ struct pv_span {
 	uint32_t key;
 	bool writable;		/* false for read-only memory, whatever the access flags say */
 	bool mapped;		/* the addresses are the process's own, so the CPU may read them */
+	bool foreign;		/* they are offsets in a dma-buf or in device memory */
 };
 
 struct pv_region {

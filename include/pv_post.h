@@ -70,11 +70,13 @@ static pv_inline bool pv_take_plain(struct pv_queue *queue, const struct pv_requ
 	const struct pv_span *span = &queue->cache[pv_hash(sge.lkey) % PV_CACHED_KEYS];
 
 	if (pv_unlikely(span->key != sge.lkey || !pv_covers(span, sge.addr, sge.length) ||
-			sge.length > queue->max_message || (opcode == IBV_WR_RDMA_READ && !span->writable)))
+			sge.length > queue->max_message ||
+			(opcode == IBV_WR_RDMA_READ && (!span->writable || span->foreign))))
 		return false;
 	*pv_slot_keys(queue, sequence) = sge.lkey;
 	queue->slots[sequence & queue->mask] = (struct pv_slot){
 		.wr_id = request->wr_id, .num_keys = 1, .wc_opcode = pv_wc_opcodes[opcode], .hidden = request->hidden,
+		.signaled = flags & IBV_SEND_SIGNALED,
 	};
 	wr->wr_id = queue->token | sequence;
 	wr->next = wr + 1;
@@ -217,6 +219,15 @@ static pv_inline int pv_open_queue(struct pv_queue *queue, struct pv_report *rep
 	return outcome;
 }
 
+/* Whether posting those that fit would fill the queue for good. */
+static inline bool pv_would_wedge(const struct pv_queue *queue, const struct pv_request *requests, uint32_t room)
+{
+	for (uint32_t i = 0; i < room; i++)
+		if (requests[i].flags & IBV_SEND_SIGNALED)
+			return false;
+	return queue->depth && !queue->signals_all && !pv_will_drain(queue) && pv_room(queue) == room;
+}
+
 static pv_inline int
 pv_post_as(struct pv_queue *queue, const struct pv_request *requests, uint32_t count, enum pv_trust trust,
 	   bool receive, struct pv_report *report)
@@ -225,6 +236,12 @@ pv_post_as(struct pv_queue *queue, const struct pv_request *requests, uint32_t c
 
 	if (outcome)
 		return outcome;
+	if (!receive) {
+		uint32_t room = pv_room(queue);
+
+		if (pv_unlikely(count > room) && pv_would_wedge(queue, requests, room))
+			outcome = PV_WEDGED;
+	}
 	while (!outcome && report->posted < count) {
 		uint32_t left = count - report->posted;
 
@@ -265,6 +282,8 @@ static pv_apart int
 pv_post_other_send(struct pv_queue *queue, const struct pv_request *request, enum pv_trust trust,
 		   struct pv_report *report)
 {
+	if (!pv_room(queue) && pv_would_wedge(queue, request, 0))
+		return PV_WEDGED;
 	return pv_post_window(queue, request, 1, trust, false, report);
 }
 
@@ -323,7 +342,7 @@ static inline bool pv_post_probe(struct pv_queue *queue)
 	head = queue->head;
 	if (!pv_closing(queue->handle) && pv_load(queue->qp->state) == IBV_QPS_RTS &&
 	    !pv_probing(queue) && pv_in_flight(queue) <= queue->depth) {
-		queue->slots[head & queue->mask] = (struct pv_slot){ .hidden = true };
+		queue->slots[head & queue->mask] = (struct pv_slot){ .hidden = PV_HIDDEN, .signaled = true };
 		wr.wr_id = queue->token | head;
 		pv_store(queue->head, head + 1);
 		posted = !ibv_post_send(queue->qp, &wr, &bad);

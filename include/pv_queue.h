@@ -15,6 +15,9 @@
 #define PV_SHARED_TAG (UINT64_C(0xa8) << 56)
 #define PV_CACHED_KEYS 8
 
+/* Whose a completion is. Probes and the requests of a transfer are ours. */
+enum pv_hiding { PV_SHOWN, PV_HIDDEN, PV_SHOWN_IF_FAILED };
+
 struct pv_slot {
 	uint64_t wr_id;
 	const struct pv_handle *ah;
@@ -22,7 +25,8 @@ struct pv_slot {
 	uint32_t sequence;	/* this and `live` are for an SRQ */
 	bool live;
 	uint8_t wc_opcode;
-	bool hidden;		/* a probe, or part of a transfer: its completion is not the caller's */
+	uint8_t hidden;		/* a pv_hiding */
+	bool signaled;
 };
 
 struct pv_queue {
@@ -39,7 +43,8 @@ struct pv_queue {
 	uint32_t opcodes;		/* a bit for each ibv_wr_opcode that the QP's type allows */
 	uint32_t plain_opcodes;		/* those of them that pv_take_plain() knows */
 	uint32_t srqn;			/* for XRC requests that name none */
-	bool receives, datagram, xrc;
+	bool receives, datagram, xrc, signals_all;
+	bool scatters;			/* the provider may copy a small message with the CPU, as it polls */
 
 	struct pv_lock lock;		/* held over a post; guards this paragraph */
 	uint32_t head;
@@ -93,6 +98,17 @@ static inline bool pv_pending(const struct pv_queue *queue, uint32_t sequence)
 static inline bool pv_probing(const struct pv_queue *queue)
 {
 	return pv_load(queue->probed) && pv_pending(queue, pv_load(queue->probe));
+}
+
+/* Whether a send in flight will give a completion, and so make room. */
+static inline bool pv_will_drain(const struct pv_queue *queue)
+{
+	uint32_t sequence = pv_load(queue->tail), head = pv_load(queue->head);
+
+	for (; sequence != head; sequence++)
+		if (queue->signals_all || queue->slots[sequence & queue->mask].signaled)
+			return true;
+	return false;
 }
 
 static inline bool pv_slot_refers(const struct pv_queue *queue, uint32_t sequence, uint32_t key,
@@ -150,6 +166,7 @@ static inline bool pv_retire(struct pv_queue *queue, struct ibv_wc *wc)
 			pv_store(queue->first_error, wc->status);
 		if (hidden && !queue->hidden_failure.status)
 			queue->hidden_failure = *wc;
+		hidden = slot->hidden == PV_HIDDEN;
 	} else {
 		pv_store(queue->heard, true);
 	}

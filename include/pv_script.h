@@ -78,7 +78,7 @@ static inline bool pv_script_fits(struct pv_queue *queue, const struct pv_script
 		const struct pv_span *span = pv_find_span(queue, extent->key);
 
 		if (!span || !pv_covers(span, extent->start, extent->end - extent->start) ||
-		    (extent->written && !span->writable))
+		    (extent->written && (!span->writable || span->foreign)))
 			return false;
 	}
 	return true;

@@ -42,7 +42,32 @@ static inline int pv_transfer_post(struct pv_queue *queue, struct pv_transfer *t
 	transfer->posted += report->posted;
 	if (report->posted)
 		transfer->last = report->last;
-	return outcome == PV_FULL && ours ? PV_OK : outcome;
+	if (outcome != PV_FULL || !queue->depth)
+		return outcome;
+	return pv_will_drain(queue) || pv_in_flight(queue) < queue->depth ? PV_OK : PV_WEDGED;
+}
+
+/* How many requests may be in flight. After a failure each takes an entry of the CQ, as do its other queues'. */
+static inline uint32_t pv_transfer_window(const struct pv_queue *queue, const struct pv_cq *cq)
+{
+	int64_t room = cq->cq->cqe;
+
+	for (uint32_t i = 0; i < cq->table.size; i++)
+		if (cq->table.queues[i] && cq->table.queues[i] != queue)
+			room -= pv_in_flight(cq->table.queues[i]);
+	return room > 0 ? pv_min(queue->depth, room) : 1;
+}
+
+/* Nobody waits for the transfer any longer, so a failure must show in the CQ. */
+static inline void pv_leave_transfer(struct pv_queue *queue, struct pv_cq *cq, const struct pv_transfer *transfer)
+{
+	if (pv_state(queue->handle))
+		return;
+	pv_take(&cq->lock);
+	for (uint32_t at = queue->tail; pv_pending(queue, transfer->last) && at != transfer->last + 1; at++)
+		if (queue->slots[at & queue->mask].hidden && !(pv_probing(queue) && at == queue->probe))
+			queue->slots[at & queue->mask].hidden = PV_SHOWN_IF_FAILED;
+	pv_give(&cq->lock);
 }
 
 /* Returns 1 once none is left in flight and all have succeeded or one has failed; an outcome; or 0 to be called again. */
@@ -56,7 +81,7 @@ static inline int pv_run_transfer(struct pv_queue *queue, struct pv_cq *cq, stru
 	if (outcome)
 		return outcome;
 	pv_take(&cq->lock);
-	window = pv_min(queue->depth, cq->cq->cqe);	/* after a failure, each of them takes an entry */
+	window = pv_transfer_window(queue, cq);
 	pv_give(&cq->lock);
 	pv_leave(cq->handle);
 	do {

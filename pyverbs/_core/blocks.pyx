@@ -21,6 +21,8 @@ cdef Column column_of(object source, str name):
     if not PyObject_CheckBuffer(source) or (view := buffers.integers_of(source, name)) is None:
         column.is_array = isinstance(source, (list, tuple, range))
         items = tuple(source[:MAX_ITEMS + 1]) if column.is_array else (source,)
+        if name == "signaled":  # NumPy's booleans are no integers
+            items = [bool(item) if type_name(item) in ("bool", "bool_") else item for item in items]
         column.count = len(items)
         column.values = <uint64_t *>allocate(column.count, sizeof(uint64_t))
         for i in range(column.count):

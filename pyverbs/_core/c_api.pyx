@@ -11,6 +11,8 @@ cdef dict API_REFUSALS = {
     PV_OUT_OF_BOUNDS: "the local buffer lies outside its MR",
     PV_READ_ONLY: "the request would write into read-only memory",
     PV_BAD_ADDRESS: "datagrams cannot be sent through the C API",
+    PV_SHORT_ATOMIC: "an atomic needs a local buffer of 8 bytes",
+    PV_SCATTERED: f"the device might copy to this MR with the CPU; set {quirks.SCATTER_SWITCH}=0",
     PV_OVERRUN: "the CQ overran, and completions were lost; make a larger one",
     PV_DEVICE_GONE: "the device failed or was removed; see dmesg",
 }
@@ -21,8 +23,8 @@ cdef int api_check(int result) except -1:
         return result
     if result in (PV_CLOSED, PV_FORKED):
         raise ClosedError("the queue is closed, or belongs to the process that forked this one")
-    if result == PV_FULL:
-        raise QueueFullError("the queue is full; poll its CQ", c.ENOMEM)
+    if result in (PV_FULL, PV_WEDGED):
+        raise QueueFullError("the queue is full; poll its CQ, and signal at least one request in each queueful", c.ENOMEM)
     raise PyverbsRDMAError(API_REFUSALS.get(result, f"the call failed with outcome {result}"), c.EINVAL)
 
 

@@ -27,7 +27,9 @@ cdef int move_to_init(QP qp, uint8_t port, uint32_t qkey) except -1:
     attr.qkey = qkey
     attr.qp_access_flags = IBV_ACCESS_REMOTE_WRITE  # each MR's own flags are what protects it
     if qp.qp_type != IBV_QPT_UC:
-        attr.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC
+        attr.qp_access_flags |= IBV_ACCESS_REMOTE_READ
+        if qp.context.res().limits.atomic_caps:  # mlx5 refuses it otherwise
+            attr.qp_access_flags |= IBV_ACCESS_REMOTE_ATOMIC
     return qp.advance(attr, IBV_QPS_INIT)
 
 
@@ -76,7 +78,7 @@ cdef int settle(QP qp, Link link, object port, object gid_index, object qkey, En
         gids = [context.query_gid(port, gid_index or 0)]
     psn = int.from_bytes(os.urandom(3), "big") if fresh else now.sq_psn & MAX_24_BITS
     own = Endpoint(qp.qp_num, psn, attr.lid, gids[0], names.mtu_to_str(attr.active_mtu) or None, qp_type=qp.qp_type,
-                   qkey=qkey, max_rd_atomic=min(context.query_device().max_qp_rd_atom, UINT8_MAX),
+                   qkey=qkey, max_rd_atomic=min(context.res().limits.max_qp_rd_atom, UINT8_MAX),
                    alt_gid=gids[1] if len(gids) > 1 else None, flags=flags)
     if fresh:
         move_to_init(qp, port, qkey)
@@ -99,6 +101,9 @@ cdef AHAttr path_to(Context context, Link link, Endpoint peer):
         path.is_global, path.sgid_index, path.dgid = 1, row.position, gid
         return path
     has_gid = peer.first != NO_GID
+    if has_gid and not port.lid and port.link_layer != IBV_LINK_LAYER_INFINIBAND:  # as on EFA
+        path.is_global, path.sgid_index, path.dgid = 1, link.gid_index or 0, peer.first
+        return path
     if not peer.lid:
         raise ArgumentError("this port is InfiniBand and the peer's endpoint has no LID; check that the peer is on "
                             "InfiniBand too, and that a subnet manager has configured its port")
@@ -125,7 +130,7 @@ cdef int connect_to(QP qp, Endpoint peer, QPAttr attr, object port, object gid_i
     if qp.datagram:
         address_of(qp, peer)
     else:
-        limits = qp.context.query_device()
+        limits = qp.context.res().limits
         attr.path_mtu = min([size for size in (mtu, own.mtu, peer.mtu) if size] or [1024]).bit_length() - 8
         attr.dest_qp_num, attr.rq_psn, attr.sq_psn = peer.qp_num, peer.psn, own.psn
         attr.max_dest_rd_atomic = own.max_rd_atomic

@@ -9,6 +9,7 @@ cdef set open_contexts = set()  # the roots of the resource trees
 cdef class ContextResource(Resource):
     cdef pv_device device
     cdef str name
+    cdef DeviceAttr limits  # as they were at the opening
     cdef list spare_channels  # see channel.pyx
     cdef set lingering  # the SRQs that hold objects until a request completes
 
@@ -43,11 +44,23 @@ cdef Owner new_context(Backend backend):
     return res.link("Context", ())
 
 
+cdef DeviceAttr query_device(ContextResource res):
+    cdef DeviceAttr attr = DeviceAttr.__new__(DeviceAttr)
+    cdef int error
+    with nogil:
+        error = pv_enter(&res.handle) or pv_finish(
+            &res.handle, res.verbs.ibv_query_device(res.device.context, &attr.c.device))
+    if res.failed(error):
+        raise explain.failure(f"query device {res.name}", error)
+    return attr
+
+
 cdef int start_context(ContextResource res) except -1:
     res.device.context = <ibv_context *>res.handle.object
     res.name = os.fsdecode(<bytes>res.device.context.device.name)
     pv_never_block(res.device.context.async_fd)
     open_contexts.add(res)
+    res.limits = query_device(res)
     return 0
 
 
@@ -177,15 +190,7 @@ cdef class Context(Handle):
 
     def query_device(self):
         """Returns the device's identity and limits, as a DeviceAttr."""
-        cdef DeviceAttr attr = DeviceAttr.__new__(DeviceAttr)
-        cdef ContextResource res = self.res()
-        cdef int error
-        with nogil:
-            error = pv_enter(&res.handle) or pv_finish(
-                &res.handle, res.verbs.ibv_query_device(res.device.context, &attr.c.device))
-        if res.failed(error):
-            raise explain.failure(f"query device {res.name}", error)
-        return attr
+        return query_device(self.res())
 
     def query_device_ex(self, ex_input=None):
         """Returns those and the extended capabilities, as a DeviceAttrEx."""

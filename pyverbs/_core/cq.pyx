@@ -85,8 +85,8 @@ cdef class CQResource(Resource):
     cdef object poll_error(self, int outcome):
         if outcome == PV_OVERRUN:
             return CQOverrunError(
-                "this CQ overran, and completions were lost; make a new one with room for every receive and signaled "
-                "send that its QPs can have in flight", c.EOVERFLOW)
+                "this CQ overran, and completions were lost; make a new one with room for every request that its "
+                "QPs can have in flight: after a failure, unsignaled ones complete too", c.EOVERFLOW)
         if outcome == PV_DEVICE_GONE:
             return PyverbsRDMAError(f"the device {self.context.name} failed or was removed; see dmesg, and open it "
                                     "again once it is back", c.EIO)

@@ -44,10 +44,13 @@ cdef class MRResource(Resource):
 
     cdef int enter_keys(self) except -1:
         """Lets requests use the region."""
+        cdef bint foreign = self.memory is not None and self.memory.address == NULL and not self.implicit
+        if foreign:
+            quirks.stop_scattering(self.pd.context.limits.vendor_id)
         self.check_open()
         self.handle.domain, self.length = self.pd.keys, self.memory.length
         self.region.span = pv_span(self.base, self.memory.length, (<ibv_mr *>self.handle.object).lkey,
-                                   self.memory.writable, self.memory.address != NULL)
+                                   self.memory.writable, self.memory.address != NULL, foreign)
         if self.implicit:
             self.region.span.base, self.region.span.length, self.region.span.mapped = 0, UINT64_MAX, False
         if not self.imported or self.base:  # else we cannot tell its bounds

@@ -153,7 +153,7 @@ cdef class PD(Handle):
                        IBV_QPT_UD if source_qpn is not None else IBV_QPT_RC)
         if xrcd is None and rx_hash is None:
             expect(cq, CQ, "cq")
-        limits = self.context.query_device()
+        limits = self.context.res().limits
         sges = min(DEFAULT_SGES, limits.max_sge)
         cap = QPCap(max_send_wr, max_recv_wr, sges if max_send_sge is None else max_send_sge,
                     sges if max_recv_sge is None else max_recv_sge,

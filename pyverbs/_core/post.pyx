@@ -236,6 +236,8 @@ cdef int run_transfer(QP qp, Batch batch, int64_t span) except -1:
         raise
     finally:
         batch.posting -= 1
+        if result != 1 and transfer.posted:
+            pv_leave_transfer(&queue.c, &queue.cq.c, &transfer)
     return 0
 
 

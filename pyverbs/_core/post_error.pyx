@@ -3,6 +3,8 @@
 cdef object post_error(Handle target, const pv_queue *queue, int outcome, const pv_request *request,
                        const pv_report *report, uint32_t count):
     target.live()
+    if outcome in (PV_CLOSED, PV_FORKED):  # its CQ is, and it is next
+        return target.resource.refusal(outcome)
     cdef int state = queue.qp.state if queue.qp else 0, qp_type = queue.qp.qp_type if queue.qp else 0
     cdef int code = c.EINVAL
     side = "recv" if queue.receives else "send"
@@ -16,6 +18,15 @@ cdef object post_error(Handle target, const pv_queue *queue, int outcome, const 
                  f"{limit}_wr")
         if not queue.receives:
             cause += " (an unsignaled request stays until a later, signaled one has been polled)"
+    elif outcome == PV_WEDGED:
+        kind, code = QueueFullError, c.ENOMEM
+        cause = (f"the send queue is full, or would be, with {queue.depth} unsignaled requests, which no completion "
+                 "will free; signal at least one in every max_send_wr, or give a long batch to qp.transfer()")
+    elif outcome == PV_SHORT_ATOMIC:
+        cause = "an atomic returns 8 bytes, and its SGE has fewer; make it 8 long"
+    elif outcome == PV_SCATTERED:
+        cause = (f"this device may copy a small message with the CPU, which cannot reach a dma-buf or device memory; "
+                 f"make such MRs before any QP or SRQ, or set {quirks.SCATTER_SWITCH}=0")
     elif outcome == PV_PROVIDER and abs(report.error) == c.EACCES:
         code, cause = c.EACCES, "the process has changed its user since it opened the device; open it again"
     elif outcome == PV_PROVIDER:

@@ -68,12 +68,17 @@ cdef class QueueResource(Resource):
     cdef ContextResource context
     cdef PDResource pd
     cdef Queue sends, receives
+    cdef bint scatters
 
     def __cinit__(self):
         self.goes_first = True
         self.sends, self.receives = Queue.__new__(Queue), Queue.__new__(Queue)
         self.sends.c.handle = self.receives.c.handle = &self.handle
         self.receives.c.receives = True
+
+    cdef Owner link(self, str kind, tuple parents):
+        self.scatters = quirks.scatters(self.context.limits.vendor_id)
+        return Resource.link(self, kind, parents)
 
     cdef int open_queue(self, Queue queue, uint32_t depth, uint32_t max_sge) except -1:
         """Call with the queue's C object set, and with no Python run since the resource was seen open."""
@@ -84,6 +89,7 @@ cdef class QueueResource(Resource):
             raise MemoryError()
         queue.lingering = self.context.lingering if queue.c.srq != NULL else queue.cq.lingering
         self.pd.queues.add(queue)
+        queue.c.scatters = self.scatters
         return 0
 
     cdef void wait_for_posts(self) noexcept nogil:

@@ -41,8 +41,8 @@ _CAUSES: dict[int, tuple[int, str]] = {
     e.IBV_WC_REM_OP_ERR: (errno.EREMOTEIO, "the peer could not carry it out; look at the peer's own completions"),
     e.IBV_WC_RETRY_EXC_ERR: (
         errno.ETIMEDOUT,
-        "the peer does not answer; it has died, has closed its QP or has not connected it yet, or else its address, "
-        "QP number or PSN is wrong; check those, and connect a new QP",
+        "the peer does not answer; it has died, has closed its QP or has not connected it in time (see grace= of "
+        "connect()), or else its address, QP number or PSN is wrong; check those, and connect a new QP",
     ),
     e.IBV_WC_RNR_RETRY_EXC_ERR: (errno.ENOBUFS, "the peer had no receive posted; post it earlier, or raise rnr_retry"),
 }

@@ -37,7 +37,7 @@ from heapq import heappop, heappush
 from operator import index as to_index
 
 from pyverbs import libibverbs_enums as enums
-from pyverbs._core import buffers, discovery, explain, names, routes, statuses, transitions, unbound
+from pyverbs._core import buffers, discovery, explain, names, quirks, routes, statuses, transitions, unbound
 from pyverbs._core.errors import (
     ArgumentError, ArgumentTypeError, BoundsError, ClosedError, CQOverrunError, PyverbsRDMAError,
     QueueFullError, RangeError, UnsupportedError, WaitTimeoutError,

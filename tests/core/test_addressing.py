@@ -108,3 +108,14 @@ def test_both_ends_choose_the_same_pair(ours, theirs):
         assume(False)
     there, here_as_seen = routes.pair(theirs, said_there, said_here, None, True)
     assert (here.gid, there.gid) == (here_as_seen, there_as_seen)
+
+
+def test_a_port_with_no_lids_is_addressed_by_gid(run_on_null):
+    port = "null.set_port(link_layer='unspecified', lid=0); null.set_gids({0: ('fe80::1', 'ib')})"
+    assert run_on_null(SETUP, port, "new_qp().connect(Endpoint(1, gid='fe80::2')); show_path()") == "0 0 fe80::2\n"
+
+
+@pytest.mark.parametrize("offered", [False, True])
+def test_atomics_are_allowed_only_where_the_device_has_them(run_on_null, offered):
+    program = "new_qp().endpoint(); print(bool(null.last_qp_attr('init')['qp_access_flags'] & 8))"
+    assert run_on_null(SETUP, f"null.set_atomics({offered})", program) == f"{offered}\n"

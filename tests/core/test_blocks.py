@@ -148,3 +148,69 @@ def test_a_transfer_ends_with_its_qp(sides, stuck, how):
     with pytest.raises(v.PyverbsError, match=r"closed|RESET|error state"):
         qp.transfer(stuck, PATIENCE)
     timer.join()
+
+
+def test_a_failed_transfer_leaves_room_for_the_completions_of_others(pd):
+    a, b = Side(pd, cqe=64, max_recv_wr=64), Side(pd)
+    connect(a, b, timeout=10, retry_cnt=1)
+    for wr_id in range(64):
+        a.qp.recv(a.mr, wr_id=wr_id)
+    b.qp.close()
+    batch = v.SendBatch(500)
+    batch.fill_writes(a.mr, b.remote, 0, range(500), 1)
+    with pytest.raises(v.PeerLostError):
+        a.qp.transfer(batch, PATIENCE)
+    assert [wc.wr_id for wc in a.reap(64, check=False)] == list(range(64))
+    assert a.cq.poll() == (0, [])
+
+
+def test_a_transfer_waits_for_the_callers_requests_to_make_room(sides):
+    a, b = sides
+    for _ in range(16):
+        a.qp.send(a.mr[:1])
+    batch = v.SendBatch(1)
+    batch.fill_writes(a.mr, b.remote, 0, 0, 1, signaled=np.True_)
+    with pytest.raises(TimeoutError):
+        a.qp.transfer(batch, 0.05)
+    for _ in range(16):
+        b.qp.recv(b.mr)
+    a.qp.transfer(batch, PATIENCE)
+    assert len(a.reap(16)) == 16
+
+
+def test_a_failure_after_the_timeout_shows_in_the_cq(sides, stuck):
+    a, _ = sides
+    with pytest.raises(TimeoutError):
+        a.qp.transfer(stuck, 0.05)
+    a.qp.modify(v.QPAttr(e.IBV_QPS_ERR), e.IBV_QP_STATE)
+    assert a.failure().status == e.IBV_WC_WR_FLUSH_ERR
+
+
+def test_a_transfer_ends_with_its_cq(pd):
+    for _ in range(10):
+        a, b = Side(pd), Side(pd)
+        siblings = [pd.create_qp(a.cq) for _ in range(3)]  # closed first, while our QP is still open
+        a.qp = pd.create_qp(a.cq)
+        connect(a, b)
+        batch = v.SendBatch(1)
+        batch.write(a.mr[:1], b.remote)
+        (timer := threading.Timer(0.002, a.cq.close)).start()
+        with pytest.raises(v.ClosedError):
+            while True:
+                a.qp.transfer(batch, PATIENCE)
+        timer.join()
+        assert siblings[0].closed
+
+
+def test_a_batch_that_would_fill_the_queue_for_good_is_refused_whole(sides):
+    a, b = sides
+    batch = v.SendBatch(20)
+    batch.fill_writes(a.mr, b.remote, 0, range(20), 1, signaled=[0] * 19 + [1])
+    with pytest.raises(v.QueueFullError, match=r"0 of 20.*signal at least one"):
+        a.qp.post_send(batch)
+    a.qp.transfer(batch, PATIENCE)
+    for _ in range(16):
+        a.qp.write(a.mr[:1], b.remote, signaled=False)
+    for post in (lambda: a.qp.write(a.mr[:1], b.remote), lambda: a.qp.transfer(batch, PATIENCE)):
+        with pytest.raises(v.QueueFullError, match="no completion will free"):
+            post()

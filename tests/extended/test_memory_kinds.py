@@ -8,6 +8,7 @@ import pytest
 import pyverbs as v
 from pyverbs import enums as e
 from pyverbs import mem_alloc
+from pyverbs._core import quirks
 from pyverbs.extensions.trials import memory_file
 from tests.support.pairs import Side, connect
 
@@ -169,3 +170,19 @@ def test_a_context_is_not_imported_through_its_own_descriptor(ctx, need):
     need("import_objects")
     with pytest.raises(v.ArgumentError, match=r"os\.dup"):
         v.Context(cmd_fd=ctx.cmd_fd)
+
+
+def test_no_provider_is_left_to_copy_into_device_memory(ctx, pd, need, monkeypatch):
+    need("device_memory")
+    monkeypatch.setattr(quirks, "MLX5_VENDOR", ctx.query_device().vendor_id)
+    monkeypatch.setenv(quirks.SCATTER_SWITCH, "")
+    monkeypatch.delenv(quirks.SCATTER_SWITCH)
+    early, peer = connect(Side(pd), Side(pd))
+    access = e.IBV_ACCESS_ZERO_BASED | e.IBV_ACCESS_LOCAL_WRITE
+    mr = v.DMMR(pd, 256, access, v.DM(ctx, v.AllocDmAttr(256)), 0)
+    early.qp.read(mr, peer.remote)
+    for post in (lambda: early.qp.recv(mr), lambda: early.qp.read(mr[:8], peer.remote)):
+        with pytest.raises(v.PyverbsRDMAError, match="MLX5_SCATTER_TO_CQE=0"):
+            post()
+    assert os.environ[quirks.SCATTER_SWITCH] == "0"
+    Side(pd).qp.recv(mr)

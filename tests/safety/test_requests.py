@@ -136,3 +136,10 @@ def test_a_datagram_needs_an_ah_of_its_own_pd(world):
     for request in (v.SendWR(), foreign, confused):
         with pytest.raises(v.PyverbsRDMAError, match="set_wr_ud"):
             side.qp.post_send(request)
+
+
+def test_an_atomic_needs_room_for_its_result(world):
+    request = v.SendWR(opcode=e.IBV_WR_ATOMIC_FETCH_AND_ADD, num_sge=1, sg=[v.SGE(world.mr.buf, 4, world.mr.lkey)])
+    request.set_wr_atomic(world.remote.rkey, world.remote.addr, 1)
+    with pytest.raises(v.PyverbsRDMAError, match="returns 8 bytes"):
+        world.qp.post_send(request)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 GID_TYPES = {"ib": 0, "v1": 1, "v2": 2}
-LINK_LAYERS = {"infiniband": 1, "ethernet": 2}
+LINK_LAYERS = {"unspecified": 0, "infiniband": 1, "ethernet": 2}
 PORT_STATES = {"down": 1, "init": 2, "armed": 3, "active": 4}
 QP_STATES = {"reset": 0, "init": 1, "rtr": 2, "rts": 3, "sqd": 4, "sqe": 5, "err": 6}
 MTUS = {256: 1, 512: 2, 1024: 3, 2048: 4, 4096: 5}
