@@ -4,6 +4,7 @@ It exchanges pickles on its standard streams, and ends when its input does. An e
 messages to answer, so it uses no CPU during another contender's turn.
 """
 
+import contextlib
 import pickle
 import socket
 import sys
@@ -41,8 +42,9 @@ def tell(sink: IO[bytes], value: object) -> None:
 
 
 def orders() -> Iterator[Any]:
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        yield pickle.load(sys.stdin.buffer)
+    with contextlib.suppress(EOFError):
+        while True:
+            yield pickle.load(sys.stdin.buffer)
 
 
 def echo_on_shm() -> None:

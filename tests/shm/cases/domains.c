@@ -21,7 +21,7 @@ static void wait_for_another_thread(struct ledger *ledger)
 	OK(pthread_join(thread, NULL));
 }
 
-static void *lend(struct ibv_pd *pd, void *context, size_t size, size_t alignment, uint64_t type)
+static void *lend(UNUSED struct ibv_pd *pd, void *context, size_t size, size_t alignment, UNUSED uint64_t type)
 {
 	struct ledger *ledger = context;
 
@@ -32,7 +32,7 @@ static void *lend(struct ibv_pd *pd, void *context, size_t size, size_t alignmen
 	return memset(aligned_alloc(alignment, size), 0, size);
 }
 
-static void take_back(struct ibv_pd *pd, void *context, void *memory, uint64_t type)
+static void take_back(UNUSED struct ibv_pd *pd, void *context, void *memory, UNUSED uint64_t type)
 {
 	struct ledger *ledger = context;
 
@@ -110,7 +110,7 @@ CASE(imported_objects_are_the_same_objects)
 	OK(ibv_close_device(twin));
 }
 
-static void importer(int fd)
+static void importer(UNUSED int fd)
 {
 	REFUSED(ibv_import_device(100), EOPNOTSUPP);
 }

@@ -28,6 +28,8 @@
 /* The next completion, which must have this status. */
 #define EXPECT(end, name) ({ struct ibv_wc wc_ = next_wc((end)->cq); EQUAL(wc_.status, IBV_WC_##name); wc_; })
 
+#define UNUSED __attribute__((unused))
+
 #define BUFFER (1 << 20)
 #define DEPTH 64
 #define QKEY 0x1234

@@ -246,7 +246,7 @@ int __lsan_is_turned_off(void)
 	return skip_leak_check;
 }
 
-static void heir(int fd)
+static void heir(UNUSED int fd)
 {
 	skip_leak_check = true;	/* it abandons its copy of the parent's objects on purpose */
 	EQUAL(post(parents_end, IBV_WR_RDMA_WRITE, 8), EIO);
