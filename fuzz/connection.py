@@ -24,6 +24,7 @@ _LIVE = 0xFF  # one first byte in 256, because such an input takes a hundred tim
 SEEDS = [
     b"\0" + _GREETING,
     *(bytes((mode, *(step * prime % 251 for step in range(200)))) for mode in (1, 2) for prime in (7, 11, 13)),
+    bytes((2, 0, wire.ANNOUNCE, 1, 0, 1, 1, 0, wire.OFFER, 1, 0, 1, 1, 0, 0, wire.OFFER, 2, 0, 1, 1, 0, 1, 2, 1, 2)),
     bytes((_LIVE, 0, 1, 0, 1, 0, 4, 0, 6, 0, 6, 0, 6, 0, 8, 0, 0)),
     bytes((_LIVE, 1, 4, 2)),
 ]
@@ -117,6 +118,7 @@ class _End:
         assert 0 <= protocol.credits <= wire.CREDITS and len(protocol.inbox) <= wire.CREDITS
         assert len(protocol.loans) <= wire.WINDOW and len(protocol.loans) + len(protocol.returned) == self.loans
         assert all((each.length if isinstance(each, Large) else len(each)) <= _LIMIT for each in protocol.inbox)
+        assert all(each.started <= each.offered <= each.length for each in protocol.inbox if isinstance(each, Large))
         assert all(wire.HEADER_SIZE <= len(frame) <= wire.FRAME_SIZE for frame in protocol.outbox)
 
 
