@@ -51,7 +51,8 @@ class Lockstep:
         self.agree("errno", refusal, self.theirs.run(step))
         if isinstance(step, Receive):
             return
-        if isinstance(step, Post) and not refusal:
+        if isinstance(step, Post):
+            assert not refusal, f"{step} never reached the devices: errno {refusal}"
             last = step.requests[-1].wr_id
             assert eventually(lambda: last in (wc.wr_id for wc in self.ours.observe()[step.side][1]), PATIENCE)
         expected = self.ours.observe()

@@ -113,6 +113,8 @@ class Program:
             key = "window" if self.bound[1 - side] else "small"
             offset = self.random.choice([SMALL.start, SMALL.stop - size])
         pieces = self.pieces(LANDING if opcode in FETCHES else SOURCE, size)
+        if opcode in ATOMICS:  # the binding lets none be scattered
+            pieces = [pieces[0]._replace(length=size)]
         return Request(next(self.ids), opcode, flags, pieces, key, offset, self.random.getrandbits(32))
 
     def spoil(self, request, fault):
