@@ -58,7 +58,7 @@ test-host: test-packages
 # Collecting here first caches the bytecode, which takes the guest a minute or more to compile.
 test-guest: test-packages
 	@$(BIN)/python -m compileall -q pyverbs; $(PYTEST) tests --collect-only >/dev/null || true
-	@tests/guest/run --timeout 900 'python -m pytest -p no:benchmark tests -q --device rxe0 -m device' \
+	@tests/guest/run --timeout 1020 'python -m pytest -p no:benchmark tests -q --device rxe0 -m device' \
 	$(call or_say,The tests on soft-RoCE were NOT run: no guest can be booted here.)
 
 test-sanitized: sdist

@@ -47,6 +47,12 @@ cdef int as_int(object value, str name) except? 0xbad:
     return number
 
 
+cdef Py_ssize_t as_len(uint64_t length) except -1:
+    if length > <uint64_t>INT64_MAX:
+        raise RangeError(f"len() cannot return {length}; use the attribute `length`")
+    return length
+
+
 cdef int64_t as_nanoseconds(object seconds, str name) except -1:
     cdef double number
     if seconds is None:

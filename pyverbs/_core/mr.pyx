@@ -146,7 +146,7 @@ cdef class MR(Handle):
         return self.res().access
 
     def __len__(self):
-        return self.length
+        return as_len(self.length)
 
     def __bool__(self):
         return True
@@ -244,7 +244,7 @@ cdef class MRSlice(PyverbsObject):
         return self.mr
 
     def __len__(self):
-        return self.length
+        return as_len(self.length)
 
     def __getitem__(self, key):
         return self.whole().slice(key, self.offset, self.length)

@@ -34,6 +34,7 @@ cdef class MWBind(PyverbsCM):
 cdef class MWResource(Resource):
     cdef PDResource pd
     cdef MRResource bound  # one of its parents: a region cannot be deregistered under a window
+    cdef Resource through  # another: nor can the QP that bound a type 2 window be destroyed
 
     cdef int on_shut(self) except -1:
         return self.pd.wait_for_posts()
@@ -43,7 +44,7 @@ cdef class MWResource(Resource):
 
 
 cdef class MW(Handle):
-    """A memory window. Closing the MR that it was last bound to closes it too."""
+    """A memory window. Closing the MR that it was last bound to, or for type 2 that QP, closes it too."""
     cdef readonly PD pd
 
     def __init__(self, pd, mw_type):
@@ -105,8 +106,9 @@ cdef Rare bind_of(object mw, object bind_info, int kind):
     return rare
 
 
-cdef int note_binds(Queue queue, const pv_request *requests, list rares, size_t posted) except -1:
+cdef int note_binds(Poster target, const pv_request *requests, list rares, size_t posted) except -1:
     """Ties each window whose bind was posted to its new MR. The old one is held until the bind is over."""
+    cdef Queue queue = target.sends
     cdef MWResource window
     cdef MRResource old, new
     cdef Rare rare
@@ -121,6 +123,11 @@ cdef int note_binds(Queue queue, const pv_request *requests, list rares, size_t 
             continue
         if requests[i].opcode == IBV_WR_BIND_MW:
             (<ibv_mw *>window.handle.object).rkey = requests[i].rkey  # in C this is left to the caller
+            if window.through is not target.resource and not pv_state(&target.resource.handle):
+                window.add_parent(target.resource)
+                window.through, last = target.resource, window.through
+                if last is not None:
+                    window.drop_parent(last)
         if new is not None:
             window.add_parent(new)
         window.bound = new

@@ -171,7 +171,7 @@ cdef int post_chain(Poster target, bint receive, WorkRequest head, object bad_wr
         raise
     finally:
         if rares is not None:
-            note_binds(target.sends, requests, rares, posted)
+            note_binds(target, requests, rares, posted)
         free(heap)
     return 0
 

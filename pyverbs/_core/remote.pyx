@@ -37,7 +37,10 @@ cdef class RemoteBuffer(PyverbsObject):
         pass  # immutable, so all is done in __cinit__
 
     def __len__(self):
-        return self.length
+        return as_len(self.length)
+
+    def __bool__(self):
+        return self.length != 0
 
     def __getitem__(self, key):
         cdef uint64_t start, length

@@ -120,7 +120,7 @@ class Channel:
             # A plain command counts 4-byte words, and its header among them.
             self._write(command, encode(command) if command & _EXTENDED else _HEADER.pack(command, 2, 0))
         except PyverbsRDMAError as error:
-            if error.error_code in (errno.EACCES, errno.EPERM, errno.EIO, errno.EBADF):
+            if error.error_code in (errno.EACCES, errno.EPERM, errno.EIO):  # EBADF is an answer: to a zero field
                 raise
             return error.error_code not in (errno.EOPNOTSUPP, errno.ENOSYS)
         return True

@@ -28,7 +28,6 @@ def test_names_wildcards_and_scopes():
 @pytest.mark.parametrize(
     ("arguments", "error"),
     [
-        ({}, ValueError),
         ({"dst": 5}, TypeError),
         ({"dst": "::1", "dst_service": 65536}, OverflowError),
         ({"dst": "::1", "dst_service": "65536"}, OverflowError),
@@ -68,3 +67,10 @@ def test_conn_param_checks_and_copies():
         ConnParam(depth=256)
     with pytest.raises(ValueError, match="255 bytes"):
         param.set_private_data(bytes(256))
+
+
+def test_an_empty_address_is_filled_in_later():
+    info = AddrInfo()
+    assert (info.source, info.destination) == (None, None)
+    info.get_addrinfo(dst="127.0.0.1", dst_service="7471")
+    assert (info.source, info.destination) == (None, ("127.0.0.1", 7471))

@@ -18,7 +18,6 @@ def test_the_invariants_hold_for_seeds_and_noise(name, monkeypatch):
         target.check(data)
 
 
-@pytest.mark.xfail(raises=SystemError, reason="RemoteBuffer.__len__ returns the length as a negative number")
 def test_a_remote_buffer_of_over_63_bits_is_refused_by_len():
     data = bytes.fromhex("520100000000000010ffffffffffffff34400000abcd")
     with pytest.raises((OverflowError, ValueError)):

@@ -104,8 +104,6 @@ class AddrInfo(PyverbsObject):
         deadline = Deadline(timeout)
         self.port_space = checked_uint(port_space, 0xFFFF, "port_space") or ce.RDMA_PS_TCP
         self.flags = checked_uint(flags, 0xFFFFFFFF, "flags")
-        if src is dst is src_service is dst_service is None:
-            raise ArgumentError("an AddrInfo needs an address or a service; give src= to listen, or dst= to connect")
         sources = targets = None
         if src is not None or src_service is not None:
             sources = lookup(src, src_service, self.flags | ce.RAI_PASSIVE, deadline.left())
@@ -119,18 +117,17 @@ class AddrInfo(PyverbsObject):
         else:
             self.source, self.destination = sources[0] if sources else None, targets[0] if targets else None
 
-    @classmethod
     def get_addrinfo(
-        cls,
+        self,
         src: Host = None,
         dst: Host = None,
         src_service: Service = None,
         dst_service: Service = None,
         port_space: int = 0,
         flags: int = 0,
-    ) -> "AddrInfo":
-        """The same as AddrInfo()."""
-        return cls(src, dst, src_service, dst_service, port_space, flags)
+    ) -> None:
+        """Looks these up, in place of what it held."""
+        vars(self).update(vars(AddrInfo(src, dst, src_service, dst_service, port_space, flags)))
 
     def close(self) -> None:
         """Does nothing: an AddrInfo owns nothing."""

@@ -144,16 +144,16 @@ class CMID(Transfers, Member):
         if code := self._raw.resolve_addrinfo(texts[0], texts[1], port_space, flags):
             raise explain.failure(f"resolve {node!r}, service {service!r}", code)
 
-    def query_addrinfo(self) -> list[AddrInfo]:
-        """Returns what resolve_addrinfo() found."""
+    def query_addrinfo(self) -> AddrInfo:
+        """Returns the first address that resolve_addrinfo() found."""
         code, rows = self._raw.query_addrinfo()
         if code:
             raise errors.step_failure("query the addresses", code, "call resolve_addrinfo() and read its event first")
-        found = [AddrInfo.__new__(AddrInfo) for _ in rows]
-        for info, (source, destination, port_space, flags) in zip(found, rows, strict=True):
-            info.port_space, info.flags = port_space, flags
+        info = AddrInfo()
+        if rows:
+            source, destination, info.port_space, info.flags = rows[0]
             info.source, info.destination = address.unpack(source), address.unpack(destination)
-        return found
+        return info
 
     def listen(self, backlog: int = 0) -> None:
         if code := self._raw.listen(backlog):
