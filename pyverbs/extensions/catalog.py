@@ -48,17 +48,22 @@ def _odp(bits: int) -> Capability:
     return Capability("odp_caps.general_caps", "odp_general_caps", bits)
 
 
+_HAS_ATOMIC_WRITE = Capability("device_cap_flags_ex", "device_cap_flags_ex", 1 << 40)
+
+
 def _atomic_write(bench: trials.Bench) -> None:
     flag = getattr(enums, "IBV_QP_EX_WITH_ATOMIC_WRITE", None)
     if flag is None:
         raise pyverbs.UnsupportedError("the libibverbs that pyverbs was built with lacks atomic writes")
     trials.qp(bench, _RC, send_ops_flags=flag)
+    if not _HAS_ATOMIC_WRITE.is_in(bench.pd.context.query_device_ex()):  # the provider does not ask the kernel
+        raise pyverbs.UnsupportedError("the device does not report atomic writes")
 
 
 # One that another needs comes first.
 CATALOG: dict[str, Extension] = {
     "qp_ex": Extension(lambda b: trials.qp(b, _RC, _UD, send_ops_flags=enums.IBV_QP_EX_WITH_SEND), in_library=True),
-    "atomic_write": Extension(_atomic_write, needs="qp_ex"),
+    "atomic_write": Extension(_atomic_write, _HAS_ATOMIC_WRITE, needs="qp_ex"),
     "raw_packet": Extension(lambda b: trials.qp(b, _RAW)),
     "block_self_mcast_lb": _create_flag(enums.IBV_QP_CREATE_BLOCK_SELF_MCAST_LB, _UD, _RAW),
     "scatter_fcs": _create_flag(enums.IBV_QP_CREATE_SCATTER_FCS, _RAW, needs="raw_packet"),
