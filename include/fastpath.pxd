@@ -285,7 +285,7 @@ cdef extern from "pv_wait.h" nogil:
     const int64_t PV_FOREVER
 
     struct pv_wait:
-        int64_t timeout, spin, started
+        int64_t timeout, spin, started, slept_until
 
     int pv_wait_completions(pv_cq *cq, ibv_wc *wcs, int max, pv_wait *wait)
     int pv_wait_event(pv_cq *cq, pv_wait *wait)

@@ -14,6 +14,7 @@
 struct pv_wait {
 	int64_t timeout, spin;	/* nanoseconds, or PV_FOREVER */
 	int64_t started;	/* 0 at first: a wait that ends at once never reads the clock */
+	int64_t slept_until;	/* when a sleep last ended with a completion */
 };
 
 static inline int64_t pv_min(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -100,8 +101,8 @@ static inline int pv_wait_completions(struct pv_cq *cq, struct ibv_wc *wcs, int 
 	spin_end = pv_min(end, pv_after(wait->started, wait->spin));
 	for (; !count && now < spin_end; now = pv_now())
 		count = pv_poll(cq, wcs, max);
-	if (!count && now < end)
-		count = pv_sleep_for_completions(cq, wcs, max, end);
+	if (!count && now < end && (count = pv_sleep_for_completions(cq, wcs, max, end)))
+		wait->slept_until = pv_now();
 	return count ? count : pv_slice_over(wait);
 }
 

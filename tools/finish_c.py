@@ -20,6 +20,10 @@ _HOT = re.compile(
     r"(post|post_request|submit|add_slice|add_sge|gather|begin|aim|after_poll|claim|wc_of|check_open|live|res)\()",
     re.MULTILINE,
 )
+# The loop that lets go of a call's arguments, most of which were not given.
+_RELEASE = re.compile(
+    rf"^  __pyx_r = __pyx_pf_\w+_2QP_\d+({'|'.join(PARALLEL['QP'])})\(.*\n(?:\s|/\*.*\*/)*(?=for \()", re.MULTILINE
+)
 
 
 def _is_parallel(mangled: str) -> bool:
@@ -33,6 +37,7 @@ def finish(source: Path) -> Path:
         raise SystemExit(f"error: this release of Cython names its functions in a way that {__file__} does not know")
     text = _BODY.sub(lambda body: body[0] if _is_parallel(body[1]) else f"{body[0]} PV_SERIALISED", text)
     text = _HOT.sub("static pv_inline ", text)
+    text = _RELEASE.sub(r'\g<0>_Pragma("GCC unroll 8") ', text)
     text = text.replace(_CACHE_KEY, _BETTER_KEY)
     target = source.with_name(f"{source.stem}_finished.c")
     if not target.exists() or target.read_text() != text:

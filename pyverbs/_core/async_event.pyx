@@ -20,7 +20,7 @@ cdef class AsyncEvent(PyverbsObject):
 
 
 cdef AsyncEvent next_async_event(ContextResource context, int64_t span, object timeout):
-    cdef pv_wait wait = pv_wait(span, 0, 0)
+    cdef pv_wait wait = pv_wait(span, 0, 0, 0)
     cdef pv_event found
     cdef int result = 0
     while not result:

@@ -93,7 +93,7 @@ cdef int api_poll(pyverbs_cq *cq, pyverbs_wc *wcs, int most) noexcept nogil:
 
 
 cdef int api_wait(pyverbs_cq *cq, pyverbs_wc *wcs, int most, int64_t timeout_ns) noexcept nogil:
-    cdef pv_wait wait = pv_wait(max(timeout_ns, 0), DEFAULT_SPIN_NS, 0)
+    cdef pv_wait wait = pv_wait(max(timeout_ns, 0), DEFAULT_SPIN_NS, 0, 0)
     cdef int count = 0
     while not count and most > 0:
         count = pv_wait_completions(<pv_cq *>cq, <ibv_wc *>wcs, most, &wait)

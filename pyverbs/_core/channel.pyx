@@ -78,7 +78,7 @@ cdef class CompChannel(Handle):
         If another CQ's event comes first this raises, and keeps that event for a call that expects it.
         """
         expect(expected_cq, CQ, "expected_cq")
-        cdef pv_wait wait = pv_wait(as_nanoseconds(timeout, "timeout"), 0, 0)
+        cdef pv_wait wait = pv_wait(as_nanoseconds(timeout, "timeout"), 0, 0, 0)
         cdef int result = 0
         self.live()
         cdef CQResource cq = (<CQ>expected_cq).res()

@@ -87,7 +87,7 @@ cdef class RawChannel(Handle):
 
     def read(self, timeout):
         """Returns the next RawEvent, or None after `timeout` seconds."""
-        cdef pv_wait wait = pv_wait(as_nanoseconds(timeout, "timeout"), 0, 0)
+        cdef pv_wait wait = pv_wait(as_nanoseconds(timeout, "timeout"), 0, 0, 0)
         cdef CMChannelResource res = <CMChannelResource>self.live()
         cdef RawEvent event = RawEvent.__new__(RawEvent)
         cdef CMIdResource spare = new_id_resource(res)

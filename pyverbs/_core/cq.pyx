@@ -3,6 +3,7 @@
 cdef enum:
     POLL_STEP = 64
     DEFAULT_SPIN_NS = 50000
+    MOST_SPIN_NS = 800000
     LEAST_SPARE = 16
 
 
@@ -26,11 +27,12 @@ cdef class CQResource(Resource):
     cdef set probing  # the send queues whose probe may still take one of the spare entries
     cdef int spare  # entries beyond the user's, so that a probe never overruns the CQ
     cdef int64_t next_check
+    cdef int64_t spin  # of a wait that names none
     cdef bint has_allocator
 
     def __cinit__(self):
         self.lingering, self.watched, self.probing = set(), set(), set()
-        self.c.handle = &self.handle
+        self.c.handle, self.spin = &self.handle, DEFAULT_SPIN_NS
 
     def __dealloc__(self):
         free(self.c.table.queues)
@@ -71,6 +73,13 @@ cdef class CQResource(Resource):
             return pv_poll(&self.c, wcs, most)
         with nogil:
             return pv_poll(&self.c, wcs, most)
+
+    cdef inline void adapt_spin(self, const pv_wait *wait, int count) noexcept:
+        """Where waking takes longer than the spin, as in a VM, two peers would put each other to sleep for ever."""
+        if wait.slept_until and wait.slept_until - wait.started < MOST_SPIN_NS:
+            self.spin = min(2 * self.spin, <int64_t>MOST_SPIN_NS)
+        elif wait.slept_until or count == PV_TIMED_OUT:
+            self.spin = DEFAULT_SPIN_NS
 
     cdef int let_go(self) except -1:
         cdef Queue queue
@@ -239,14 +248,17 @@ cdef class CQ(Handle):
     def wait(self, out, timeout=None, *, spin=None):
         """Like poll_into(), but waits for at least one completion, or raises TimeoutError after `timeout` seconds.
 
-        It polls for `spin` seconds (50 microseconds by default) and then sleeps, all without the GIL.
+        It polls for `spin` seconds and then sleeps, all without the GIL. By default that is 50 microseconds, and
+        up to 800 while completions keep coming just after it has fallen asleep.
         """
         expect(out, Completions, "out")
         cdef Completions into = <Completions>out
         cdef pv_wait wait = pv_wait(as_nanoseconds(timeout, "timeout"),
-                                    DEFAULT_SPIN_NS if spin is None else as_nanoseconds(spin, "spin"), 0)
+                                    0 if spin is None else as_nanoseconds(spin, "spin"), 0, 0)
         cdef CQResource res = self.res()
         cdef int count = 0
+        if spin is None:
+            wait.spin = res.spin
         into.claim(res)
         try:
             while True:
@@ -262,6 +274,7 @@ cdef class CQ(Handle):
         finally:
             into.count = max(count, 0)
             pv_unclaim(&into.busy)
+        res.adapt_spin(&wait, count)
         if count == PV_TIMED_OUT:
             raise WaitTimeoutError(f"no completion came within {timeout} s; one comes for each signaled request, and "
                                    "for each receive once the peer has sent", c.ETIMEDOUT)

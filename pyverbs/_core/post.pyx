@@ -204,7 +204,7 @@ cdef inline int post_script(Poster target, Batch batch, uint32_t count) except -
 
 cdef int run_transfer(QP qp, Batch batch, int64_t span) except -1:
     cdef Queue queue = qp.res().sends
-    cdef pv_wait wait = pv_wait(span, 0, 0)
+    cdef pv_wait wait = pv_wait(span, 0, 0, 0)
     cdef pv_report report
     cdef int result = 0
     if queue.cq is None or qp.datagram or batch.destinations:

@@ -4,6 +4,7 @@ import contextlib
 import math
 import select
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_SPIN = 50e-6
+_LEAST_SPIN, _MOST_SPIN = 50e-6, 800e-6
 _LISTENER_TICK = 0.1  # how soon accept() notices a close() by another thread
 
 
@@ -85,12 +86,16 @@ class Connection(base.BaseConnection):
         self._sending, self._receiving = threading.Lock(), threading.Lock()
         self._sleeper: int | None = None  # the one thread that watches the descriptors; the others wait for it
         self._harmless = 0
+        self._spin = _LEAST_SPIN
+        self._sender: int | None = None  # the thread that sent last
         self._descriptors = self._link.channel.fileno(), self._link.cmid.fileno()
 
     def send(self, data: "Buffer", timeout: float | None = None) -> None:
         """Sends a buffer as one message. If this raises, the peer gets none of it."""
         if timeout is not None:
             Deadline(timeout)
+        if (thread := threading.get_ident()) != self._sender:
+            self._sender, self._spin = thread, _LEAST_SPIN
         if type(data) is bytes:
             with self._lock:
                 try:
@@ -110,9 +115,9 @@ class Connection(base.BaseConnection):
         with self._lock:
             try:
                 if not session.protocol.inbox and not link.error and timeout != 0:
-                    link.poll(_SPIN)
+                    link.poll(spin := self._spin if deadline is None else deadline.within(self._spin))
                     if not session.protocol.inbox:  # that may have been a send's completion
-                        link.poll(_SPIN)
+                        link.poll(spin)
                 if (message := session.recv_at_once()) is not None:
                     return message
             except BaseException as error:
@@ -194,7 +199,7 @@ class Connection(base.BaseConnection):
 
     def _wait(self, deadline: Deadline) -> BaseException | None:
         link = self._link
-        if link.poll(deadline.within(_SPIN)):
+        if link.poll(deadline.within(self._spin)):
             return None
         if self._sleeper not in (None, threading.get_ident()):
             try:
@@ -207,7 +212,7 @@ class Connection(base.BaseConnection):
         return None if link.poll() else self._sleep(deadline.within(base.TICK))
 
     def _sleep(self, seconds: float) -> BaseException | None:
-        self._sleeper = threading.get_ident()
+        self._sleeper, start = threading.get_ident(), time.monotonic()
         try:
             self._lock.release()
             ready = _readable(self._descriptors, seconds)
@@ -218,6 +223,9 @@ class Connection(base.BaseConnection):
             _reacquire(self._lock)
             self._sleeper = None
             self._woken.notify_all()
+        # As cq.wait() does; but a spin holds the lock, so not if another thread sends.
+        brief = ready and time.monotonic() - start < _MOST_SPIN and self._sender in (None, threading.get_ident())
+        self._spin = min(2 * self._spin, _MOST_SPIN) if brief else _LEAST_SPIN
         if not self.pd.closed:
             if self._descriptors[0] in ready:
                 self._link.take_notice()

@@ -124,7 +124,7 @@ static bool copy_list(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t cou
 		if (access)
 			place(memory, packet, part);
 		else
-			memcpy(packet, memory, part);
+			ring_fill(packet, memory, part);
 		packet += part;
 		size -= part;
 		offset = 0;

@@ -159,7 +159,7 @@ static bool offer(struct link *link, const struct packet *packet, const void *da
 
 	if (!payload)
 		return deaf(link);
-	memcpy(payload, data, packet->size);
+	ring_fill(payload, data, packet->size);
 	ring_commit(link, packet);
 	ring_announce(link);
 	return true;

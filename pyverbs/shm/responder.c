@@ -130,7 +130,7 @@ static int serve_read(struct link *link, struct qp *qp, const struct packet *pac
 	if (!(payload = ring_reserve(link, size)))
 		return RING_FULL;
 	if (size)
-		memcpy(payload, memory, size);
+		ring_fill(payload, memory, size);
 	answer(link, packet, OP_DATA, 0, link->served, size);
 	link->served += size;
 	return link->served == packet->total ? 0 : UNFINISHED;

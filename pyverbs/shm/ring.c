@@ -4,10 +4,16 @@
  * loads the position. Both are sequentially consistent, so no wake-up is lost. */
 #include <sched.h>
 #include <sys/socket.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "shm.h"
 
 #define WARM_BYTES (64u << 10)
+#define STREAM_FROM (16u << 10)
+#define SLOW_BYTES_PER_NS 8
+#define STREAMS 128
 
 void ring_doorbell(struct link *link)
 {
@@ -61,6 +67,38 @@ void *ring_reserve(struct link *link, uint32_t payload)
 	if (link->blocked && link->head - link->known_tail <= RING_BYTES - 2 * packet_span(MAX_PAYLOAD))
 		link->out->writer_blocked = link->blocked = false;
 	return link->out->data + link->head % RING_BYTES + sizeof(struct packet);
+}
+
+static void copy_past_cache(void *to, const void *from, size_t size)
+{
+	size_t done = 0;
+
+#ifdef __SSE2__
+	for (; (uintptr_t)to % 16 == 0 && done + 16 <= size; done += 16)
+		_mm_stream_si128((__m128i *)to + done / 16, _mm_loadu_si128((const __m128i *)from + done / 16));
+	_mm_sfence();
+#endif
+	memcpy((char *)to + done, (const char *)from + done, size - done);
+}
+
+/* Between cores that share no cache, taking each line back from the reader is several times slower than a trip
+ * through memory. Threads move, so a slow copy sends only the next few that way. */
+void ring_fill(void *payload, const void *data, size_t size)
+{
+	static unsigned streams_left;
+
+	if (size < STREAM_FROM || self.peer_cpu == sched_getcpu()) {
+		memcpy(payload, data, size);
+	} else if (streams_left) {
+		streams_left--;
+		copy_past_cache(payload, data, size);
+	} else {
+		int64_t start = now_ns();
+
+		memcpy(payload, data, size);
+		if ((size_t)(now_ns() - start) * SLOW_BYTES_PER_NS > size)
+			streams_left = STREAMS;
+	}
 }
 
 /* The reader may not see the packet before ring_announce(). */

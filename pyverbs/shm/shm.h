@@ -323,6 +323,7 @@ void link_free(struct link *link);
 
 /* ring.c */
 void *ring_reserve(struct link *link, uint32_t payload);
+void ring_fill(void *payload, const void *data, size_t size);
 void ring_commit(struct link *link, const struct packet *packet);
 const void *ring_peek(struct link *link, struct packet *packet);
 void ring_consume(struct link *link, const struct packet *packet);
