@@ -7,19 +7,18 @@ import sys
 from pathlib import Path
 
 
-def usage() -> tuple[int, int]:
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return ctypes.c_long.in_dll(ctypes.CDLL(None), "allocations").value, pages * mmap.PAGESIZE
+def resident() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
-def cost(count: int) -> list[int]:
-    before = usage()
+def allocations(count: int) -> int:
+    before = counter.value
     loop(count)
-    return [now - then for now, then in zip(usage(), before, strict=True)]
+    return counter.value - before
 
 
+counter = ctypes.c_long.in_dll(ctypes.CDLL(None), "allocations")
 loop = importlib.import_module(f"{__package__}.{sys.argv[1]}").workloads()["fresh"]
-cost(10_000)
-of_measuring = cost(0)[0]
-allocations, grown = cost(int(sys.argv[2]))
-print(allocations - of_measuring, grown)
+allocations(10_000)
+of_measuring, start = allocations(0), resident()
+print(allocations(int(sys.argv[2])) - of_measuring, resident() - start)
