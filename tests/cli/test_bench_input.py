@@ -49,7 +49,7 @@ def test_bad_options(cli, options, pattern, status):
 
 def test_no_matplotlib(cli, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    assert_fails(cli("bench", "--plot", tmp_path / "a.png"), r"needs matplotlib; .*pyverbs-ng\[plot]")
+    assert_fails(cli("bench", "--plot", tmp_path / "a.png"), r"needs matplotlib; .*pip install matplotlib")
 
 
 def test_sizes():

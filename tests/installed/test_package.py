@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import pyverbs
+from pyverbs.cli.doctor.installation import origin
 from tests.support.interpreters import ROOT
 
 PACKAGE = Path(pyverbs.__file__).parent
@@ -89,3 +90,7 @@ def test_a_users_cython_module_posts_and_polls(hot_loop):
         with pytest.raises(TypeError, match="qp must be QP"):
             write_many(pd, mr, mr.remote(), 1)
         assert write_many(qp, mr[:8], pyverbs.RemoteBuffer(8, 8, 0), 5) == 0
+
+
+def test_the_doctor_knows_where_the_package_came_from():
+    assert origin().strip("'").removeprefix("git+").startswith("file://")

@@ -24,7 +24,7 @@ def check(path: Path) -> None:
     try:
         import matplotlib  # noqa: F401
     except ImportError:
-        raise CommandError("--plot needs matplotlib; run `pip install 'pyverbs-ng[plot]'`") from None
+        raise CommandError("--plot needs matplotlib; run `pip install matplotlib`") from None
 
 
 def draw(report: Report, path: Path) -> None:

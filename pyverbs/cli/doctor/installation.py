@@ -1,5 +1,6 @@
 """Whether rdma-core's pyverbs, which has the same import name, is in the way. Needs nothing of the package's API."""
 
+import json
 import os
 import shlex
 import sys
@@ -16,6 +17,17 @@ def _holds_theirs(folder: str) -> bool:
     return any(os.path.exists(os.path.join(folder, f"device{suffix}")) for suffix in EXTENSION_SUFFIXES)
 
 
+def origin() -> str:
+    """What to give pip to get this package again: the file, folder or URL that it came from, or else its name."""
+    from importlib import metadata  # late: it is slow to import
+
+    try:
+        source = json.loads(metadata.distribution("pyverbs-ng").read_text("direct_url.json") or "")
+        return shlex.quote(f"{source['vcs_info']['vcs']}+{source['url']}" if "vcs_info" in source else source["url"])
+    except (metadata.PackageNotFoundError, ValueError, KeyError):
+        return "pyverbs-ng"
+
+
 def is_overwritten() -> bool:
     return not hasattr(pyverbs, "open_device") or _holds_theirs(_OURS)
 
@@ -28,7 +40,7 @@ def check() -> Finding:
             "installation",
             f"rdma-core's pyverbs is installed over this one: {_OURS} holds files of both",
             "Remove it (a system package is python3-pyverbs), and restore ours:",
-            (f"{pip} uninstall pyverbs", f"{pip} install --force-reinstall --no-deps pyverbs-ng"),
+            (f"{pip} uninstall pyverbs", f"{pip} install --force-reinstall --no-deps {origin()}"),
         )
     for entry in sys.path:
         if _holds_theirs(folder := os.path.realpath(os.path.join(entry, "pyverbs"))):
@@ -37,6 +49,6 @@ def check() -> Finding:
                 "installation",
                 f"rdma-core's pyverbs is installed beside this one, in {folder}; the order of sys.path chooses",
                 "Remove it, or use a virtual environment that cannot see it:",
-                (f"{shlex.quote(sys.executable)} -m venv rdma-env", "rdma-env/bin/pip install pyverbs-ng"),
+                (f"{shlex.quote(sys.executable)} -m venv rdma-env", f"rdma-env/bin/pip install {origin()}"),
             )
     return Finding("ok", "installation", f"pyverbs-ng {pyverbs.__version__} in {_OURS}")
