@@ -1,5 +1,6 @@
 """Whether rdma-core's pyverbs, which has the same import name, is in the way. Needs nothing of the package's API."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -21,11 +22,12 @@ def origin() -> str:
     """What to give pip to get this package again: the file, folder or URL that it came from, or else its name."""
     from importlib import metadata  # late: it is slow to import
 
-    try:
-        source = json.loads(metadata.distribution("pyverbs-ng").read_text("direct_url.json") or "")
-        return shlex.quote(f"{source['vcs_info']['vcs']}+{source['url']}" if "vcs_info" in source else source["url"])
-    except (metadata.PackageNotFoundError, ValueError, KeyError):
-        return "pyverbs-ng"
+    for distribution in metadata.distributions(name="pyverbs-ng"):
+        with contextlib.suppress(ValueError, KeyError):
+            source = json.loads(distribution.read_text("direct_url.json") or "")
+            scheme = f"{source['vcs_info']['vcs']}+" if "vcs_info" in source else ""
+            return shlex.quote(scheme + source["url"])
+    return "pyverbs-ng"
 
 
 def is_overwritten() -> bool:
