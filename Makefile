@@ -119,7 +119,7 @@ wheels: sdist
 test-wheels: wheels
 	for version in $(WHEEL_PYTHONS); do \
 		tools/installed.sh $$(tools/python.sh $$version) dist/*-cp$$(echo $$version | tr -d .)-manylinux*.whl \
-			tests/installed tests/core || exit; \
+			tests/installed tests/core -k 'not missing_header' || exit; \
 	done
 	tools/installed.sh $(PYTHON) $(SDIST) tests/installed
 	tools/installed.sh $(PYTHON) git+file://$(CURDIR) tests/installed

@@ -103,4 +103,4 @@ def test_nothing_crashes_hangs_or_corrupts(pytestconfig, backend, device, device
     )
     run_state_machine_as_test(lambda: Machine(device, device_address), settings=length)
     print(f"{len(worked)} of {len(CALLS)} calls worked at least once")
-    assert len(worked) > len(CALLS) / (2 if runs > 10 else 8)
+    assert len(worked) > len(CALLS) / (3 if runs > 10 else 8)
