@@ -63,7 +63,10 @@ def _why_unlisted(known: list[str]) -> str:
     sysfs = os.environ.get("SYSFS_PATH", "/sys")
     hidden = [name for name in _listing(f"{sysfs}/class/infiniband") if name not in known]
     if not hidden:
-        return "the kernel has none; load the adapter's driver, or add soft-RoCE with `rdma link add`"
+        return (
+            "the kernel has none; load the adapter's driver, add soft-RoCE with `rdma link add`, or set "
+            "PYVERBS_BACKEND=shm for the software device"
+        )
     seen = f"the kernel has {', '.join(map(repr, hidden))}, but"
     if not any(name.startswith("uverbs") for name in _listing(f"{sysfs}/class/infiniband_verbs")):
         return f"{seen} not its user interface; run `modprobe ib_uverbs`"

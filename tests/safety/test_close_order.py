@@ -3,6 +3,7 @@
 import gc
 import os
 import random
+import sys
 import threading
 import weakref
 
@@ -151,7 +152,8 @@ def test_a_long_chain_is_freed_without_recursion(world, link):
             head = v.SendWR(next_wr=head) if link == "next_wr" else v.QPInitAttr(qp_context=head)
     holder = [head]
     del head
-    threading.stack_size(32 << 10)
+    # From 3.13 on, Python's own limit on nested freeing needs more stack.
+    threading.stack_size(32 << 10 if sys.version_info < (3, 13) else 1 << 20)
     thread = threading.Thread(target=holder.clear)
     thread.start()
     thread.join()
