@@ -315,5 +315,6 @@ cdef extern from "pv_python.h":
 
     bint pv_claim(int *flag)
     void pv_unclaim(int *flag)
+    bint pv_any(PyObject *set, PyObject *other)
     object pv_new_plain(object type, size_t size)
     bint pv_read_int(object value, uint64_t most, uint64_t *result)

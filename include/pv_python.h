@@ -22,6 +22,9 @@ static PyObject *pv_big_lock __attribute__((unused));
 #endif
 #define pv_unclaim(flag) __atomic_store_n(flag, 0, __ATOMIC_RELEASE)
 
+/* Whether either set has a member. It takes no reference: without a GIL, threads would fight over the count. */
+static inline bool pv_any(PyObject *set, PyObject *other) { return PySet_GET_SIZE(set) || PySet_GET_SIZE(other); }
+
 /* An instance of a class that has no methods in C and holds no objects, at a third of the cost of __new__. */
 static inline PyObject *pv_new_plain(PyObject *type, size_t size)
 {

@@ -89,7 +89,7 @@ cdef class CQResource(Resource):
         return 0
 
     cdef inline int after_poll(self) except -1:
-        return self.let_go() if PySet_GET_SIZE(self.lingering) or PySet_GET_SIZE(self.context.lingering) else 0
+        return self.let_go() if pv_any(<PyObject *>self.lingering, <PyObject *>self.context.lingering) else 0
 
     cdef object poll_error(self, int outcome):
         if outcome == PV_OVERRUN:

@@ -13,7 +13,6 @@ from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New
 from cpython.pylifecycle cimport Py_IsInitialized
 from cpython.ref cimport Py_INCREF
-from cpython.set cimport PySet_GET_SIZE
 from libc cimport errno as c
 from libc.stdint cimport (
     INT32_MAX, INT64_MAX, UINT8_MAX, UINT16_MAX, UINT32_MAX, UINT64_MAX,
