@@ -24,7 +24,7 @@ cdef int api_check(int result) except -1:
     if result in (PV_CLOSED, PV_FORKED):
         raise ClosedError("the queue is closed, or belongs to the process that forked this one")
     if result in (PV_FULL, PV_WEDGED):
-        raise QueueFullError("the queue is full; poll its CQ, and signal at least one request in each queueful", c.ENOMEM)
+        raise QueueFullError("the queue is full; poll its CQ, and signal one request in each max_send_wr", c.ENOMEM)
     raise PyverbsRDMAError(API_REFUSALS.get(result, f"the call failed with outcome {result}"), c.EINVAL)
 
 
