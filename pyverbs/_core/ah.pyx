@@ -76,8 +76,7 @@ cdef const void *registered_at(PD pd, uint64_t address, uint64_t length) except 
     for child in pd.res().children:
         if isinstance(child, MRResource) and pv_state(&(<MRResource>child).handle) == PV_OK:
             span = &(<MRResource>child).region.span
-            if span.mapped and span.base <= address and length <= span.length and \
-                    address - span.base <= span.length - length:
+            if span.mapped and pv_covers(span, address, length):
                 return <const void *><uintptr_t>address
     raise BoundsError(f"the {length} bytes at {address:#x} lie in no MR of this PD; pass the buffer itself")
 

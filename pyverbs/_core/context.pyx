@@ -183,7 +183,7 @@ cdef class Context(Handle):
         return values.raw_clock.tv_sec, values.raw_clock.tv_nsec
 
     cdef uint8_t active_port(self, object wanted) except? 0:
-        for port in range(1, self.query_device().phys_port_cnt + 1):
+        for port in range(1, self.res().limits.phys_port_cnt + 1):
             if wanted in (None, port) and self.query_port(port).state == IBV_PORT_ACTIVE:
                 return port
         return 0
@@ -300,7 +300,7 @@ cdef class Context(Handle):
         """Returns the rows in use, of all ports. Raises if there are more than `max_entries`."""
         cdef uint32_t bits = as_u32(flags, "flags")
         cdef size_t room = sum([self.query_port(port + 1).gid_tbl_len
-                                for port in range(self.query_device().phys_port_cnt)])
+                                for port in range(self.res().limits.phys_port_cnt)])
         if max_entries is not None:
             room = min(room, as_u64(max_entries, "max_entries"))
         cdef ContextResource res = self.res()
