@@ -12,7 +12,7 @@ from pyverbs import librdmacm_enums as ce
 from pyverbs.cmid import ConnParam
 from pyverbs.connection import ProtocolError, wire
 from pyverbs.connection.protocol import Large, Piece, Protocol
-from tests.cm.handshake import qp_init, routed
+from tests.core.cm.handshake import qp_init, routed
 from tests.support.pairs import PATIENCE
 
 _LIMIT = 50_000

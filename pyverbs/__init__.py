@@ -4,25 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from pyverbs._core.errors import (
-    ArgumentError,
-    ArgumentTypeError,
-    BoundsError,
-    ClosedError,
-    CompletionError,
-    CQOverrunError,
-    DevicePermissionError,
-    LibraryNotFoundError,
-    NoDeviceError,
-    PeerLostError,
-    PyverbsError,
-    PyverbsRDMAError,
-    PyverbsUserError,
-    QueueFullError,
-    RangeError,
-    UnsupportedError,
-    WaitTimeoutError,
-)
+from pyverbs import _aliases
 from pyverbs._core.verbs import (
     AH,
     CQ,
@@ -102,6 +84,27 @@ from pyverbs._core.verbs import (
     open_device,
     rdma_get_devices,
 )
+from pyverbs._support.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    BoundsError,
+    ClosedError,
+    CompletionError,
+    CQOverrunError,
+    DevicePermissionError,
+    LibraryNotFoundError,
+    NoDeviceError,
+    PeerLostError,
+    PyverbsError,
+    PyverbsRDMAError,
+    PyverbsUserError,
+    QueueFullError,
+    RangeError,
+    UnsupportedError,
+    WaitTimeoutError,
+)
+
+_aliases.install()
 
 # Imported on first use, so that `import pyverbs` stays light.
 if TYPE_CHECKING:

@@ -2,10 +2,10 @@
 
 from pyverbs._core.cm.address import AddrInfo, format_address, lookup
 from pyverbs._core.cm.cmid import CMID
-from pyverbs._core.cm.deadline import Deadline
 from pyverbs._core.cm.errors import AddressError, RefusedError, ResetError, UnreachableError
 from pyverbs._core.cm.events import CMEvent, CMEventChannel, UDParam
 from pyverbs._core.cm.params import ConnParam, JoinMCAttrEx
+from pyverbs._support.deadline import Deadline
 
 __all__ = [
     "CMID",

@@ -1,6 +1,6 @@
 """Completion queues, where rdma-core's pyverbs has them."""
 
-from pyverbs._core.names import (
+from pyverbs._core.base.names import (
     cqe_flags_to_str,
     cqe_opcode_to_str,
     cqe_status_to_str,

@@ -1,6 +1,6 @@
 """Devices, where rdma-core's pyverbs has them."""
 
-from pyverbs._core.names import (
+from pyverbs._core.base.names import (
     guid_format,
     guid_to_hex,
     phys_state_to_str,

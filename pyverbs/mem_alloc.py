@@ -13,8 +13,8 @@ import sys
 import threading
 from typing import Any
 
-from pyverbs._core.checks import number
-from pyverbs._core.errors import ArgumentError, ArgumentTypeError, BoundsError, PyverbsRDMAError
+from pyverbs._support.checks import number
+from pyverbs._support.errors import ArgumentError, ArgumentTypeError, BoundsError, PyverbsRDMAError
 
 _POWER = os.uname().machine.startswith("ppc")
 

@@ -1,6 +1,6 @@
 """Constants as text, where rdma-core's pyverbs has them."""
 
-from pyverbs._core.names import (
+from pyverbs._core.base.names import (
     access_flags_to_str,
     gid_str,
     gid_str_to_array,

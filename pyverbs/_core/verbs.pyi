@@ -4,8 +4,8 @@ from typing import Any, ClassVar, NoReturn, Protocol, SupportsIndex, TypeAlias, 
 
 from typing_extensions import Buffer, Self, disjoint_base
 
-from pyverbs._core.errors import PyverbsRDMAError
-from pyverbs._core.specs import FlowAttr
+from pyverbs._core.flow import FlowAttr
+from pyverbs._support.errors import PyverbsRDMAError
 from pyverbs.extensions import Extensions
 
 class _Tensor(Protocol):

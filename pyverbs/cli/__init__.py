@@ -10,7 +10,9 @@ from importlib import import_module
 from typing import NoReturn
 
 import pyverbs
-from pyverbs._core.errors import PyverbsError  # from its source, as rdma-core's files may have replaced the package's
+from pyverbs._support.errors import (
+    PyverbsError,  # from its source, as rdma-core's files may have replaced the package's
+)
 from pyverbs.cli.doctor.installation import is_overwritten
 from pyverbs.cli.output import CommandError, describe, note
 

@@ -7,7 +7,7 @@ import os
 import struct
 
 from pyverbs import ArgumentError, PyverbsRDMAError
-from pyverbs._core.checks import number
+from pyverbs._support.checks import number
 
 _EXTENDED = 0x8000_0000
 _HEADER = struct.Struct("=IHH")  # command, words in, words out

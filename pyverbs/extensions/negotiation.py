@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Literal
 
 import pyverbs
-from pyverbs._core.checks import instance
+from pyverbs._support.checks import instance
 from pyverbs.extensions import kernel
 from pyverbs.extensions.catalog import CATALOG, Extension
 from pyverbs.extensions.channel import Command

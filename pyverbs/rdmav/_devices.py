@@ -3,7 +3,7 @@
 import os as _os
 
 import pyverbs as _v
-from pyverbs._core.checks import instance as _checked
+from pyverbs._support.checks import instance as _checked
 
 rdmav_get_device_list = _v.get_device_list
 rdmav_close_device = _v.Context.close

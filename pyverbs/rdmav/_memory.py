@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import pyverbs as _v
-from pyverbs._core.buffers import view_of as _view_of
-from pyverbs._core.checks import instance as _checked
-from pyverbs._core.checks import number as _number
+from pyverbs._support.buffers import view_of as _view_of
+from pyverbs._support.checks import instance as _checked
+from pyverbs._support.checks import number as _number
 
 if _TYPE_CHECKING:
     from typing_extensions import Buffer as _Buffer

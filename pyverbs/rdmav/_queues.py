@@ -1,7 +1,7 @@
 """Making, changing and destroying queues, and what addresses them."""
 
 import pyverbs as _v
-from pyverbs._core.checks import instance as _checked
+from pyverbs._support.checks import instance as _checked
 from pyverbs.flow import FlowAttr as _FlowAttr
 
 rdmav_destroy_comp_channel = _v.CompChannel.close

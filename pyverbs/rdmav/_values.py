@@ -1,7 +1,7 @@
 """The functions that need no device."""
 
 from pyverbs import libibverbs_enums as _enums
-from pyverbs._core import names as _names
+from pyverbs._core.base import names as _names
 
 rdmav_inc_rkey = _names.inc_rkey
 rdmav_wc_status_str = _names.cqe_status_to_str

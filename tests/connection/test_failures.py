@@ -13,8 +13,8 @@ from pyverbs import librdmacm_enums as ce
 from pyverbs.cmid import ConnParam
 from pyverbs.connection import handshake, wire
 from pyverbs.connection.protocol import Piece, Protocol
-from tests.cm.handshake import expect, listening, qp_init, routed
 from tests.connection.peers import connected_aio, deliver, forked, in_thread, join, pattern
+from tests.core.cm.handshake import expect, listening, qp_init, routed
 from tests.support.pairs import PATIENCE
 
 

@@ -7,8 +7,8 @@ import inspect
 import pyverbs as v
 from pyverbs import cmid, dat, mad, rdmav, spec
 from pyverbs import enums as e
-from tests.cm import handshake
 from tests.connection import peers
+from tests.core.cm import handshake
 from tests.dat import sides
 from tests.mad.datagrams import to
 from tests.safety import catalog

@@ -8,10 +8,10 @@ import threading
 from typing import TypeAlias
 
 from pyverbs import librdmacm_enums as ce
-from pyverbs._core.cm.deadline import Deadline
 from pyverbs._core.cm.errors import AddressError
-from pyverbs._core.errors import ArgumentError, ArgumentTypeError, WaitTimeoutError
 from pyverbs._core.verbs import PyverbsObject, checked_uint
+from pyverbs._support.deadline import Deadline
+from pyverbs._support.errors import ArgumentError, ArgumentTypeError, WaitTimeoutError
 
 Host: TypeAlias = str | bytes | None
 Service: TypeAlias = str | bytes | int | None

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pyverbs import librdmacm_enums as ce
 from pyverbs._core.cm import address, devices
 from pyverbs._core.cm.address import Address
-from pyverbs._core.cm.deadline import Deadline
 from pyverbs._core.cm.events import CMEvent, CMEventChannel
-from pyverbs._core.errors import ArgumentError, ClosedError, WaitTimeoutError
 from pyverbs._core.verbs import PD, QP, Context, PyverbsCM, RawId
+from pyverbs._support.deadline import Deadline
+from pyverbs._support.errors import ArgumentError, ClosedError, WaitTimeoutError
 
 
 class IdBase(PyverbsCM):

@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 from pyverbs import libibverbs_enums as e
 from pyverbs import librdmacm_enums as ce
-from pyverbs._core import buffers, explain
 from pyverbs._core.cm import address, errors, events
 from pyverbs._core.cm.address import AddrInfo
-from pyverbs._core.cm.deadline import Deadline
 from pyverbs._core.cm.events import CMEvent, CMEventChannel, UDParam
 from pyverbs._core.cm.multicast import Member
 from pyverbs._core.cm.params import ConnParam, private_bytes
 from pyverbs._core.cm.transfers import Transfers
-from pyverbs._core.errors import ArgumentError, ArgumentTypeError, BoundsError, PyverbsError
+from pyverbs._core.diagnostics import explain
 from pyverbs._core.verbs import PD, QPInitAttr, RawId, checked_uint
+from pyverbs._support import buffers
+from pyverbs._support.deadline import Deadline
+from pyverbs._support.errors import ArgumentError, ArgumentTypeError, BoundsError, PyverbsError
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

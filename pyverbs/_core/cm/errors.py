@@ -3,8 +3,8 @@
 import errno
 
 from pyverbs import librdmacm_enums as ce
-from pyverbs._core import explain
-from pyverbs._core.errors import PyverbsRDMAError
+from pyverbs._core.diagnostics import explain
+from pyverbs._support.errors import PyverbsRDMAError
 
 
 class AddressError(PyverbsRDMAError, OSError):

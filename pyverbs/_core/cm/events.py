@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from pyverbs import librdmacm_enums as ce
 from pyverbs._core.cm import errors
-from pyverbs._core.cm.deadline import Deadline
 from pyverbs._core.cm.params import ConnParam
-from pyverbs._core.errors import ArgumentTypeError, WaitTimeoutError
 from pyverbs._core.verbs import AHAttr, PyverbsCM, PyverbsObject, RawChannel
+from pyverbs._support.deadline import Deadline
+from pyverbs._support.errors import ArgumentTypeError, WaitTimeoutError
 
 if TYPE_CHECKING:
     from pyverbs._core.cm.cmid import CMID

@@ -5,15 +5,15 @@ import itertools
 from dataclasses import dataclass
 
 from pyverbs import librdmacm_enums as ce
-from pyverbs._core import explain
 from pyverbs._core.cm import address, errors
 from pyverbs._core.cm.address import Address, AddrInfo
 from pyverbs._core.cm.base import IdBase
-from pyverbs._core.cm.deadline import Deadline
 from pyverbs._core.cm.events import CMEvent, UDParam
 from pyverbs._core.cm.params import JoinMCAttrEx
-from pyverbs._core.errors import ArgumentError, ArgumentTypeError, PyverbsError
+from pyverbs._core.diagnostics import explain
 from pyverbs._core.verbs import Attachment
+from pyverbs._support.deadline import Deadline
+from pyverbs._support.errors import ArgumentError, ArgumentTypeError, PyverbsError
 
 _ADDRESS_AND_FLAGS = ce.RDMA_CM_JOIN_MC_ATTR_ADDRESS | ce.RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS
 _numbers = itertools.count(1)

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from pyverbs._core import buffers
 from pyverbs._core.cm.address import AddrInfo, checked_info
-from pyverbs._core.errors import BoundsError
 from pyverbs._core.verbs import PyverbsObject, checked_uint
+from pyverbs._support import buffers
+from pyverbs._support.errors import BoundsError
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

@@ -7,9 +7,9 @@ from typing import Any
 from pyverbs import libibverbs_enums as e
 from pyverbs._core.cm import errors
 from pyverbs._core.cm.base import IdBase
-from pyverbs._core.cm.deadline import Deadline
-from pyverbs._core.errors import ArgumentError, ArgumentTypeError, PyverbsError
 from pyverbs._core.verbs import CQ, MR, QP, QPAttr, QPInitAttr, watch_peer
+from pyverbs._support.deadline import Deadline
+from pyverbs._support.errors import ArgumentError, ArgumentTypeError, PyverbsError
 
 MOST_RETRIES = 6  # soft-RoCE takes 7 as "for ever", and would never report a dead peer
 

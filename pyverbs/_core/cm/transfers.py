@@ -4,11 +4,11 @@ import errno
 import weakref
 
 from pyverbs import libibverbs_enums as e
-from pyverbs._core.cm.deadline import Deadline
 from pyverbs._core.cm.errors import ResetError
 from pyverbs._core.cm.queue_pair import QPOwner
-from pyverbs._core.errors import ArgumentTypeError, BoundsError, WaitTimeoutError
 from pyverbs._core.verbs import AH, CQ, MR, SGE, WC, Completions, RecvWR, SendWR, checked_uint
+from pyverbs._support.deadline import Deadline
+from pyverbs._support.errors import ArgumentTypeError, BoundsError, WaitTimeoutError
 
 UDP_QKEY = 0x01234567
 _LOOK_EVERY = 0.05  # seconds between looks at a synchronous id's events

@@ -4,7 +4,7 @@ import itertools
 import random
 
 from pyverbs import enums as e
-from pyverbs._core import transitions
+from pyverbs._core.queues import transitions
 from tests.shm.differential.rig import ATOMICS, REMOTE
 from tests.shm.differential.steps import (
     GRH,

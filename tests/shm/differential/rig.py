@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pyverbs
 from pyverbs import enums as e
-from pyverbs._core import transitions
+from pyverbs._core.queues import transitions
 from tests.shm.differential.steps import DEPTH, GRH, QKEY, SMALL, ZONE, Modify, Post, Receive, Reconnect
 
 REMOTE = e.IBV_ACCESS_REMOTE_READ | e.IBV_ACCESS_REMOTE_WRITE | e.IBV_ACCESS_REMOTE_ATOMIC

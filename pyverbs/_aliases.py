@@ -1,0 +1,40 @@
+"""Module paths of earlier releases. Programs import them, and pickles name them."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+# The old path, and the modules that now hold its names.
+MOVED: dict[str, tuple[str, ...]] = {
+    "pyverbs._core.cm.deadline": ("pyverbs._support.deadline",),
+    "pyverbs._core.dmabuf": ("pyverbs._core.memory.dmabuf",),
+    "pyverbs._core.errors": ("pyverbs._support.errors",),
+    "pyverbs._core.names": ("pyverbs._core.base.names",),
+    "pyverbs._core.specs": ("pyverbs._core.flow",),
+    "pyverbs._core.specs.attr": ("pyverbs._core.flow.attr",),
+    "pyverbs._core.specs.fields": ("pyverbs._core.flow.fields",),
+    "pyverbs._core.specs.layers": ("pyverbs._core.flow.layers",),
+    "pyverbs._core.specs.steering": ("pyverbs._core.flow.steering",),
+    "pyverbs._core.unbound": ("pyverbs._core.base.unbound",),
+}
+
+
+class _Aliases:
+    """Finds and loads the modules of MOVED."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self, is_package=True) if name in MOVED else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        for home in map(import_module, reversed(MOVED[module.__name__])):
+            vars(module).update((name, value) for name, value in vars(home).items() if not name.startswith("__"))
+            module.__doc__ = home.__doc__
+
+
+def install() -> None:
+    sys.meta_path.append(_Aliases())

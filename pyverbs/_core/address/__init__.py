@@ -1,0 +1,1 @@
+"""Addresses and paths: from a peer's endpoint to a connected QP."""

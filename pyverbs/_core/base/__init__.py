@@ -1,0 +1,1 @@
+"""What every verbs object stands on: the loader, handles and field tables."""

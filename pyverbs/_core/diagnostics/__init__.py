@@ -1,0 +1,1 @@
+"""From an errno or a status to its cause and cure."""

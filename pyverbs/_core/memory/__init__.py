@@ -1,0 +1,1 @@
+"""Protection domains, and the memory that is registered in them."""

@@ -1,0 +1,1 @@
+"""Queue pairs, and the other queues that take requests."""

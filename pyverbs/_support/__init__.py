@@ -1,0 +1,1 @@
+"""What every layer shares: errors, checks of arguments, deadlines and buffers."""

@@ -1,0 +1,27 @@
+"""One timeout, spread over several waits."""
+
+import math
+import time
+
+from pyverbs._support.checks import Error, seconds
+
+_A_YEAR = 365 * 86400.0  # longer is for ever: the system's waits overflow
+
+
+class Deadline:
+    __slots__ = ("end", "timeout")
+
+    def __init__(self, timeout: float | None, error: Error | None = None) -> None:
+        span = seconds(timeout, "timeout", error)
+        self.timeout = timeout
+        self.end = time.monotonic() + span if span < _A_YEAR else math.inf
+
+    def left(self) -> float | None:
+        return None if self.end == math.inf else self.within(math.inf)
+
+    def within(self, most: float) -> float:
+        """The time that is left, or `most` if that is less."""
+        return max(0.0, min(most, self.end - time.monotonic()))
+
+    def passed(self) -> bool:
+        return time.monotonic() >= self.end
