@@ -8,11 +8,11 @@ from collections import Counter
 from fuzz.script import Script
 from pyverbs import PyverbsError, PyverbsUserError, mad
 from pyverbs.cli.mad.hextext import parse_hex
-from pyverbs.mad.constants import HEADER_SIZE, OUI_CLASSES, data_offset, is_response, response_method
-from pyverbs.mad.engine import Engine
-from pyverbs.mad.replies import reply_to
-from pyverbs.mad.rmpp import Sender, acknowledgement, turned
-from pyverbs.mad.sends import Send
+from pyverbs.mad.formats.constants import HEADER_SIZE, OUI_CLASSES, data_offset, is_response, response_method
+from pyverbs.mad.protocol.engine import Engine
+from pyverbs.mad.protocol.replies import reply_to
+from pyverbs.mad.protocol.rmpp import Sender, acknowledgement, reverse_headers
+from pyverbs.mad.protocol.sends import Send
 
 _CLASSES = (0x33, 0x03, 0x09, 0x04, 0x05, 0x01, 0x81)
 _METHODS = (0x01, 0x02, 0x03, 0x05, 0x12, 0x14)
@@ -95,7 +95,7 @@ class _Bench:
         self._transmitted: list[bytes] = []
         self._requests: list[mad.Message] = []
 
-    def transmit(self, packet: bytes, address: mad.Address, hold_ms: int, send: Send | None) -> None:
+    def transmit(self, packet: bytes, address: mad.Address, response_ms: int, send: Send | None) -> None:
         assert len(packet) == mad.MAD_SIZE and packet[0] == 1
         if self._broken:
             raise PyverbsError("the wire is broken")
@@ -131,7 +131,7 @@ class _Bench:
         if self._script.number() & 1:
             self._arrive(whole[: mad.MAD_SIZE].ljust(mad.MAD_SIZE, b"\0"))
             return
-        segments = Sender(whole, data_offset(whole[1], rmpp=True), 0, 99).pump(99)
+        segments = Sender(whole, data_offset(whole[1], rmpp=True), 0, 99).next_segments(99)
         for _ in range(self._script.number() % 5):
             self._arrive(self._script.pick(segments))
 
@@ -156,7 +156,9 @@ class _Bench:
         headers = self._recent()
         headers = headers[: data_offset(headers[1], rmpp=True)]
         number = self._script.number() % 6
-        self._arrive(acknowledgement(headers if number == 0 else turned(headers), number, self._script.number() % 8))
+        self._arrive(
+            acknowledgement(headers if number == 0 else reverse_headers(headers), number, self._script.number() % 8)
+        )
 
     def echo(self) -> None:
         self._arrive(self._recent())

@@ -5,8 +5,8 @@ import struct
 
 from fuzz.script import Script
 from pyverbs import mad
-from pyverbs.mad import rmpp
-from tests.mad.network import BOTH_WAYS, LATENCY, Network, request
+from pyverbs.mad.protocol import rmpp
+from tests.mad.protocol.network import BOTH_WAYS, LATENCY, Network, request
 
 _NOISE = random.Random(1).randbytes(1 << 14)
 _FATES = [[LATENCY]] * 4 + [[], [LATENCY] * 2, [0.003], [0.02], [0.15], [LATENCY, 0.3], [LATENCY, 2.5]]
@@ -105,7 +105,7 @@ def _sender(script: Script) -> None:
     sent: set[int] = set()
     window_end, acknowledged, silences = 1, 0, 0
     while script and not sender.done:
-        for packet in sender.pump(4):
+        for packet in sender.next_segments(4):
             number = rmpp.segment_number(packet)
             assert acknowledged < number <= min(window_end, sender.count)
             assert packet[_OFFSET:] == data[(number - 1) * _ROOM :][:_ROOM].ljust(_ROOM, b"\0")

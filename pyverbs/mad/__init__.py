@@ -1,8 +1,11 @@
 """Management datagrams: agents, wire formats and fabric queries, in pure Python."""
 
-from pyverbs.mad.address import Address, Route
-from pyverbs.mad.agent import Agent
-from pyverbs.mad.constants import (
+from pyverbs.mad.fabric.counters import ERROR_COUNTERS, Counters, read_counters
+from pyverbs.mad.fabric.discovery import discover
+from pyverbs.mad.fabric.queries import Fabric, unpack_table
+from pyverbs.mad.fabric.routing import Hop, RouteError, trace_route
+from pyverbs.mad.fabric.topology import Node, Port, Problem, Topology
+from pyverbs.mad.formats.constants import (
     GSI_Q_KEY,
     MAD_SIZE,
     PERMISSIVE_LID,
@@ -17,25 +20,14 @@ from pyverbs.mad.constants import (
     RmppStatus,
     RmppType,
 )
-from pyverbs.mad.counters import ERROR_COUNTERS, Counters, read_counters
-from pyverbs.mad.datagram import RedirectedAgent, redirect
-from pyverbs.mad.decoding import decode
-from pyverbs.mad.discovery import discover
-from pyverbs.mad.errors import (
-    FormatError,
-    MadCancelledError,
-    MadError,
-    MadStatusError,
-    MadTimeoutError,
-    MethodInUseError,
-    RmppError,
-    TruncatedTableWarning,
-)
-from pyverbs.mad.fabric import Fabric, unpack_table
-from pyverbs.mad.fields import Array, Bytes, Choice, Field, Gid, Hex, Reserved, Text, UInt
+from pyverbs.mad.formats.decoding import decode
+from pyverbs.mad.formats.errors import FormatError
+from pyverbs.mad.formats.fields import Array, Bytes, Choice, Field, Gid, Hex, Reserved, Text, UInt
 from pyverbs.mad.formats.general import ClassPortInfo, GlobalNotice, Notice
 from pyverbs.mad.formats.headers import DirectedSmp, MadHeader, RmppHeader, SaHeader, Smp, VendorHeader
+from pyverbs.mad.formats.layout import Include, Layout
 from pyverbs.mad.formats.performance import PortCounters, PortCountersExtended
+from pyverbs.mad.formats.rates import LinkRate, link_rate
 from pyverbs.mad.formats.records import (
     LinkRecord,
     MCMemberRecord,
@@ -62,15 +54,22 @@ from pyverbs.mad.formats.subnet import (
     SmState,
     SwitchInfo,
 )
-from pyverbs.mad.kernel import KernelAgent, register
-from pyverbs.mad.layout import Include, Layout
-from pyverbs.mad.libumad import LocalPort
-from pyverbs.mad.message import Message, Status
-from pyverbs.mad.rmpp import Limits
-from pyverbs.mad.routing import Hop, RouteError, trace_route
-from pyverbs.mad.sends import Statistics
-from pyverbs.mad.speeds import LinkRate, link_rate
-from pyverbs.mad.topology import Node, Port, Problem, Topology
+from pyverbs.mad.protocol.address import Address, Route
+from pyverbs.mad.protocol.errors import (
+    MadCancelledError,
+    MadError,
+    MadTimeoutError,
+    MethodInUseError,
+    RmppError,
+    TruncatedTableWarning,
+)
+from pyverbs.mad.protocol.message import MadStatusError, Message, Status
+from pyverbs.mad.protocol.rmpp import Limits
+from pyverbs.mad.protocol.sends import Statistics
+from pyverbs.mad.transport.agent import Agent
+from pyverbs.mad.transport.datagram import RedirectedAgent, redirect
+from pyverbs.mad.transport.kernel import KernelAgent, register
+from pyverbs.mad.transport.libumad import LocalPort
 
 __all__ = [
     "ERROR_COUNTERS",

@@ -13,7 +13,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from pyverbs import mad
-from pyverbs.cli.mad import drawings
+from pyverbs.cli.mad import export
 from pyverbs.cli.mad.hextext import parse_hex
 from pyverbs.cli.output import printable
 from tests.cli.checks import assert_fails
@@ -112,7 +112,7 @@ def test_decode_refuses(decode, text, error):
         ("sa node lid", "not FIELD=VALUE", 2),
         ("sa node colour=1", "has no field 'colour'", 1),
         ("sa node lid=x", "lid takes a number", 1),
-        ("sa node lid=65536", "from 0 to 65535", 1),
+        ("sa node lid=65536", "between 0 and 65535", 1),
         ("sa node lid=1 lid=2", "given twice", 1),
         ("sa path mtu=big", "one of MTU_256", 1),
         ("sa path dgid=12", "GID", 1),
@@ -143,11 +143,11 @@ def two_nodes(description):
 @example('x"]; evil [label="&lt;\\N\\')
 def test_a_description_cannot_break_out_of_a_file(description):
     topology = two_nodes(description)
-    svg = subprocess.check_output([program("dot"), "-Tsvg"], input="\n".join(drawings.as_dot(topology)).encode())
+    svg = subprocess.check_output([program("dot"), "-Tsvg"], input="\n".join(export.as_dot(topology)).encode())
     drawn = [group for group in ElementTree.fromstring(svg).iter() if group.get("class") == "node"]
     assert [group.find("{*}text").text.replace("\xa0", " ") for group in drawn] == [printable(description)] * 2
 
     def shape(each):
-        return re.sub(r'"[^"\n]*"|generated on .*', "", "\n".join(drawings.as_topology(each)))
+        return re.sub(r'"[^"\n]*"|generated on .*', "", "\n".join(export.as_topology(each)))
 
     assert shape(topology) == shape(two_nodes("plain"))

@@ -10,7 +10,7 @@ from pyverbs import enums as e
 from tests.connection import peers
 from tests.core.cm import handshake
 from tests.dat import sides
-from tests.mad.datagrams import to
+from tests.mad.transport.datagrams import to
 from tests.safety import catalog
 from tests.safety.world import World
 

@@ -7,7 +7,7 @@ from pyverbs import mad
 from pyverbs.cli.mad.hextext import MAX_TEXT, parse_hex
 from pyverbs.cli.mad.shared import show_fields
 from pyverbs.cli.output import note, print_json, print_line
-from pyverbs.mad.errors import describe_status
+from pyverbs.mad.protocol.errors import describe_status
 
 
 def _read() -> str:

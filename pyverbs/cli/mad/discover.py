@@ -2,7 +2,7 @@
 
 import argparse
 
-from pyverbs.cli.mad import drawings
+from pyverbs.cli.mad import export
 from pyverbs.cli.mad.shared import note_problems, open_fabric, show_table, sweep
 from pyverbs.cli.output import CommandError, print_json
 
@@ -13,13 +13,13 @@ def run(args: argparse.Namespace) -> None:
     with open_fabric(args) as fabric:
         topology = sweep(fabric)
     if args.json or args.format == "json":
-        print_json(drawings.as_json(topology))
+        print_json(export.as_json(topology))
     elif args.format == "topology":
-        print("\n".join(drawings.as_topology(topology)))
+        print("\n".join(export.as_topology(topology)))
     elif args.format == "dot":
-        print("\n".join(drawings.as_dot(topology)))
+        print("\n".join(export.as_dot(topology)))
     else:
-        show_table(drawings.COLUMNS, drawings.as_rows(topology))
+        show_table(export.COLUMNS, export.as_rows(topology))
     note_problems(sorted(topology.problems, key=lambda problem: problem.kind == "dead_link"))
     if not topology.complete:
         raise CommandError("the picture is incomplete: part of the fabric could not be read")

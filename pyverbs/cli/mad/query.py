@@ -6,8 +6,8 @@ from pyverbs import mad
 from pyverbs.cli.mad.shared import fields_of, open_fabric, show_fields
 from pyverbs.cli.mad.values import ATTRIBUTES
 from pyverbs.cli.output import print_json
-from pyverbs.mad.fabric import Target
-from pyverbs.mad.speeds import is_fdr10, may_have_fdr10
+from pyverbs.mad.fabric.queries import Target
+from pyverbs.mad.formats.rates import is_fdr10, may_have_fdr10
 
 
 def _rate(fabric: mad.Fabric, target: Target, number: int, port: mad.PortInfo) -> str | None:

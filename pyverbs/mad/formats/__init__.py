@@ -1,1 +1,1 @@
-"""The standard wire formats. `pyverbs.mad` exports them all."""
+"""Wire formats: the numbers of the specification, field tables, and the standard attributes."""

@@ -1,7 +1,7 @@
 """The attributes that every class has."""
 
-from pyverbs.mad.fields import Bytes, Gid, Hex, Reserved, UInt
-from pyverbs.mad.layout import Layout
+from pyverbs.mad.formats.fields import Bytes, Gid, Hex, Reserved, UInt
+from pyverbs.mad.formats.layout import Layout
 
 
 class ClassPortInfo(Layout, attribute_id=0x01, size=72):

@@ -1,8 +1,8 @@
 """The headers that MADs start with. The attribute follows each, except in an SMP, which holds it in `data`."""
 
-from pyverbs.mad.constants import OUI_CLASSES, Method, MgmtClass, RmppStatus, RmppType
-from pyverbs.mad.fields import Array, Bytes, Choice, Hex, Reserved, UInt
-from pyverbs.mad.layout import Layout
+from pyverbs.mad.formats.constants import OUI_CLASSES, Method, MgmtClass, RmppStatus, RmppType
+from pyverbs.mad.formats.fields import Array, Bytes, Choice, Hex, Reserved, UInt
+from pyverbs.mad.formats.layout import Layout
 
 
 class _Start(Layout):

@@ -1,7 +1,7 @@
 """The attributes of performance management. Data is counted in units of 4 bytes."""
 
-from pyverbs.mad.fields import Hex, Reserved, UInt
-from pyverbs.mad.layout import Layout
+from pyverbs.mad.formats.fields import Hex, Reserved, UInt
+from pyverbs.mad.formats.layout import Layout
 
 
 class PortCounters(Layout, attribute_id=0x12, size=44):

@@ -2,9 +2,9 @@
 
 from enum import IntEnum
 
-from pyverbs.mad.fields import Array, Bytes, Choice, Gid, Hex, Reserved, Text, UInt
+from pyverbs.mad.formats.fields import Array, Bytes, Choice, Gid, Hex, Reserved, Text, UInt
+from pyverbs.mad.formats.layout import Include, Layout
 from pyverbs.mad.formats.subnet import Mtu, NodeDescription, NodeInfo, PortInfo
-from pyverbs.mad.layout import Include, Layout
 
 
 class Selector(IntEnum):

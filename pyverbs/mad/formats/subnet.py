@@ -2,8 +2,8 @@
 
 from enum import IntEnum
 
-from pyverbs.mad.fields import Array, Choice, Hex, Reserved, Text, UInt
-from pyverbs.mad.layout import Layout
+from pyverbs.mad.formats.fields import Array, Choice, Hex, Reserved, Text, UInt
+from pyverbs.mad.formats.layout import Layout
 
 
 class NodeType(IntEnum):
