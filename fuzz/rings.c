@@ -7,7 +7,8 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
-#include "key.h"
+#include "memory/memory.h"
+#include "transport/transport.h"
 
 #define NEED(condition) ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), abort()))
 #define PAGE (64u << 10)	/* a whole number of pages on any machine */
@@ -21,7 +22,7 @@
 
 enum { RC, RC_SHARED, UC, UD, RAW, XRC_RECV, XRC_SEND, QPS };
 enum { OPEN, READ_ONLY, WINDOWED, LOCAL, FOREIGN, REGIONS };
-enum { REQUESTS, ANSWERS, MULTICAST, ETHERNET, LINKS };
+enum { REQUESTS, RESPONSES, MULTICAST, ETHERNET, LINKS };
 
 static const union ibv_gid group = { .raw = { 0xff, 0x0e, 1 } };
 static struct ibv_cq *cq;
@@ -58,7 +59,7 @@ static uint32_t take_size(void)
 {
 	static const uint32_t sizes[] = { 8, 0, 1, 64, GRH_BYTES + PORT_MTU, PAGE, PAGE + 1, REGION };
 
-	return sizes[PICK(COUNT(sizes))];
+	return sizes[PICK(ARRAY_SIZE(sizes))];
 }
 
 /* The memory ends at a page that cannot be touched, and starts soon after one. */
@@ -90,7 +91,7 @@ static void register_memory(struct ibv_pd *pd)
 
 	NEED(window = ibv_alloc_mw(pd, IBV_MW_TYPE_2));
 	ibv_dealloc_mw(window);
-	self.keys.cursor = 0;	/* the same keys in every run */
+	key_table.cursor = 0;	/* the same keys in every run */
 	for (int i = 0; i < REGIONS; i++) {
 		mrs[i] = ibv_reg_mr_iova2(i == FOREIGN ? ibv_alloc_pd(pd->context) : pd, fenced(REGION), REGION, IOVA,
 					  kinds[i].access);
@@ -130,7 +131,7 @@ static void set_up(void)
 	ibv_free_device_list(devices);
 	lock();	/* for good: the progress thread never runs, so an input always does the same */
 	NEED(!engine_start());
-	self.node = OUR_NODE;
+	self.number = OUR_NODE;
 	register_memory(pd);
 	create_queues(pd);
 	for (int i = 0; i < 2 * LINKS; i++)
@@ -152,8 +153,8 @@ static void connect_qp(int index)
 		.retry_cnt = 1, .rnr_retry = 1, .ah_attr = { .grh.dgid = port_gids[0], .is_global = 1, .port_num = 1 },
 	};
 
-	self.peers[PEER_NODE] = &links[ANSWERS];
-	links[ANSWERS].in->writer_left = false;	/* or the device would dial */
+	self.peers[PEER_NODE] = &links[RESPONSES];
+	links[RESPONSES].in->writer_left = false;	/* or the device would connect */
 	for (; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
 		NEED(!ibv_modify_qp(qps[index], &attr, IBV_QP_STATE | (steps[attr.qp_state] & known)));
 }
@@ -177,7 +178,7 @@ static void start_afresh(void)
 		}
 		links[i] = (struct link){
 			.watch = { .fd = -1 }, .next = self.links, .rings = (void *)rings[i], .in = rings[i][0], .out = rings[i][1],
-			.head = position, .known_tail = position, .tail = position, .dialed = i == ANSWERS, .node = PEER_NODE,
+			.head = position, .known_tail = position, .tail = position, .initiator = i == RESPONSES, .node = PEER_NODE,
 			.group = i == MULTICAST ? group : i == ETHERNET ? ethernet_gid : (union ibv_gid){ .raw = { 0 } } };
 		self.links = &links[i];
 	}
@@ -193,7 +194,7 @@ static void start_afresh(void)
 static struct packet plausible(int link, struct qp *qp)
 {
 	unsigned key = PICK(REGIONS + 1), op = PICK(5);
-	struct send *send = send_at(qp, qp->sq.done);
+	struct send_wqe *send = send_at(qp, qp->sq.done);
 	struct packet packet = {
 		.op = op, .transport = qp->xrcd ? IBV_QPT_XRC_SEND : qp->ibv.qp_type, .total = take_size(),
 		.dest = link >= MULTICAST ? MULTICAST_QPN : qp->ibv.qp_num, .source = qp->attr.dest_qp_num,
@@ -202,7 +203,7 @@ static struct packet plausible(int link, struct qp *qp)
 		.addr = IOVA + (key < REGIONS ? 0 : PAGE),
 	};
 
-	if (link == ANSWERS && qp->sq.done != qp->sq.posted)
+	if (link == RESPONSES && qp->sq.done != qp->sq.posted)
 		packet = (struct packet){ .op = OP_ACK + op, .dest = qp->ibv.qp_num, .psn = send->psn,
 					  .attempt = qp->sq.attempt, .offset = qp->sq.fetched, .total = send->length };
 	if (packet.op <= OP_WRITE || packet.op == OP_DATA)
@@ -233,9 +234,9 @@ static void peer_scribbles(void)
 	struct ring *ring = PICK(2) ? link->in : link->out;
 	void *words[] = { &ring->head, &ring->tail, &ring->writer_cpu, &ring->reader_cpu, &ring->reader_asleep,
 			  &ring->writer_blocked, &ring->writer_left };
-	unsigned word = PICK(COUNT(words) + 1);
+	unsigned word = PICK(ARRAY_SIZE(words) + 1);
 
-	if (word < COUNT(words)) {
+	if (word < ARRAY_SIZE(words)) {
 		*(uint32_t *)words[word] += TAKE(uint32_t);
 	} else {
 		uint32_t at = (link->tail + TAKE(uint16_t)) % RING_BYTES;
@@ -324,7 +325,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	input.left = size;
 	start_afresh();
 	for (int i = 0; i < MAX_STEPS && input.left; i++)
-		steps[PICK(COUNT(steps))]();
+		steps[PICK(ARRAY_SIZE(steps))]();
 	we_poll();
 	return 0;
 }

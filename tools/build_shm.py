@@ -17,6 +17,7 @@ LIBRARY = "libpyverbs_shm.so"
 FLAGS = [
     "-std=gnu11",
     "-D_GNU_SOURCE",
+    f"-I{SOURCES}",
     "-O2",
     "-fPIC",
     "-pthread",
@@ -38,12 +39,12 @@ def _cc(flags: Sequence[str], *arguments: str | Path) -> None:
 
 def _compile(work: Path, flags: Sequence[str]) -> list[Path]:
     def compile_source(source: Path) -> Path:
-        target = work / f"{source.stem}.o"
+        target = work / f"{source.parent.name}_{source.stem}.o"
         _cc(flags, "-c", source, "-o", target)
         return target
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(compile_source, sorted(SOURCES.glob("*.c"))))
+        return list(pool.map(compile_source, sorted(SOURCES.glob("*/*.c"))))
 
 
 def build_program(out_dir: Path, sources: Sequence[Path], extra_flags: Sequence[str] = ()) -> Path:
@@ -51,7 +52,7 @@ def build_program(out_dir: Path, sources: Sequence[Path], extra_flags: Sequence[
     program = out_dir / sources[0].stem
     out_dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out_dir) as folder:
-        _cc(extra_flags, f"-I{SOURCES}", *sources, *_compile(Path(folder), extra_flags), "-o", program)
+        _cc(extra_flags, *sources, *_compile(Path(folder), extra_flags), "-o", program)
     return program
 
 
@@ -62,7 +63,7 @@ def build(out_dir: Path, extra_flags: Sequence[str] = ()) -> Path:
     two, libibverbs.so.1 and librdmacm.so.1, are for LD_LIBRARY_PATH. They hold no code: they declare
     the symbol versions that programs ask for, and load the first.
     """
-    version_script = SOURCES / "versions.map"
+    version_script = SOURCES / "abi" / "versions.map"
     versions = re.findall(r"^(\S+) \{", version_script.read_text(), re.MULTILINE) + PRIVATE_VERSIONS
     out_dir.mkdir(parents=True, exist_ok=True)
 

@@ -1,4 +1,4 @@
-"""The software device. Its C sources are in this folder, and the libraries built from them in `lib`."""
+"""The software device. Its C sources are in the folders here, and the libraries built from them in `lib`."""
 
 import os
 

@@ -6,7 +6,7 @@
 #include <sys/un.h>
 
 #include "harness.h"
-#include "wire.h"
+#include "transport/wire.h"
 
 #define STRANGER 54321
 #define WINDOW 65536	/* the registered part of a victim's buffer starts and ends this far in */
@@ -171,14 +171,14 @@ static uint32_t awkward(void)
 	return values[rand() % 12] + (rand() % 8 ? 0 : rand() % 3 - 1);
 }
 
-static void wait_until_read(struct end *end, struct ring *ring, struct ring *answers)
+static void wait_until_read(struct end *end, struct ring *ring, struct ring *responses)
 {
 	struct ibv_wc wc;
 
 	while (ring->tail != ring->head) {
 		ibv_poll_cq(end->cq, 1, &wc);
-		if (answers)
-			answers->tail = answers->head;
+		if (responses)
+			responses->tail = responses->head;
 	}
 }
 
@@ -208,7 +208,7 @@ CASE(forged_requests_stay_inside_the_region)
 			packet.size = (rand() % 2 ? packet.total : awkward()) % (MAX_PAYLOAD + 1);
 			packet.addr = (uintptr_t)a->memory + WINDOW + (int32_t)awkward();
 			inject(&rings->requests, packet);
-			wait_until_read(a, &rings->requests, &rings->answers);
+			wait_until_read(a, &rings->requests, &rings->responses);
 		}
 	}
 	check_only_the_window_changed(a);
@@ -238,9 +238,9 @@ CASE(forged_answers_stay_inside_the_request)
 			packet.code = rand();
 			packet.offset = awkward();
 			packet.size = awkward() % (MAX_PAYLOAD + 1);
-			inject(&rings->answers, packet);
+			inject(&rings->responses, packet);
 		}
-		wait_until_read(a, &rings->answers, NULL);
+		wait_until_read(a, &rings->responses, NULL);
 	}
 	check_only_the_window_changed(a);
 	CHECK(zeroed(a->memory + WINDOW + 4096, WINDOW - 4096));
