@@ -10,8 +10,8 @@ from pyverbs import libibverbs_enums as e
 from pyverbs import shm
 from pyverbs.cli.bench.client import ATOMIC_SIZE, ATOMICS, OPERATIONS, Budget, Client, Latency
 from pyverbs.cli.bench.control import Control
-from pyverbs.cli.output import size_text
-from pyverbs.cli.sides import second_process
+from pyverbs.cli.common.output import size_text
+from pyverbs.cli.common.rendezvous import second_process
 
 SIZES = (8, 4 << 10, 256 << 10, 8 << 20)
 BATCHES = (1, 4, 16, 64)

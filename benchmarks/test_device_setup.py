@@ -15,7 +15,7 @@ import pyverbs
 from benchmarks.contenders import DIRECT, HERE, IBVERBS, UPSTREAM, Worker
 from benchmarks.device.programs import on_device
 from benchmarks.workloads.setting_up import SIZES
-from pyverbs.cli.output import size_text
+from pyverbs.cli.common.output import size_text
 
 OURS = dataclasses.replace(DIRECT, module="setup_direct")
 PEERS = dataclasses.replace(UPSTREAM, module="setup_upstream"), dataclasses.replace(IBVERBS, module="setup_ibverbs")

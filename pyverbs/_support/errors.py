@@ -76,6 +76,9 @@ class ClosedError(PyverbsUserError, ValueError):
 class LibraryNotFoundError(PyverbsRDMAError):
     """libibverbs or librdmacm cannot be loaded."""
 
+    cause: str = ""
+    """Which library, and what the loader said, without the advice that the message adds."""
+
 
 class NoDeviceError(PyverbsRDMAError):
     """There is no such device, or no active port."""

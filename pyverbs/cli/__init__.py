@@ -10,11 +10,9 @@ from importlib import import_module
 from typing import NoReturn
 
 import pyverbs
-from pyverbs._support.errors import (
-    PyverbsError,  # from its source, as rdma-core's files may have replaced the package's
-)
-from pyverbs.cli.doctor.installation import is_overwritten
-from pyverbs.cli.output import CommandError, describe, note
+from pyverbs._support.errors import PyverbsError  # not from pyverbs, which rdma-core's files may have replaced
+from pyverbs.cli.common.output import CommandError, describe, note
+from pyverbs.cli.common.upstream import is_overwritten
 
 __all__ = ["main"]
 

@@ -4,10 +4,10 @@ import argparse
 from typing import TypedDict
 
 import pyverbs
-from pyverbs.cli import attributes
-from pyverbs.cli.options import integer
-from pyverbs.cli.output import describe, note, print_json, print_table
-from pyverbs.cli.selection import choose_devices, name_of
+from pyverbs.cli.common import attributes
+from pyverbs.cli.common.options import integer
+from pyverbs.cli.common.output import describe, note, print_json, print_table
+from pyverbs.cli.common.selection import choose_devices, name_of
 
 SUMMARY = "list the RDMA devices and the state of their ports"
 

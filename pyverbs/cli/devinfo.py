@@ -4,10 +4,10 @@ import argparse
 import dataclasses
 
 import pyverbs
-from pyverbs.cli.attributes import Flags, Gid, Hex, Named, Support, Tree, Value, collect
-from pyverbs.cli.options import integer
-from pyverbs.cli.output import print_json, print_line
-from pyverbs.cli.selection import choose_devices, name_of
+from pyverbs.cli.common.attributes import Flags, Gid, Hex, Named, Support, Tree, Value, collect
+from pyverbs.cli.common.options import integer
+from pyverbs.cli.common.output import print_json, print_line
+from pyverbs.cli.common.selection import choose_devices, name_of
 
 SUMMARY = "show every attribute of the RDMA devices and their ports"
 

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from pyverbs import shm
-from pyverbs.cli.output import CommandError, describe, note
+from pyverbs.cli.common.output import CommandError, describe, note
 
 SUMMARY = "run any verbs program on the software device, shm0"
 

@@ -8,3 +8,8 @@ def assert_fails(result, pattern, status=1):
     line = result.stderr.removesuffix("\n")
     assert line.startswith("pyverbs: ") and line.isprintable(), result
     assert re.search(pattern, line), result
+
+
+def finish(process):
+    out, err = process.communicate(timeout=60)
+    return process.returncode, out, err

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyverbs
-from pyverbs.cli import attributes
-from pyverbs.cli.output import printable
+from pyverbs.cli.common import attributes
+from pyverbs.cli.common.output import printable
 from tests.cli.checks import assert_fails
 
 

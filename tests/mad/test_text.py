@@ -13,9 +13,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from pyverbs import mad
+from pyverbs.cli.common.output import printable
 from pyverbs.cli.mad import export
 from pyverbs.cli.mad.hextext import parse_hex
-from pyverbs.cli.output import printable
 from tests.cli.checks import assert_fails
 from tests.mad.simulator import program
 

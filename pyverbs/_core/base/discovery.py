@@ -45,10 +45,10 @@ def library_paths(backend: str, soname: str) -> list[str]:
 
 def no_library(soname: str, reasons: list[str]) -> LibraryNotFoundError:
     apt, dnf = _PACKAGES[soname]
-    return LibraryNotFoundError(
-        f"cannot load {soname} ({'; '.join(reasons)}); install it with `apt install {apt}` or `dnf install {dnf}`",
-        errno.ELIBACC,
-    )
+    cause = f"cannot load {soname} ({'; '.join(reasons)})"
+    error = LibraryNotFoundError(f"{cause}; install it with `apt install {apt}` or `dnf install {dnf}`", errno.ELIBACC)
+    error.cause = cause
+    return error
 
 
 def _listing(folder: str) -> list[str]:

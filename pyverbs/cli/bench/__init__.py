@@ -4,7 +4,6 @@ import argparse
 import re
 from pathlib import Path
 
-from pyverbs.cli import sides
 from pyverbs.cli.bench import plot, report
 from pyverbs.cli.bench.client import (
     ATOMIC_SIZE,
@@ -17,11 +16,12 @@ from pyverbs.cli.bench.client import (
     Client,
 )
 from pyverbs.cli.bench.control import MAX_SIZE, MAX_SPIN_US, Control
-from pyverbs.cli.bench.lane import DEPTH
+from pyverbs.cli.bench.datapath import DEPTH
 from pyverbs.cli.bench.report import Report, Result
 from pyverbs.cli.bench.server import serve
-from pyverbs.cli.options import integer, seconds
-from pyverbs.cli.output import CommandError, note, print_json, print_line, progress, size_text
+from pyverbs.cli.common import rendezvous
+from pyverbs.cli.common.options import integer, seconds
+from pyverbs.cli.common.output import CommandError, note, print_json, print_line, progress, size_text
 
 SUMMARY = "measure latency, bandwidth and message rate, by operation and size"
 DEFAULT_PORT = 18517
@@ -56,7 +56,7 @@ def _operations(text: str) -> list[str]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    sides.add_arguments(parser, DEFAULT_PORT)
+    rendezvous.add_arguments(parser, DEFAULT_PORT)
     add = parser.add_argument
     add("-o", "--operations", type=_operations, metavar="LIST", help=f"some of {','.join(OPERATIONS)} (all)")
     add("-s", "--sizes", type=_sizes, metavar="LIST", help="such as 8,4K,1M; 8-8M doubles (8 B to 8 MiB, by fours)")
@@ -104,7 +104,7 @@ def _measure(control: Control, args: argparse.Namespace) -> Report:
 def _run_server(args: argparse.Namespace) -> None:
     if args.csv or args.plot:
         args.refuse("--csv and --plot are for the client, which has the results")
-    with sides.meet(Control, args) as control:
+    with rendezvous.open_control(Control, args) as control:
         serve(control)
     if args.json:
         print_json({"device": control.device, "ib_port": control.ib_port, "peer": control.address})
@@ -113,12 +113,12 @@ def _run_server(args: argparse.Namespace) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if sides.is_server(args):
+    if rendezvous.is_server(args):
         _run_server(args)
         return
     if args.plot:
         plot.check(args.plot)
-    with sides.meet(Control, args) as control:
+    with rendezvous.open_control(Control, args) as control:
         measured = _measure(control, args)
     (report.as_json if args.json else report.as_csv if args.csv else report.as_table)(measured)
     if args.plot:

@@ -10,9 +10,9 @@ from time import perf_counter
 
 import pyverbs
 from pyverbs.cli.bench.control import MAX_ROUND, PATTERN_SIZE, Control, Kind, Role
-from pyverbs.cli.bench.lane import Lane, pattern_of
-from pyverbs.cli.output import CommandError, size_text
-from pyverbs.cli.percentiles import percentile
+from pyverbs.cli.bench.datapath import DataPath, pattern_of
+from pyverbs.cli.common.output import CommandError, size_text
+from pyverbs.cli.common.percentiles import percentile
 
 ATOMICS = ("fetch_add", "compare_swap")
 OPERATIONS = ("send", "write", "read", *ATOMICS)
@@ -78,50 +78,50 @@ class Client:
 
     def __init__(self, control: Control, least: int, most: int, spin_us: int = DEFAULT_SPIN_US) -> None:
         self._control = control
-        self._lane = lane = Lane(control, least, most, spin_us / 1e6)
-        hello = least, len(lane.mr), spin_us, lane.endpoint.to_bytes()
-        atomics, name, endpoint, buffer = control.ask(Kind.HELLO, *hello, answer=Kind.WELCOME)
+        self._datapath = datapath = DataPath(control, least, most, spin_us / 1e6)
+        hello = least, len(datapath.mr), spin_us, datapath.endpoint.to_bytes()
+        atomics, name, endpoint, buffer = control.request(Kind.HELLO, *hello, answer=Kind.WELCOME)
         try:
             self._remote = pyverbs.RemoteBuffer.from_bytes(buffer)
         except ValueError as error:
-            raise control.blame(f"sent a malformed WELCOME: {error}") from None
+            raise control.peer_error(f"sent a malformed WELCOME: {error}") from None
         self.max_size = self._remote.length
-        control.within(self.max_size, least, len(lane.mr), "its buffer's size")
-        lane.connect(endpoint)
+        control.check_range(self.max_size, least, len(datapath.mr), "its buffer's size")
+        datapath.connect(endpoint)
         self.peer_device: str = name.rstrip(b"\0").decode(errors="replace")
         self.has_atomics: bool = atomics and control.has_atomics
         self._posted = 0
         self._counter = 0  # what the server's first 8 bytes hold as a measurement begins
 
     def finish(self) -> None:
-        self._control.tell(Kind.DONE)
+        self._control.send_fields(Kind.DONE)
 
     @contextlib.contextmanager
     def _checked(self, operation: str, size: int) -> Iterator[None]:
         """The two buffers begin with different data, and must end as the operations should leave them."""
         ours = os.urandom(PATTERN_SIZE)
         theirs = bytes(byte ^ 0xFF for byte in ours)
-        self._lane.fill(ours, size)
-        self._control.ask(Kind.FILL, size, theirs)
+        self._datapath.fill(ours, size)
+        self._control.request(Kind.FILL, size, theirs)
         self._posted, self._counter = 0, int.from_bytes(theirs[:ATOMIC_SIZE], sys.byteorder)
-        with self._lane.watching_the_peer():
+        with self._datapath.peer_failure_first():
             yield
         if operation == "fetch_add":
             sums = (self._counter + added for added in (self._posted - 1, self._posted))
             expected = [zlib.crc32((value % 2**64).to_bytes(ATOMIC_SIZE, sys.byteorder)) for value in sums]
         else:
             expected = [zlib.crc32(pattern_of(ours if operation in ("send", "write") else theirs, size))] * 2
-        if [self._lane.checksum(size), *self._control.ask(Kind.CHECK, size, answer=Kind.CHECKSUM)] != expected:
+        if [self._datapath.checksum(size), *self._control.request(Kind.CHECK, size, answer=Kind.CHECKSUM)] != expected:
             raise CommandError(f"corrupt data after {operation} of {size_text(size)}; `pyverbs ping` checks each byte")
 
     def _begin_round(self, role: Role, size: int, count: int) -> None:
-        self._control.ask(Kind.ROUND, role, size, count)
+        self._control.request(Kind.ROUND, role, size, count)
         self._posted += count
 
-    def _poster(
+    def _post_function(
         self, into: "pyverbs.QP | pyverbs.SendBatch", operation: str, size: int, signaled: bool = True
     ) -> Callable[[], None]:
-        local, remote, inline = self._lane.mr[:size], self._remote[:size], self._lane.fits_inline(size)
+        local, remote, inline = self._datapath.mr[:size], self._remote[:size], self._datapath.fits_inline(size)
         counter = self._counter  # swapped for itself, so that every comparison succeeds
         return {
             "send": lambda: into.send(local, signaled=signaled, inline=inline),
@@ -136,10 +136,10 @@ class Client:
         times: list[int] = []
         echoed = operation == "send"
         with self._checked(operation, size):
-            post = self._poster(self._lane.qp, operation, size)
+            post = self._post_function(self._datapath.qp, operation, size)
             for count, counts in _rounds(budget, 1, MAX_SAMPLES):
                 self._begin_round(Role.ECHO if echoed else Role.IDLE, size, count)
-                measured = self._lane.time_each(post, count, echoed=echoed)
+                measured = self._datapath.time_each(post, count, echoed=echoed)
                 times += measured if counts else []
         return Latency.of(times)
 
@@ -149,10 +149,10 @@ class Client:
         requests, messages, nanoseconds = pyverbs.SendBatch(batch), 0, 0
         with self._checked(operation, size):
             for number in range(1, batch + 1):
-                self._poster(requests, operation, size, signaled=number == batch)()
+                self._post_function(requests, operation, size, signaled=number == batch)()
             for calls, counts in _rounds(budget, batch, sys.maxsize):
                 self._begin_round(Role.RECEIVE if operation == "send" else Role.IDLE, size, calls * batch)
-                took = self._lane.time_stream(requests, calls)
+                took = self._datapath.time_stream(requests, calls)
                 if counts:
                     messages, nanoseconds = messages + calls * batch, nanoseconds + took
         rate = messages * 1e9 / nanoseconds

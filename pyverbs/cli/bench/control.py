@@ -17,7 +17,7 @@ from enum import IntEnum
 from typing import Any
 
 import pyverbs
-from pyverbs.cli.channel import MAX_BODY, Channel
+from pyverbs.cli.common.control import MAX_BODY, ControlChannel
 
 MAX_SIZE = 1 << 30
 MAX_ROUND = 1_000_000  # messages
@@ -55,24 +55,24 @@ _LAYOUTS = {
 }
 
 
-class Control(Channel):
+class Control(ControlChannel):
     COMMAND, VERSION = "bench", 1
     MAX_MESSAGE = 2 * MAX_BODY
 
-    def tell(self, kind: Kind, *fields: object) -> None:
+    def send_fields(self, kind: Kind, *fields: object) -> None:
         self.send(kind, struct.pack(_LAYOUTS.get(kind, ""), *fields))
 
-    def hear(self, *expected: Kind) -> tuple[Kind, tuple[Any, ...]]:
+    def receive_fields(self, *expected: Kind) -> tuple[Kind, tuple[Any, ...]]:
         kind, body = self.receive(*expected)
         try:
             return kind, struct.unpack(_LAYOUTS.get(kind, ""), body)
         except struct.error as error:
-            raise self.blame(f"sent a malformed {kind.name}: {error}") from None
+            raise self.peer_error(f"sent a malformed {kind.name}: {error}") from None
 
-    def ask(self, kind: Kind, *fields: object, answer: Kind = Kind.READY) -> tuple[Any, ...]:
-        self.tell(kind, *fields)
-        return self.hear(answer)[1]
+    def request(self, kind: Kind, *fields: object, answer: Kind = Kind.READY) -> tuple[Any, ...]:
+        self.send_fields(kind, *fields)
+        return self.receive_fields(answer)[1]
 
-    def within(self, value: int, low: int, high: int, what: str) -> None:
+    def check_range(self, value: int, low: int, high: int, what: str) -> None:
         if not low <= value <= high:
-            raise self.blame(f"gave {value} as {what}; the range is {low} to {high}")
+            raise self.peer_error(f"gave {value} as {what}; the range is {low} to {high}")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pyverbs.cli.bench.client import ATOMICS, OPERATIONS
 from pyverbs.cli.bench.report import Report
-from pyverbs.cli.output import CommandError, describe, printable, size_text
+from pyverbs.cli.common.output import CommandError, describe, printable, size_text
 
 _FORMATS = (".png", ".svg", ".pdf")
 _MARKERS = dict(zip(OPERATIONS, "os^Dx", strict=True))  # so that colour is not the only difference

@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 
 from pyverbs.cli.bench.client import Latency, Throughput
-from pyverbs.cli.output import print_json, print_line, print_table, size_text
+from pyverbs.cli.common.output import print_json, print_line, print_table, size_text
 
 
 @dataclass(frozen=True)

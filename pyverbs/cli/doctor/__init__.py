@@ -3,9 +3,10 @@
 import argparse
 from collections.abc import Iterator
 
+from pyverbs.cli.common.output import CommandError, print_json, print_line, print_tagged
+from pyverbs.cli.common.upstream import is_overwritten
 from pyverbs.cli.doctor import installation
 from pyverbs.cli.doctor.finding import Finding
-from pyverbs.cli.output import CommandError, print_json, print_line, print_tagged
 
 SUMMARY = "explain why RDMA does not work on this host, and what to type"
 _STYLES = {"ok": "green", "warning": "bold yellow", "error": "bold red"}
@@ -18,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _findings(device: str | None) -> Iterator[Finding]:
     yield installation.check()
-    if not installation.is_overwritten():
+    if not is_overwritten():
         from pyverbs.cli.doctor.examination import examine  # only now is it safe to import
 
         yield from examine(device)

@@ -6,14 +6,14 @@ from collections.abc import Generator, Iterator
 import pyverbs
 from pyverbs import libibverbs_enums as e
 from pyverbs import shm
-from pyverbs.cli import attributes
+from pyverbs.cli.common import attributes
+from pyverbs.cli.common.output import describe
+from pyverbs.cli.common.selection import name_of
 from pyverbs.cli.doctor import host, system
 from pyverbs.cli.doctor.finding import Finding
 from pyverbs.cli.doctor.loopback import check_loopback
 from pyverbs.cli.doctor.nodes import explain_unusable
 from pyverbs.cli.doctor.ports import check_port
-from pyverbs.cli.output import describe
-from pyverbs.cli.selection import name_of
 
 _Ports = list[tuple[str, int]]
 _UNUSED_PORT = ("port", "subnet-manager", "gid")

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pyverbs
+from pyverbs.cli.common.output import describe, size_text
 from pyverbs.cli.doctor import system
 from pyverbs.cli.doctor.finding import Finding
 from pyverbs.cli.doctor.nodes import check_node
-from pyverbs.cli.output import describe, size_text
 from pyverbs.cmid import CMEventChannel
 
 # Network drivers whose RDMA half is a module of its own.
@@ -36,16 +36,12 @@ def _where_loaded(library: str) -> str:
     return f"{library} is loaded"
 
 
-def _why_not_loaded(error: pyverbs.LibraryNotFoundError) -> str:
-    return describe(error).partition("; install it with")[0]
-
-
 def check_verbs_library() -> Finding:
     try:
         pyverbs.get_device_list()
     except pyverbs.LibraryNotFoundError as error:
         cure = system.install("libibverbs1 ibverbs-providers", "libibverbs")
-        return Finding("error", "library", _why_not_loaded(error), "Install rdma-core's library:", (cure,))
+        return Finding("error", "library", error.cause, "Install rdma-core's library:", (cure,))
     except pyverbs.PyverbsRDMAError as error:
         return Finding("error", "library", describe(error))
     return Finding("ok", "library", _where_loaded("libibverbs"))
@@ -58,7 +54,7 @@ def check_connection_manager() -> Finding:
         CMEventChannel().close()
     except pyverbs.LibraryNotFoundError as error:
         cure = system.install("librdmacm1", "librdmacm")
-        return Finding("warning", "rdma-cm", _why_not_loaded(error), f"{needed} it:", (cure,))
+        return Finding("warning", "rdma-cm", error.cause, f"{needed} it:", (cure,))
     except pyverbs.PyverbsRDMAError as error:
         entry = system.sysfs("class/misc/rdma_cm")
         if not os.path.exists(entry):

@@ -1,21 +1,14 @@
-"""Whether rdma-core's pyverbs, which has the same import name, is in the way. Needs nothing of the package's API."""
+"""The check that rdma-core's pyverbs is not in the way, and its cures. Needs nothing of the package's API."""
 
 import contextlib
 import json
 import os
 import shlex
 import sys
-from importlib.machinery import EXTENSION_SUFFIXES
 
 import pyverbs
+from pyverbs.cli.common.upstream import PACKAGE, holds_upstream, is_overwritten
 from pyverbs.cli.doctor.finding import Finding
-
-_OURS = os.path.dirname(os.path.realpath(pyverbs.__file__))
-
-
-def _holds_theirs(folder: str) -> bool:
-    """Their `device` module is compiled, so Python prefers it to ours."""
-    return any(os.path.exists(os.path.join(folder, f"device{suffix}")) for suffix in EXTENSION_SUFFIXES)
 
 
 def origin() -> str:
@@ -30,22 +23,18 @@ def origin() -> str:
     return "pyverbs-ng"
 
 
-def is_overwritten() -> bool:
-    return not hasattr(pyverbs, "open_device") or _holds_theirs(_OURS)
-
-
 def check() -> Finding:
     pip = f"{shlex.quote(sys.executable)} -m pip"
     if is_overwritten():
         return Finding(
             "error",
             "installation",
-            f"rdma-core's pyverbs is installed over this one: {_OURS} holds files of both",
+            f"rdma-core's pyverbs is installed over this one: {PACKAGE} holds files of both",
             "Remove it (a system package is python3-pyverbs), and restore ours:",
             (f"{pip} uninstall pyverbs", f"{pip} install --force-reinstall --no-deps {origin()}"),
         )
     for entry in sys.path:
-        if _holds_theirs(folder := os.path.realpath(os.path.join(entry, "pyverbs"))):
+        if holds_upstream(folder := os.path.realpath(os.path.join(entry, "pyverbs"))):
             return Finding(
                 "warning",
                 "installation",
@@ -53,4 +42,4 @@ def check() -> Finding:
                 "Remove it, or use a virtual environment that cannot see it:",
                 (f"{shlex.quote(sys.executable)} -m venv rdma-env", f"rdma-env/bin/pip install {origin()}"),
             )
-    return Finding("ok", "installation", f"pyverbs-ng {pyverbs.__version__} in {_OURS}")
+    return Finding("ok", "installation", f"pyverbs-ng {pyverbs.__version__} in {PACKAGE}")

@@ -3,8 +3,8 @@
 import os
 
 import pyverbs
+from pyverbs.cli.common.output import CommandError, describe
 from pyverbs.cli.doctor.finding import Finding
-from pyverbs.cli.output import CommandError, describe
 
 _SIZE = 8192  # more than one packet at any MTU
 _TIMEOUT = 10

@@ -6,9 +6,9 @@ import shlex
 from pathlib import Path
 
 import pyverbs
+from pyverbs.cli.common.output import describe
 from pyverbs.cli.doctor import system
 from pyverbs.cli.doctor.finding import Finding
-from pyverbs.cli.output import describe
 
 
 def check_node(name: str, entry: Path) -> Finding | None:

@@ -8,7 +8,7 @@ from ipaddress import IPv6Address
 
 import pyverbs
 from pyverbs import libibverbs_enums as e
-from pyverbs.cli import attributes
+from pyverbs.cli.common import attributes
 from pyverbs.cli.doctor import system
 from pyverbs.cli.doctor.finding import Finding
 

@@ -3,8 +3,8 @@
 import argparse
 import importlib
 
+from pyverbs.cli.common.options import integer, seconds
 from pyverbs.cli.mad.values import ATTRIBUTES, MAX_LID, RECORDS, assignment, number, target
-from pyverbs.cli.options import integer, seconds
 
 SUMMARY = "query an InfiniBand fabric with management datagrams"
 

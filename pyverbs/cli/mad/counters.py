@@ -3,8 +3,8 @@
 import argparse
 
 from pyverbs import mad
+from pyverbs.cli.common.output import CommandError, note, print_json, progress
 from pyverbs.cli.mad.shared import note_problems, open_fabric, show_fields, show_table, sweep
-from pyverbs.cli.output import CommandError, note, print_json, progress
 from pyverbs.mad.fabric.counters import TRAFFIC_COUNTERS
 
 _Ports = dict[tuple[int, int], str | None]  # each node's description, by LID and port

@@ -4,9 +4,9 @@ import argparse
 import sys
 
 from pyverbs import mad
+from pyverbs.cli.common.output import note, print_json, print_line
 from pyverbs.cli.mad.hextext import MAX_TEXT, parse_hex
 from pyverbs.cli.mad.shared import show_fields
-from pyverbs.cli.output import note, print_json, print_line
 from pyverbs.mad.protocol.errors import describe_status
 
 

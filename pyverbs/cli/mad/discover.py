@@ -2,9 +2,9 @@
 
 import argparse
 
+from pyverbs.cli.common.output import CommandError, print_json
 from pyverbs.cli.mad import export
 from pyverbs.cli.mad.shared import note_problems, open_fabric, show_table, sweep
-from pyverbs.cli.output import CommandError, print_json
 
 
 def run(args: argparse.Namespace) -> None:

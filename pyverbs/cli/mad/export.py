@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from pyverbs.cli.output import printable
+from pyverbs.cli.common.output import printable
 from pyverbs.mad import Node, NodeInfo, NodeType, Port, PortInfo, Topology
 from pyverbs.mad.fabric.topology import show_path
 

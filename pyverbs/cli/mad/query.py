@@ -3,9 +3,9 @@
 import argparse
 
 from pyverbs import mad
+from pyverbs.cli.common.output import print_json
 from pyverbs.cli.mad.shared import fields_of, open_fabric, show_fields
 from pyverbs.cli.mad.values import ATTRIBUTES
-from pyverbs.cli.output import print_json
 from pyverbs.mad.fabric.queries import Target
 from pyverbs.mad.formats.rates import is_fdr10, may_have_fdr10
 

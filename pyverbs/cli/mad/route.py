@@ -3,8 +3,8 @@
 import argparse
 
 from pyverbs import mad
+from pyverbs.cli.common.output import print_json
 from pyverbs.cli.mad.shared import open_fabric, show_table
-from pyverbs.cli.output import print_json
 
 
 def _show(hops: list[mad.Hop], as_json: bool) -> None:

@@ -4,9 +4,9 @@ import argparse
 import warnings
 
 from pyverbs import mad
+from pyverbs.cli.common.output import CommandError, note, print_json, print_line
 from pyverbs.cli.mad.shared import fields_of, open_fabric, show_fields, show_table
 from pyverbs.cli.mad.values import RECORDS, parse_number
-from pyverbs.cli.output import CommandError, note, print_json, print_line
 
 _MAX_COLUMNS = 6
 

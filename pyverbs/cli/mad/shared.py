@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Mapping, Sequence
 
 from pyverbs import mad
-from pyverbs.cli.output import note, print_table, progress
+from pyverbs.cli.common.output import note, print_table, progress
 
 _SECRETS = ("m_key", "sm_key", "key")
 _MAX_NOTES = 20

@@ -3,9 +3,9 @@
 import argparse
 import dataclasses
 
-from pyverbs.cli import sides
-from pyverbs.cli.options import integer
-from pyverbs.cli.output import print_json, print_line, print_table
+from pyverbs.cli.common import rendezvous
+from pyverbs.cli.common.options import integer
+from pyverbs.cli.common.output import print_json, print_line, print_table
 from pyverbs.cli.ping.client import Report, measure
 from pyverbs.cli.ping.control import MAX_COUNT, MAX_SIZE, Control, Hello
 from pyverbs.cli.ping.server import serve
@@ -15,7 +15,7 @@ DEFAULT_PORT = 18516
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    sides.add_arguments(parser, DEFAULT_PORT)
+    rendezvous.add_arguments(parser, DEFAULT_PORT)
     add = parser.add_argument
     add("-c", "--count", type=integer(1, MAX_COUNT), default=1000, metavar="N", help="operations of each kind (1000)")
     add("-s", "--size", type=integer(1, MAX_SIZE), default=4096, metavar="BYTES", help="bytes a message (4096)")
@@ -53,8 +53,8 @@ def _print_served(control: Control, hello: Hello, as_json: bool) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    with sides.meet(Control, args) as control:
-        outcome = serve(control) if sides.is_server(args) else measure(control, args.count, args.size)
+    with rendezvous.open_control(Control, args) as control:
+        outcome = serve(control) if rendezvous.is_server(args) else measure(control, args.count, args.size)
     if isinstance(outcome, Report):
         _print_report(outcome, args.json)
     elif not args.call_back:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from time import perf_counter_ns
 from typing import TypeVar
 
-from pyverbs.cli.output import CommandError
-from pyverbs.cli.percentiles import percentile
+from pyverbs.cli.common.output import CommandError
+from pyverbs.cli.common.percentiles import percentile
 from pyverbs.cli.ping.control import SEED_SIZE, Control, Hello, Kind
 from pyverbs.cli.ping.data import COUNTER_SIZE, Messages, verify_counter
 
@@ -47,7 +47,7 @@ class _Client:
         self.welcome = control.receive_welcome()
         buffer = self.welcome.buffer
         if buffer.length != COUNTER_SIZE + size:
-            raise control.blame(f"offered a buffer of {buffer.length} bytes, not {COUNTER_SIZE + size}")
+            raise control.peer_error(f"offered a buffer of {buffer.length} bytes, not {COUNTER_SIZE + size}")
         self.counter, self.target = buffer[:COUNTER_SIZE], buffer[COUNTER_SIZE:]
         self.done = self.next_progress = 0
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import pyverbs
-from pyverbs.cli.channel import Channel
+from pyverbs.cli.common.control import ControlChannel
 
 MAX_COUNT = 1_000_000
 MAX_SIZE = 64 << 20
@@ -53,7 +53,7 @@ class Welcome:
         return _WELCOME.pack(self.atomics, name, self.buffer.to_bytes())
 
 
-class Control(Channel):
+class Control(ControlChannel):
     COMMAND, VERSION = "ping", 1
     MAX_MESSAGE = MAX_SIZE
 
@@ -62,11 +62,11 @@ class Control(Channel):
         try:
             count, size, atomics, seed = _HELLO.unpack(body)
         except struct.error as error:
-            raise self.blame(f"sent a malformed HELLO: {error}") from None
+            raise self.peer_error(f"sent a malformed HELLO: {error}") from None
         if not 1 <= count <= MAX_COUNT:
-            raise self.blame(f"asked for {count} operations; the range is 1 to {MAX_COUNT}")
+            raise self.peer_error(f"asked for {count} operations; the range is 1 to {MAX_COUNT}")
         if not 1 <= size <= MAX_SIZE:
-            raise self.blame(f"asked for messages of {size} bytes; the range is 1 to {MAX_SIZE}")
+            raise self.peer_error(f"asked for messages of {size} bytes; the range is 1 to {MAX_SIZE}")
         return Hello(count, size, atomics, seed)
 
     def receive_welcome(self) -> Welcome:
@@ -76,4 +76,4 @@ class Control(Channel):
             device = name.rstrip(b"\0").decode(errors="replace")
             return Welcome(atomics, device, pyverbs.RemoteBuffer.from_bytes(buffer))
         except (struct.error, ValueError, pyverbs.PyverbsError) as error:
-            raise self.blame(f"sent a malformed WELCOME: {error}") from None
+            raise self.peer_error(f"sent a malformed WELCOME: {error}") from None

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from pyverbs.cli.output import CommandError
+from pyverbs.cli.common.output import CommandError
 
 COUNTER_SIZE = 8  # the server's buffer is a counter for the atomics, then room for one message
 _SHIFTS = 251

@@ -14,7 +14,7 @@ def _await_done(control: Control, count: int) -> None:
     while (message := control.receive(Kind.PROGRESS, Kind.DONE))[0] is Kind.PROGRESS:
         previous, done = done, int.from_bytes(message[1], "big")
         if not previous < done <= _ONE_SIDED_ROUNDS * count:
-            raise control.blame("reported impossible progress")
+            raise control.peer_error("reported impossible progress")
 
 
 def serve(control: Control) -> Hello:

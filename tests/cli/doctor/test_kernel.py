@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.findings import Report
+from tests.cli.doctor.findings import Report
 
 CLONE_NEWNS = 0x20000
 NOBODY = 65534

@@ -11,7 +11,7 @@ from time import perf_counter_ns
 import pyverbs
 from pyverbs import libibverbs_enums as e
 from pyverbs.cli.bench.control import Control
-from pyverbs.cli.output import CommandError, size_text
+from pyverbs.cli.common.output import CommandError, size_text
 
 DEPTH = 128  # requests in flight
 _RECEIVES = 512
@@ -23,16 +23,16 @@ def pattern_of(pattern: bytes, size: int) -> bytes:
     return (pattern * (size // len(pattern) + 1))[:size]
 
 
-class Lane:
+class DataPath:
     """Its buffer is of the most bytes that can be registered from `most` down to `least`, by halves."""
 
     def __init__(self, control: Control, least: int, most: int, spin: float) -> None:
         self._control, self._timeout, self._spin = control, control.timeout, spin
         pd = control.conn.pd  # which closes all of this with the connection
-        self._sent = pyverbs.CQ(pd.context, DEPTH, hold_gil=True)
-        self._received = pyverbs.CQ(pd.context, _RECEIVES, hold_gil=True)
+        self._send_cq = pyverbs.CQ(pd.context, DEPTH, hold_gil=True)
+        self._recv_cq = pyverbs.CQ(pd.context, _RECEIVES, hold_gil=True)
         self._out = pyverbs.Completions(DEPTH)
-        self.qp = pd.create_qp(self._sent, self._received, max_send_wr=DEPTH, max_recv_wr=_RECEIVES, hold_gil=True)
+        self.qp = pd.create_qp(self._send_cq, self._recv_cq, max_send_wr=DEPTH, max_recv_wr=_RECEIVES, hold_gil=True)
         # The GID that RDMA CM chose is known to reach the peer.
         path = control.conn.qp.query(e.IBV_QP_AV)[0].ah_attr
         self.endpoint = self.qp.endpoint(port=control.ib_port, gid_index=path.sgid_index if path.is_global else None)
@@ -43,7 +43,7 @@ class Lane:
         self._refill = pyverbs.RecvBatch(_REFILL)
         for _ in range(_REFILL):
             self._refill.recv(self.mr)
-        self._owed = _RECEIVES
+        self._unposted = _RECEIVES
 
     def _register(self, least: int, size: int) -> None:
         while True:
@@ -63,7 +63,7 @@ class Lane:
         try:
             peer = pyverbs.Endpoint.from_bytes(endpoint)
         except ValueError as error:
-            raise self._control.blame(f"sent a malformed endpoint: {error}") from None
+            raise self._control.peer_error(f"sent a malformed endpoint: {error}") from None
         self.qp.connect(peer, min_rnr_timer=_SHORTEST_RNR_TIMER)
         self._repost(0)
 
@@ -77,7 +77,7 @@ class Lane:
         return size <= self.qp.max_inline_data
 
     @contextlib.contextmanager
-    def watching_the_peer(self) -> Iterator[None]:
+    def peer_failure_first(self) -> Iterator[None]:
         """When a peer gives up, our requests fail too. If it has said why, that is the better account."""
         try:
             yield
@@ -92,15 +92,15 @@ class Lane:
         return count
 
     def _repost(self, consumed: int) -> None:
-        self._owed += consumed
-        while self._owed >= _REFILL:
+        self._unposted += consumed
+        while self._unposted >= _REFILL:
             self.qp.post_recv(self._refill)
-            self._owed -= _REFILL
+            self._unposted -= _REFILL
 
     def time_each(self, post: Callable[[], None], count: int, *, echoed: bool) -> list[int]:
         """The nanoseconds from each post to its completion, or to the echo of it."""
         times = []
-        wait = (self._received if echoed else self._sent).wait
+        wait = (self._recv_cq if echoed else self._send_cq).wait
         out, timeout, spin, clock = self._out, self._timeout, self._spin, perf_counter_ns
         for _ in repeat(None, count):
             start = clock()
@@ -110,12 +110,12 @@ class Lane:
             out.check()
             if echoed:
                 self._repost(1)
-                self._reap(self._sent)
+                self._reap(self._send_cq)
         return times
 
     def time_stream(self, batch: pyverbs.SendBatch, calls: int) -> int:
         """The nanoseconds to post a batch `calls` times and complete it. Only its last request is signaled."""
-        post, poll, wait = self.qp.post_send, self._sent.poll_into, self._sent.wait
+        post, poll, wait = self.qp.post_send, self._send_cq.poll_into, self._send_cq.wait
         out, timeout, spin = self._out, self._timeout, self._spin
         room = window = DEPTH // len(batch)
         start = perf_counter_ns()
@@ -130,16 +130,16 @@ class Lane:
 
     def echo(self, size: int, count: int) -> None:
         message, inline = self.mr[:size], self.fits_inline(size)
-        send, wait, out, timeout, spin = self.qp.send, self._received.wait, self._out, self._timeout, self._spin
+        send, wait, out, timeout, spin = self.qp.send, self._recv_cq.wait, self._out, self._timeout, self._spin
         for _ in repeat(None, count):
             arrived = wait(out, timeout, spin=spin)
             out.check()
             send(message, inline=inline)
             self._repost(arrived)
-            self._reap(self._sent)
+            self._reap(self._send_cq)
 
     def receive(self, count: int) -> None:
         while count > 0:
-            arrived = self._reap(self._received)
+            arrived = self._reap(self._recv_cq)
             self._repost(arrived)
             count -= arrived

@@ -12,15 +12,15 @@ from typing import TypeVar
 
 import pyverbs
 from pyverbs import libibverbs_enums as e
-from pyverbs.cli.channel import Channel
-from pyverbs.cli.options import integer, seconds
-from pyverbs.cli.output import CommandError, note
-from pyverbs.cli.selection import open_chosen
+from pyverbs.cli.common.control import ControlChannel
+from pyverbs.cli.common.options import integer, seconds
+from pyverbs.cli.common.output import CommandError, note
+from pyverbs.cli.common.selection import open_chosen
 from pyverbs.cmid import format_address
 
 _STARTUP = 120  # seconds for a second interpreter to start, which is slow on a network disk or in an emulator
 
-C = TypeVar("C", bound=Channel)
+C = TypeVar("C", bound=ControlChannel)
 
 
 def add_arguments(parser: argparse.ArgumentParser, port: int) -> None:
@@ -50,7 +50,7 @@ def _own_address(ctx: pyverbs.Context) -> str:
     return min(usable, key=lambda address: ":" in address)
 
 
-def _connect(kind: type[Channel], address: str, port: int, timeout: float) -> "pyverbs.Connection":
+def _connect(kind: type[ControlChannel], address: str, port: int, timeout: float) -> "pyverbs.Connection":
     try:
         return pyverbs.connect(address, port, timeout, max_message_size=kind.MAX_MESSAGE)
     except (ConnectionRefusedError, TimeoutError) as error:
@@ -59,7 +59,7 @@ def _connect(kind: type[Channel], address: str, port: int, timeout: float) -> "p
         raise CommandError(f"cannot connect to {format_address((address, port))}: {cause}; {hint}") from None
 
 
-def _accept(kind: type[Channel], address: str, port: int) -> "pyverbs.Connection":
+def _accept(kind: type[ControlChannel], address: str, port: int) -> "pyverbs.Connection":
     address = address or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
     with pyverbs.listen(address, port, max_message_size=kind.MAX_MESSAGE) as listener:
         note(f"waiting for a client on {format_address(listener.address)}")
@@ -78,7 +78,9 @@ def _await_second_process(listener: "pyverbs.Listener", process: subprocess.Pope
 
 
 @contextlib.contextmanager
-def second_process(kind: type[Channel], address: str, port: int, timeout: float) -> Iterator["pyverbs.Connection"]:
+def second_process(
+    kind: type[ControlChannel], address: str, port: int, timeout: float
+) -> Iterator["pyverbs.Connection"]:
     """Starts a server on this host. It calls us back, so it cannot be left waiting if we die."""
     # Our own module path, so that it runs this very package whatever the current directory holds.
     program = f"import sys; sys.path[:] = {sys.path!r}; from pyverbs.cli import main; sys.exit(main())"
@@ -97,7 +99,7 @@ def is_server(args: argparse.Namespace) -> bool:
 
 
 @contextlib.contextmanager
-def meet(kind: type[C], args: argparse.Namespace) -> Iterator[C]:
+def open_control(kind: type[C], args: argparse.Namespace) -> Iterator[C]:
     """Gives the channel to the other side, in the way that the options of add_arguments() ask."""
     port = args.default_port if args.port is None else args.port
     with open_chosen(args.device, None) as ctx, contextlib.ExitStack() as stack:

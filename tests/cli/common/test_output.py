@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from pyverbs.cli import output
+from pyverbs.cli.common import output
 
 HOSTILE = "[bold]x[/] :smile: {0} \x1b]0;t\x07"
 SHOWN = r"[bold]x[/] :smile: {0} \x1b]0;t\x07"
@@ -81,7 +81,8 @@ def test_a_terminal_can_be_plain(on_terminal, monkeypatch, obstacle):
 def test_a_pipe_is_plain_and_rich_is_not_imported(run_python):
     program = """
         import sys
-        from pyverbs.cli import main, output
+        from pyverbs.cli import main
+        from pyverbs.cli.common import output
         with output.progress(1) as say:
             say("working")
         main(["devices", "-d", "shm0"])

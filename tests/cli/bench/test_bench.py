@@ -11,10 +11,10 @@ import pytest
 
 import pyverbs
 from pyverbs import libibverbs_enums as e
-from pyverbs.cli.bench import lane, server
+from pyverbs.cli.bench import datapath, server
 from pyverbs.cli.bench.client import ATOMICS, OPERATIONS
 from pyverbs.cli.bench.control import Control
-from pyverbs.cli.output import CommandError
+from pyverbs.cli.common.output import CommandError
 from tests.cli.checks import assert_fails
 from tests.connection.peers import in_thread
 
@@ -61,7 +61,7 @@ def test_every_operation(bench, operations):
 
 
 def test_the_figures_follow_from_the_clock(bench, monkeypatch):
-    monkeypatch.setattr(lane, "perf_counter_ns", itertools.count(step=4000).__next__)
+    monkeypatch.setattr(datapath, "perf_counter_ns", itertools.count(step=4000).__next__)
     result = bench("--csv -o write -s 100 -c 1 --batch 8")
     assert [*csv.DictReader(result.stdout.splitlines())] == [
         {"operation": "write", "size": "100", "samples": "1", "p50_us": "4.0", "p99_us": "", "p999_us": ""}
@@ -71,7 +71,7 @@ def test_the_figures_follow_from_the_clock(bench, monkeypatch):
 
 @pytest.mark.parametrize("operation", ["write", "read"])
 def test_data_that_does_not_arrive_fails_both_sides(bench, monkeypatch, operation):
-    monkeypatch.setattr(lane.Lane, "time_stream", lambda *_: 1)
+    monkeypatch.setattr(datapath.DataPath, "time_stream", lambda *_: 1)
     assert_fails(bench(f"-o {operation} -s 64 -c 1"), f"corrupt data after {operation} of 64 B")
     with pytest.raises(CommandError, match=r"the client .* failed: corrupt data"):
         bench.served.result()

@@ -4,7 +4,7 @@ import os
 
 import pyverbs
 from pyverbs import shm
-from pyverbs.cli.output import describe, note
+from pyverbs.cli.common.output import describe, note
 
 
 def name_of(device: pyverbs.Device) -> str:

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 import pyverbs
 from pyverbs.cli import bench
-from pyverbs.cli.bench import client, lane, plot, server
+from pyverbs.cli.bench import client, datapath, plot, server
 from pyverbs.cli.bench.client import Budget, Client, Latency, Throughput
 from pyverbs.cli.bench.control import MAX_ROUND, MAX_SIZE, Control, Kind, Role
 from pyverbs.cli.bench.report import Report, Result
-from pyverbs.cli.output import CommandError
+from pyverbs.cli.common.output import CommandError
 from pyverbs.cli.ping.control import Control as PingControl
 from tests.cli.checks import assert_fails
 from tests.connection.peers import connected, in_thread
@@ -82,10 +82,10 @@ def test_a_peers_name_stays_text_in_a_plot(tmp_path):
 
 
 @contextlib.contextmanager
-def after_hearing(role, *messages):
+def after_receiving(role, *messages):
     with connected("127.0.0.1") as (theirs, ours):
         for message in messages:
-            Control(theirs, "", 10).tell(*message)
+            Control(theirs, "", 10).send_fields(*message)
         with Control(ours, role, 10) as control:
             yield control
 
@@ -107,7 +107,7 @@ def after_hearing(role, *messages):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_wrong_client(messages, pattern):
-    with after_hearing("client", *messages) as control, pytest.raises(CommandError, match=f"^the client .*{pattern}"):
+    with after_receiving("client", *messages) as control, pytest.raises(CommandError, match=f"^the client .*{pattern}"):
         server.serve(control)
 
 
@@ -117,7 +117,7 @@ def test_wrong_client(messages, pattern):
 )
 def test_wrong_server(buffer, pattern):
     welcome = Kind.WELCOME, True, b"x", ENDPOINT, buffer
-    with after_hearing("server", welcome) as control, pytest.raises(CommandError, match=f"^the server .*{pattern}"):
+    with after_receiving("server", welcome) as control, pytest.raises(CommandError, match=f"^the server .*{pattern}"):
         Client(control, 8, 64)
 
 
@@ -136,10 +136,10 @@ def test_a_server_that_gives_up_in_a_round_is_quoted(monkeypatch):
         with Control(conn, "client", 60) as control:
             server.serve(control)
 
-    monkeypatch.setattr(lane.Lane, "echo", give_up)
+    monkeypatch.setattr(datapath.DataPath, "echo", give_up)
     with connected("127.0.0.1") as (theirs, ours), Control(ours, "server", 60) as control:
         in_thread(serve, theirs)
         engine = Client(control, 8, 8)
-        engine._lane._timeout = 0.5
+        engine._datapath._timeout = 0.5
         with pytest.raises(CommandError, match=r"^the server at .* failed: no more"):
             engine.latency("send", 8, Budget(1))

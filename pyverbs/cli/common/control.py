@@ -10,18 +10,18 @@ from typing import ClassVar, TypeVar
 
 import pyverbs
 from pyverbs import libibverbs_enums as e
-from pyverbs.cli.output import CommandError, describe
+from pyverbs.cli.common.output import CommandError, describe
 from pyverbs.cmid import format_address
 
 FAILED = 0
 MAX_BODY = 1024
-_LAST_WORD = 1.0  # seconds for a reason to reach the peer
+_LINGER = 1.0  # seconds for a reason to reach the peer
 
-_Self = TypeVar("_Self", bound="Channel")
+_Self = TypeVar("_Self", bound="ControlChannel")
 _Kind = TypeVar("_Kind", bound=IntEnum)
 
 
-class Channel:
+class ControlChannel:
     """One side's end of the connection. Leaving its `with` block closes it, and on an error tells the peer why."""
 
     COMMAND: ClassVar[str]
@@ -49,20 +49,20 @@ class Channel:
             return
         try:
             if isinstance(error, TimeoutError):
-                error = self.blame(f"did not answer within {self.timeout:g} s")
+                error = self.peer_error(f"did not answer within {self.timeout:g} s")
                 raise error from None
             if isinstance(error, EOFError | BrokenPipeError):
                 with contextlib.suppress(pyverbs.PyverbsError):
                     while True:  # its own account is the better one
                         self.receive_data()
-                raise self.blame("closed the connection") from None
+                raise self.peer_error("closed the connection") from None
         finally:
             reason = "interrupted" if isinstance(error, KeyboardInterrupt) else describe(error)
             with contextlib.suppress(pyverbs.PyverbsError):
                 self.conn.send(self._failed + reason.encode(errors="replace")[:MAX_BODY], 0)
-            self.conn.close(_LAST_WORD)
+            self.conn.close(_LINGER)
 
-    def blame(self, what: str) -> CommandError:
+    def peer_error(self, what: str) -> CommandError:
         return CommandError(f"{self.peer} {what}")
 
     def _header(self, kind: int) -> bytes:
@@ -74,18 +74,18 @@ class Channel:
     def receive_data(self, timeout: float | None = None) -> bytes:
         message = self.conn.recv(self.timeout if timeout is None else timeout)
         if message.startswith(self._failed):
-            raise self.blame(f"failed: {message[len(self._failed) :][:MAX_BODY].decode(errors='replace')}")
+            raise self.peer_error(f"failed: {message[len(self._failed) :][:MAX_BODY].decode(errors='replace')}")
         return message
 
     def receive(self, *expected: _Kind) -> tuple[_Kind, bytes]:
         message, start = self.receive_data(), len(self._magic) + 2
         if len(message) < start or not message.startswith(self._magic):
-            raise self.blame(f"is not `pyverbs {self.COMMAND}`")
+            raise self.peer_error(f"is not `pyverbs {self.COMMAND}`")
         version, kind = message[start - 2 : start]
         if version != self.VERSION:
-            raise self.blame(
+            raise self.peer_error(
                 f"speaks version {version} of the {self.COMMAND} protocol, and this side version {self.VERSION}"
             )
         if kind not in expected:
-            raise self.blame(f"sent a message of kind {kind} in place of {expected[-1].name}")
+            raise self.peer_error(f"sent a message of kind {kind} in place of {expected[-1].name}")
         return type(expected[0])(kind), message[start:]

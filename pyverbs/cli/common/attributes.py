@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 import pyverbs
 from pyverbs import libibverbs_enums as e
-from pyverbs.cli.output import CommandError
+from pyverbs.cli.common.output import CommandError
 
 SYSFS_DEVICES = Path("/sys/class/infiniband")
 

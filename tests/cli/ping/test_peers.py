@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import pyverbs
-from pyverbs.cli.channel import FAILED
-from pyverbs.cli.output import CommandError
+from pyverbs.cli.common.control import FAILED
+from pyverbs.cli.common.output import CommandError
 from pyverbs.cli.ping import server
 from pyverbs.cli.ping.control import MAX_COUNT, MAX_SIZE, Control, Hello, Kind, Welcome
 from tests.cli.checks import assert_fails

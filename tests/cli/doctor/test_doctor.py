@@ -12,7 +12,7 @@ import pytest
 import pyverbs
 from pyverbs.cli.doctor import loopback, nodes, system
 from tests.cli.checks import assert_fails
-from tests.cli.findings import Report
+from tests.cli.doctor.findings import Report
 from tests.support.interpreters import NULL_PRELUDE
 
 DOCTOR = "from pyverbs.cli import main; raise SystemExit(main({!r}.split()))"

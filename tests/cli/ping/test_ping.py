@@ -9,7 +9,7 @@ import pytest
 
 import pyverbs
 from pyverbs import libibverbs_enums as e
-from pyverbs.cli.output import CommandError
+from pyverbs.cli.common.output import CommandError
 from pyverbs.cli.ping import client, server
 from pyverbs.cli.ping.control import Control
 from tests.cli.checks import assert_fails
