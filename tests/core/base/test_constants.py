@@ -138,7 +138,7 @@ def test_newer_headers(tmp_path, monkeypatch, cflags):
     header = tmp_path / "with space" / "infiniband" / "verbs.h"
     header.parent.mkdir(parents=True)
     header.write_text(NEWER_HEADER)
-    monkeypatch.setenv("CPPFLAGS", shlex.quote(f"-I{header.parents[3]}") + " " + os.environ.get("CPPFLAGS", ""))
+    monkeypatch.setenv("CPPFLAGS", shlex.quote(f"-I{header.parents[1]}") + " " + os.environ.get("CPPFLAGS", ""))
     monkeypatch.setenv("CFLAGS", cflags)
     tool["generate"](tmp_path)
     generated = load(tmp_path / "libibverbs_enums.py")
