@@ -4,10 +4,35 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pyverbs import GlobalRoute
+from pyverbs.mad.formats.errors import FormatError, as_bytes
+from pyverbs.mad.formats.fields import Bytes, Hex, Reserved, UInt
 from pyverbs.mad.formats.general import ClassPortInfo
+from pyverbs.mad.formats.layout import Layout
+
+_MAGIC, _VERSION = b"MADA", 1
+
+
+class _PackedAddress(Layout, size=44):
+    magic = Bytes(4)
+    version = UInt(8)
+    qp = UInt(24)
+    q_key = Hex(32)
+    lid = UInt(16)
+    pkey_index = UInt(16)
+    has_route = UInt(1)
+    path_bits = UInt(7)
+    service_level = UInt(4)
+    flow_label = UInt(20)
+    sgid_index = UInt(8)
+    hop_limit = UInt(8)
+    traffic_class = UInt(8)
+    _1 = Reserved(40)
+    gid = Bytes(16)
 
 
 class Route(NamedTuple):
+    """The global route header of an address, which RoCE needs."""
+
     gid: bytes
     flow_label: int = 0
     sgid_index: int = 0
@@ -19,6 +44,8 @@ class Route(NamedTuple):
 
 
 class Address(NamedTuple):
+    """Where an agent is reached. to_bytes() carries it to another process or host."""
+
     qp: int
     q_key: int
     lid: int
@@ -26,6 +53,27 @@ class Address(NamedTuple):
     service_level: int = 0
     path_bits: int = 0
     route: Route | None = None
+
+    def to_bytes(self) -> bytes:
+        """44 bytes, which from_bytes() reads on any host."""
+        fields = self._asdict()
+        route = fields.pop("route")
+        fields |= route._asdict() if route else {}
+        return bytes(_PackedAddress(magic=_MAGIC, version=_VERSION, has_route=route is not None, **fields))
+
+    @classmethod
+    def from_bytes(cls, data: object) -> "Address":
+        """The address whose to_bytes() this is."""
+        raw = as_bytes(data, "data")
+        if not raw.startswith(_MAGIC):
+            raise FormatError("these are not the bytes of a mad.Address; pass what address.to_bytes() gave")
+        if raw[4:5] not in (b"", bytes([_VERSION])):
+            raise FormatError(f"this address has version {raw[4]}, and we read {_VERSION}; upgrade pyverbs here")
+        if len(raw) != _PackedAddress.SIZE:
+            raise FormatError(f"an address has {_PackedAddress.SIZE} bytes, not {len(raw)}")
+        packed = _PackedAddress.from_bytes(raw)
+        route = Route(*(getattr(packed, name) for name in Route._fields)) if packed.has_route else None
+        return cls._make([*(getattr(packed, name) for name in cls._fields[:-1]), route])
 
     def peer(self) -> tuple[int, int, bytes | None]:
         """What tells one sender from another."""
@@ -57,10 +105,13 @@ class Address(NamedTuple):
 
     def class_port_info(self, class_version: int) -> ClassPortInfo:
         """A redirect to here."""
+        route = self.route or Route(bytes(16))
         return ClassPortInfo(
             base_version=1,
             class_version=class_version,
-            redirect_gid=self.route.gid if self.route else bytes(16),
+            redirect_gid=route.gid,
+            redirect_traffic_class=route.traffic_class,
+            redirect_flow_label=route.flow_label,
             redirect_sl=self.service_level,
             redirect_lid=self.lid,
             redirect_qp=self.qp,

@@ -9,9 +9,10 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from pyverbs import ArgumentError, ArgumentTypeError, ClosedError, PyverbsUserError
-from pyverbs._support.checks import integer
+from pyverbs._support.checks import instance, integer, type_name
 from pyverbs.mad.formats.constants import STATUS_REDIRECT
 from pyverbs.mad.formats.general import ClassPortInfo
+from pyverbs.mad.formats.headers import MadHeader
 from pyverbs.mad.protocol.address import Address
 from pyverbs.mad.protocol.engine import Engine
 from pyverbs.mad.protocol.errors import MadError
@@ -36,7 +37,8 @@ def _close_all() -> None:
 class Agent:
     """Sends and receives MADs; mad.register() and mad.redirect() make one. Any thread may use it.
 
-    Handlers are called as `handler(agent, message)`, one at a time and in order, with no lock held.
+    Handlers are called as `handler(agent, message)`, one at a time and in order, with no lock held. They are the
+    attributes `send_handler` and `recv_handler`; `context` is the program's own.
     """
 
     def __init__(
@@ -50,7 +52,7 @@ class Agent:
     ) -> None:
         self.context = context
         self._rmpp, self._limits = rmpp, limits
-        self._send_handler, self._recv_handler = send_handler, recv_handler
+        self.send_handler, self.recv_handler = send_handler, recv_handler
         self._engine = Engine(transport, rmpp, limits)
         self._lock = threading.Lock()
         self._dispatching = threading.Lock()
@@ -79,11 +81,18 @@ class Agent:
         raise NotImplementedError
 
     @property
+    def device(self) -> str:
+        """The name of its device."""
+        raise NotImplementedError
+
+    @property
     def stats(self) -> Statistics:
+        """Its counts so far."""
         return self._engine.stats
 
     @property
     def closed(self) -> bool:
+        """True after close() or a failure of its QP, and in a forked child."""
         return self._closed or self._pid != os.getpid()
 
     def close(self) -> None:
@@ -124,13 +133,13 @@ class Agent:
                         self._call(send.completion, send.message, received)
                         continue
                     try:
-                        if received and self._recv_handler:
-                            self._call(self._recv_handler, self, received)
+                        if received and self.recv_handler:
+                            self._call(self.recv_handler, self, received)
                         elif not send:
                             self.stats.unmatched += 1
                     finally:
-                        if send and self._send_handler:
-                            self._call(self._send_handler, self, send.message)
+                        if send and self.send_handler:
+                            self._call(self.send_handler, self, send.message)
             finally:
                 self._dispatcher = None
                 self._dispatching.release()
@@ -252,11 +261,14 @@ class Agent:
         self.post_send(response)
         return response
 
-    def reply_redirect(self, request: Message, to: "Agent | ClassPortInfo") -> Message:
-        """Tells the client to send its request again, to another agent."""
-        info = to.address.class_port_info(request.buf[2]) if isinstance(to, Agent) else to
+    def reply_redirect(self, request: Message, to: "Agent | Address | ClassPortInfo") -> Message:
+        """Tells the client to send its request again, to another agent: one of this process, or any by its address."""
+        where = to.address if isinstance(to, Agent) else to
+        version = MadHeader.from_bytes(instance(request, Message, "request").buf).class_version
+        info = where.class_port_info(version) if isinstance(where, Address) else where
         if not isinstance(info, ClassPortInfo):
-            raise ArgumentTypeError(f"to must be an Agent or a ClassPortInfo, not {type(to).__name__}")
+            cure = "; read bytes with mad.Address.from_bytes()" if isinstance(to, bytes | bytearray) else ""
+            raise ArgumentTypeError(f"to must be an Agent, an Address or a ClassPortInfo, not {type_name(to)}{cure}")
         return self.reply(request, info, status=STATUS_REDIRECT, attribute_id=ClassPortInfo.ATTRIBUTE_ID)
 
 

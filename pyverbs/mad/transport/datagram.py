@@ -7,12 +7,13 @@ import math
 import socket
 import struct
 import threading
+import weakref
 from collections import deque
 from time import monotonic
 from typing import Any
 
 import pyverbs
-from pyverbs import AH, QP, SGE, WC, AHAttr, ArgumentError, ArgumentTypeError, PyverbsError, SendWR
+from pyverbs import AH, QP, SGE, WC, AHAttr, ArgumentError, ArgumentTypeError, PyverbsError, QPAttr, SendWR
 from pyverbs import enums as e
 from pyverbs.mad.formats.constants import GSI_Q_KEY, MAD_SIZE, SMP_CLASSES
 from pyverbs.mad.protocol.address import Address, Route, find_p_key
@@ -28,7 +29,10 @@ _MAX_BACKLOG = 65536
 _MAX_HANDLES = 1024
 _IPV4_PREFIX = bytes(10) + b"\xff\xff"
 _UDP = 17
-_tags = itertools.count(0x4D414400)  # "MAD", in the upper half of our work requests' IDs
+_FIRST_TAG = 0x4D414400  # "MAD", in the upper half of our work requests' IDs
+_tags = itertools.count(_FIRST_TAG)
+_last_agents: "weakref.WeakKeyDictionary[QP, weakref.ref[RedirectedAgent]]" = weakref.WeakKeyDictionary()
+_attaching = threading.Lock()
 
 
 def _is_ipv4(grh: bytes) -> bool:
@@ -151,7 +155,12 @@ class RedirectedAgent(Agent):
         self._start()
 
     @property
+    def device(self) -> str:
+        return self.qp.pd.context.name
+
+    @property
     def qp(self) -> QP:
+        """The QP that it was made on."""
         return self._transport.qp
 
     @property
@@ -186,8 +195,10 @@ class RedirectedAgent(Agent):
             raise ArgumentTypeError(f"wc must be a pyverbs.WC, not {type(wc).__name__}")
         transport = self._transport
         tag, slot = divmod(wc.wr_id, 1 << 32)
-        if tag != transport.tag or wc.qp_num != transport.qp_num:
+        if not _FIRST_TAG <= tag <= transport.tag or wc.qp_num != transport.qp_num:
             return False
+        if tag != transport.tag:  # left in the CQ by an earlier agent of this QP
+            return True
         try:
             with self._lock:
                 if not self._closed:
@@ -226,6 +237,18 @@ def _make_ready(qp: QP) -> None:
         ) from error
 
 
+def _take_over(qp: QP) -> None:
+    """Only a reset takes back the receives that an earlier agent posted."""
+    if (earlier := _last_agents[qp]()) and not earlier.closed:
+        raise ArgumentError("this QP has an agent already; close that one first, or create another QP")
+    attr = qp.query(e.IBV_QP_QKEY | e.IBV_QP_PORT | e.IBV_QP_PKEY_INDEX)[0]
+    if qp.qp_state == e.IBV_QPS_RESET:
+        return
+    qp.modify(QPAttr(qp_state=e.IBV_QPS_RESET), e.IBV_QP_STATE)
+    attr.qp_state = e.IBV_QPS_INIT
+    qp.modify(attr, e.IBV_QP_STATE | e.IBV_QP_QKEY | e.IBV_QP_PORT | e.IBV_QP_PKEY_INDEX)
+
+
 def redirect(
     qp: QP,
     send_handler: Handler | None = None,
@@ -238,15 +261,21 @@ def redirect(
     """An agent on a UD QP, whose queues it fills. Poll the QP's CQs, and hand each completion to process_wc().
 
     A QP that is not ready to send is made so, with the Q_Key of QP1. `rmpp` is `{mgmt_class: methods}`.
+    A QP whose last agent has closed is reset, and keeps its address.
     """
     if not isinstance(qp, QP):
         raise ArgumentTypeError(f"qp must be a pyverbs.QP, not {type(qp).__name__}")
     if qp.qp_type != e.IBV_QPT_UD:
         raise ArgumentError("MADs are datagrams; create the QP with qp_type=IBV_QPT_UD")
     limits, pairs = check_options(limits, send_handler, recv_handler), rmpp_pairs(rmpp, None)
-    if qp.qp_state != e.IBV_QPS_RTS:
-        _make_ready(qp)
-    transport = _UdTransport(qp)
-    # A segment that finds no receive posted is lost.
-    limits = dataclasses.replace(limits, window=min(limits.window, max(1, transport.receives // 2)))
-    return RedirectedAgent(transport, pairs, limits, send_handler, recv_handler, context)
+    with _attaching:
+        if qp in _last_agents:
+            _take_over(qp)
+        if qp.qp_state != e.IBV_QPS_RTS:
+            _make_ready(qp)
+        transport = _UdTransport(qp)
+        # A segment that finds no receive posted is lost.
+        limits = dataclasses.replace(limits, window=min(limits.window, max(1, transport.receives // 2)))
+        agent = RedirectedAgent(transport, pairs, limits, send_handler, recv_handler, context)
+        _last_agents[qp] = weakref.ref(agent)
+    return agent

@@ -84,6 +84,15 @@ class KernelAgent(Agent):
         self._start()
 
     @property
+    def device(self) -> str:
+        return self._transport.port.device
+
+    @property
+    def qp(self) -> QPType:
+        """The number of its QP, 0 or 1. The QP itself is the kernel's."""
+        return self.qp_type
+
+    @property
     def port(self) -> LocalPort:
         """The port as it is now, with its LID and its subnet manager's."""
         return local_port(self._transport.port.device, self._transport.port.port)

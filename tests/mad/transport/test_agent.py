@@ -5,12 +5,17 @@ import contextlib
 import os
 import queue
 import random
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import pyverbs
 from pyverbs import enums, mad
 from tests.mad.protocol.network import VENDOR
+from tests.mad.simulator import ROOT
 from tests.mad.transport.datagrams import redirected, to
 
 RMPP = {VENDOR: [mad.Method.SET, mad.Method.GET_RESP]}
@@ -115,11 +120,65 @@ def test_rmpp_both_ways_whatever_the_queues_hold(agent, depth, size):
     assert client.request(to(server, data)).data == data.upper()
 
 
-def test_a_redirect_between_qps(agent):
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda worker: worker,
+        lambda worker: mad.Address.from_bytes(worker.address.to_bytes()),
+        lambda worker: worker.address.class_port_info(1),
+    ],
+    ids=["agent", "address", "ClassPortInfo"],
+)
+def test_a_redirect_between_qps(agent, form):
     worker = agent(recv_handler=shout)
-    client, front = agent(), agent(recv_handler=lambda front, asked: front.reply_redirect(asked, worker))
+    client, front = agent(), agent(recv_handler=lambda front, asked: front.reply_redirect(asked, form(worker)))
     response = client.request(to(front, b"x"))
     assert (response.data[:1], response.remote_qp) == (b"X", worker.qp.qp_num)
+
+
+def test_a_redirect_to_bytes_says_how_to_read_them(agent):
+    front = agent()
+    with pytest.raises(TypeError, match=r"not bytes; read bytes with mad\.Address\.from_bytes"):
+        front.reply_redirect(to(front), front.address.to_bytes())
+
+
+def test_the_example_with_a_worker_in_another_process(device):
+    output = subprocess.check_output([sys.executable, ROOT / "docs/examples/mad_redirect.py", device], text=True)
+    front, answering, worker = re.findall(r"\d+", output)
+    assert front != answering == worker
+
+
+def test_an_agent_shows_what_it_was_made_with(pd, device):
+    with redirected(pd, send_handler=print, recv_handler=shout, context=7) as made:
+        assert (made.device, made.send_handler, made.recv_handler, made.context) == (device, print, shout, 7)
+        assert made.qp.qp_num == made.address.qp
+
+
+@pytest.mark.parametrize("end", ["closed", "with completions left", "broken"])
+def test_a_qp_gets_a_new_agent_at_the_same_address(agent, ctx, pd, end):
+    client, found = agent(), pyverbs.Completions(16)
+    with (
+        pyverbs.CQ(ctx, 64) as cq,
+        pd.create_qp(cq, qp_type=enums.IBV_QPT_UD, max_send_wr=4, max_recv_wr=4) as qp,
+    ):
+        with mad.redirect(qp) as first:
+            address = first.address
+            with pytest.raises(ValueError, match="has an agent already"):
+                mad.redirect(qp)
+            if end == "with completions left":
+                first.post_send(to(client, timeout_ms=0))
+                cq.wait(found, 30)
+            if end == "broken":
+                qp.modify(pyverbs.QPAttr(qp_state=enums.IBV_QPS_ERR), enums.IBV_QP_STATE)
+        for _ in range(2):
+            with mad.redirect(qp, recv_handler=shout) as later, ThreadPoolExecutor() as pool:
+                assert later.address == address and all(map(later.process_wc, found))
+                answers = pool.submit(client.request_many, [to(later, b"x") for _ in range(9)], 2)
+                while not answers.done():
+                    with contextlib.suppress(TimeoutError):
+                        cq.wait(found, 0.02)
+                        assert all(map(later.process_wc, found))
+                assert [each.data[:1] for each in answers.result()] == [b"X"] * 9
 
 
 def test_a_bad_message_among_several_sends_none(agent):

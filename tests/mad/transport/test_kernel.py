@@ -42,6 +42,11 @@ def test_agents_share_a_class_and_exchange_requests(register):
     assert [each.data.rstrip(b"\0") for each in results] == [b"A%d" % n for n in range(20)]
 
 
+def test_an_agent_shows_what_it_was_made_with(register, device):
+    made = register(send_handler=print, recv_handler=max, context=7)
+    assert (made.device, made.qp, made.send_handler, made.recv_handler, made.context) == (device, 1, print, max, 7)
+
+
 def test_an_overlap_names_the_method_and_closing_frees_it(register):
     first = register(**SERVICE, methods=[Method.SET])
     with pytest.raises(mad.MethodInUseError, match=r"receives method SET \(0x02\) of class 0x33"):
