@@ -1,4 +1,4 @@
-"""Runs a command against real soft-RoCE in a throwaway QEMU guest. Standard library only."""
+"""Runs a command against soft-RoCE or soft-iWARP in a throwaway QEMU guest. Standard library only."""
 
 import os
 import shutil

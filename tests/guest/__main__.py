@@ -1,4 +1,4 @@
-"""Runs a shell command in a throwaway guest that has the soft-RoCE device rxe0, at 192.0.2.1.
+"""Runs a shell command in a throwaway guest with one RDMA device, at 192.0.2.1: rxe0 or siw0.
 
 The guest sees this machine's files read-only and has no network card. The command starts as
 root, in the current directory, with the current PATH. Its stdout and stderr come to our stdout.
@@ -23,6 +23,12 @@ def series(text: str) -> str:
     return text
 
 
+def driver(text: str) -> str:
+    if text not in image.DRIVERS:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither rxe nor siw")
+    return text
+
+
 def positive(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 1 << 20:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 1048575")
@@ -43,6 +49,7 @@ def parse_arguments() -> argparse.Namespace:
 
     newest = f"default: {kernel.PREFERRED}, or else the newest that apt offers"
     option("kernel", None, newest, type=series, metavar="SERIES")
+    option("driver", "rxe", "rxe for soft-RoCE (the default), or siw for soft-iWARP", type=driver, metavar="NAME")
     option("timeout", "600", "default: 600", type=positive, metavar="SECONDS")
     option("memory", "2048", "default: 2048", type=positive, metavar="MIB")
     option("cpus", "2", "default: 2", type=positive, metavar="COUNT")
@@ -64,7 +71,7 @@ def main() -> int:
     try:
         machine.check_host()
         options = machine.Options(arguments.timeout, arguments.memory, arguments.cpus, arguments.out)
-        status = machine.run(image.prepare(arguments.kernel), arguments.command, options)
+        status = machine.run(image.prepare(arguments.kernel, arguments.driver), arguments.command, options)
     except GuestError as error:
         print(f"guest: {error}", file=sys.stderr)
         return error.status

@@ -9,7 +9,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.guest import NoGuestError, find_program, kernel
+from tests.guest import NoGuestError, find_program, kernel, siw
 from tests.guest.kernel import call
 
 INIT = Path(__file__).with_name("init.sh")
@@ -23,10 +23,9 @@ MODULES = [
     "ib_uverbs",
     "rdma_ucm",
     "ib_umad",
-    "rdma_rxe",
 ]
-# Where this module exists, soft-RoCE needs it without declaring so.
-CRC_MODULE = "crc32_generic"
+# Each driver's module, and the checksum that it needs without declaring so, where that is a module.
+DRIVERS = {"rxe": ("rdma_rxe", "crc32_generic"), "siw": ("siw", "crc32c_generic")}
 DECOMPRESSORS = {".xz": ("xz", "xz-utils"), ".zst": ("zstd", "zstd")}
 
 
@@ -34,30 +33,35 @@ DECOMPRESSORS = {".xz": ("xz", "xz-utils"), ".zst": ("zstd", "zstd")}
 class Image:
     kernel: Path
     initramfs: Path
+    driver: str
 
 
-def prepare(series: str | None) -> Image:
+def prepare(series: str | None, driver: str) -> Image:
     """Gives the cached image, which is built on first use and again when its recipe changes."""
-    recipe = hashlib.sha256(INIT.read_bytes() + " ".join(MODULES).encode()).hexdigest()[:12]
+    modules = " ".join([*MODULES, DRIVERS[driver][0]])
+    recipe = hashlib.sha256(INIT.read_bytes() + modules.encode()).hexdigest()[:12]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     cache /= "pyverbs-guest"
     folder = cache / f"{series or 'default'}-{recipe}"
     try:
         cache.mkdir(parents=True, exist_ok=True)
-        with (cache / "lock").open("w") as lock:
+        with (cache / f"{folder.name}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not folder.exists():
                 print(f"guest: fetching a kernel, once, into {cache}", file=sys.stderr)
                 with tempfile.TemporaryDirectory(dir=cache) as work:
-                    build(series, Path(work)).rename(folder)
+                    build(series, driver, Path(work)).rename(folder)
     except OSError as error:
         raise NoGuestError(f"cannot build its image: {error}") from error
-    return Image(folder / "vmlinuz", folder / "initramfs")
+    return Image(folder / "vmlinuz", folder / "initramfs", driver)
 
 
-def build(series: str | None, work: Path) -> Path:
+def build(series: str | None, driver: str, work: Path) -> Path:
     busybox, cpio = static_busybox(), find_program("cpio", "cpio")
-    release, tree = kernel.unpack(series, work)
+    packages = kernel.Archive(work)
+    release, tree = kernel.unpack(packages, series)
+    if driver == "siw" and not any(tree.glob("lib/modules/*/kernel/drivers/infiniband/sw/siw")):
+        siw.build(packages, release, tree)
     built, root = work / "image", work / "initramfs"
     for folder in (built, root / "bin", root / "modules"):
         folder.mkdir(parents=True)
@@ -65,7 +69,7 @@ def build(series: str | None, work: Path) -> Path:
     shutil.copy(busybox, root / "bin/busybox")
     shutil.copy(INIT, root / "init")
     (root / "init").chmod(0o755)
-    for place, module in enumerate(modules_in_order(release, tree)):
+    for place, module in enumerate(modules_in_order(release, tree, driver)):
         name = module.name.partition(".")[0]
         (root / f"modules/{place:03}-{name}.ko").write_bytes(read_module(module))
     names = "\n".join(str(path.relative_to(root)) for path in sorted(root.rglob("*")))
@@ -82,12 +86,13 @@ def static_busybox() -> str:
     return path
 
 
-def modules_in_order(release: str, tree: Path) -> list[Path]:
-    """The files of MODULES, each after those that it depends on. Built-in modules have none."""
+def modules_in_order(release: str, tree: Path, driver: str) -> list[Path]:
+    """The files of MODULES and the driver, each after those that it depends on. Built-in modules have none."""
     call(find_program("depmod", "kmod"), "--basedir", tree, release)
-    crc = [CRC_MODULE] if any(tree.glob(f"lib/modules/*/kernel/crypto/{CRC_MODULE}.ko*")) else []
+    module, checksum = DRIVERS[driver]
+    crc = [checksum] if any(tree.glob(f"lib/modules/*/kernel/crypto/{checksum}.ko*")) else []
     modprobe = [find_program("modprobe", "kmod"), "--config=/dev/null", "--show-depends", "--all"]
-    plan = call(*modprobe, f"--dirname={tree}", f"--set-version={release}", *crc, *MODULES)
+    plan = call(*modprobe, f"--dirname={tree}", f"--set-version={release}", *crc, *MODULES, module)
     steps = [line.strip().partition(" ") for line in os.fsdecode(plan).splitlines()]
     return list(dict.fromkeys(Path(path) for action, _, path in steps if action == "insmod"))
 

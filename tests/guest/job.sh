@@ -9,7 +9,7 @@ ip link set lo up
 ip link add d0 type dummy
 ip address add 192.0.2.1/24 dev d0
 ip link set d0 up
-rdma link add rxe0 type rxe netdev d0
+rdma link add "${driver}0" type "$driver" netdev d0
 cd "$directory"
 : >/run/job/started
 

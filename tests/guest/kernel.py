@@ -41,30 +41,36 @@ def call(*command: str | Path, cwd: Path | None = None, stdin: bytes = b"") -> b
     return result.stdout
 
 
-def unpack(series: str | None, work: Path) -> tuple[str, Path]:
-    """Gives the kernel's release and a folder in `work` that holds its boot/ and lib/modules/."""
-    apt_get, apt_cache = find_program("apt-get", "apt"), find_program("apt-cache", "apt")
-    # Package lists of our own: the system's may be stale or empty, and only root can refresh them.
-    lists, tree = work / "lists", work / "tree"
-    (lists / "partial").mkdir(parents=True)
-    private = [
-        f"-oDir::State::Lists={lists}",
-        f"-oDir::Cache={work}",
-        "-oDir::State::status=/dev/null",
-        "-oAcquire::Languages=none",
-        "-oAcquire::Retries=3",
-    ]
-    # One broken repository fails the update, though the others may well have a kernel.
-    update = subprocess.run([apt_get, *private, "-q", "update"], capture_output=True, text=True, check=False)
-    packages = call(apt_cache, *private, "pkgnames", "linux-").decode().split()
-    if not packages:
-        raise NoGuestError(f"apt lists no kernel packages\n{update.stderr.strip()}")
+class Archive:
+    """The kernel packages that apt offers. Its lists are our own: only root can refresh the system's."""
 
-    release = choose_release(packages, series)
-    parts = [name for part in PARTS if (name := f"{part}-{release}") in packages]
-    call(apt_get, *private, "-q", "download", *parts, cwd=work)
-    for archive in work.glob("*.deb"):
-        call(find_program("dpkg-deb", "dpkg"), "--extract", archive, tree)
+    def __init__(self, work: Path) -> None:
+        (work / "lists/partial").mkdir(parents=True)
+        private = [
+            f"-oDir::State::Lists={work / 'lists'}",
+            f"-oDir::Cache={work}",
+            "-oDir::State::status=/dev/null",
+            "-oAcquire::Languages=none",
+            "-oAcquire::Retries=3",
+        ]
+        self.work, self._apt_get = work, [find_program("apt-get", "apt"), *private, "-q"]
+        # One broken repository fails the update, though the others may well have a kernel.
+        update = subprocess.run([*self._apt_get, "update"], capture_output=True, text=True, check=False)
+        self.packages = call(find_program("apt-cache", "apt"), *private, "pkgnames", "linux-").decode().split()
+        if not self.packages:
+            raise NoGuestError(f"apt lists no kernel packages\n{update.stderr.strip()}")
+
+    def extract(self, packages: list[str], tree: Path) -> None:
+        call(*self._apt_get, "download", *packages, cwd=self.work)
+        for package in self.work.glob("*.deb"):
+            call(find_program("dpkg-deb", "dpkg"), "--extract", package, tree)
+            package.unlink()
+
+
+def unpack(archive: Archive, series: str | None) -> tuple[str, Path]:
+    """Gives the kernel's release and a folder that holds its boot/ and lib/modules/."""
+    release, tree = choose_release(archive.packages, series), archive.work / "tree"
+    archive.extract([name for part in PARTS if (name := f"{part}-{release}") in archive.packages], tree)
     if not (tree / "lib").exists():
         (tree / "lib").symlink_to("usr/lib")
     elif not (tree / "usr/lib").exists():  # kmod looks in one or the other, by its version

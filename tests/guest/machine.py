@@ -51,7 +51,7 @@ def run(image: Image, command: str, options: Options) -> int:
 def boot(image: Image, command: str, options: Options) -> int:
     with tempfile.TemporaryDirectory(prefix="pyverbs-guest-") as folder:
         job = Path(folder)
-        write_job(job, command)
+        write_job(job, command, image.driver)
         with (job / "qemu").open("wb") as complaints:
             qemu = subprocess.Popen(
                 qemu_command(image, job, options),
@@ -69,14 +69,14 @@ def boot(image: Image, command: str, options: Options) -> int:
             return int(status)
         if not (job / "started").exists():
             how = "it stopped" if ended else f"it took over {BOOT_TIMEOUT} s"
-            raise NoGuestError(f"{how} before rxe0 was up\n{last_words(job)}")
+            raise NoGuestError(f"{how} before {image.driver}0 was up\n{last_words(job)}")
         if not ended:
             raise GuestTimeoutError(f"the command was stopped after {options.timeout} s\n{last_words(job)}")
         raise GuestError(f"it died under the command\n{last_words(job)}")
 
 
-def write_job(job: Path, command: str) -> None:
-    variables = f"export PATH={shlex.quote(PATH)}\ndirectory={shlex.quote(os.getcwd())}\n"
+def write_job(job: Path, command: str, driver: str) -> None:
+    variables = f"export PATH={shlex.quote(PATH)}\ndirectory={shlex.quote(os.getcwd())}\ndriver={driver}\n"
     needed = sorted({HERE.parents[1], Path.cwd()})
     covered = [path for path in needed if any(Path(top) in path.parents for top in COVERED)]
     files = {

@@ -48,7 +48,7 @@ def test_no_guest_has_a_status_of_its_own_and_a_reason():
     assert result.stderr.startswith("guest: no guest can be booted: ")
 
 
-@pytest.mark.parametrize("option", ["--kernel=../6.12", "--timeout=0", "--memory=lots"])
+@pytest.mark.parametrize("option", ["--kernel=../6.12", "--driver=mlx5", "--timeout=0", "--memory=lots"])
 def test_bad_options_are_usage_errors(option):
     result = run(option, "true")
     assert result.returncode == 2
