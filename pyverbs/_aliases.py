@@ -9,6 +9,7 @@ from types import ModuleType
 # The old path, and the modules that now hold its names.
 MOVED: dict[str, tuple[str, ...]] = {
     "pyverbs._core.cm.deadline": ("pyverbs._support.deadline",),
+    "pyverbs._core.cm.events": ("pyverbs._core.cm.cmid",),
     "pyverbs._core.dmabuf": ("pyverbs._core.memory.dmabuf",),
     "pyverbs._core.errors": ("pyverbs._support.errors",),
     "pyverbs._core.names": ("pyverbs._core.base.names",),

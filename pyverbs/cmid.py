@@ -1,9 +1,8 @@
 """RDMA CM: the binding of librdmacm, where rdma-core's pyverbs has it."""
 
 from pyverbs._core.cm.address import AddrInfo, format_address, lookup
-from pyverbs._core.cm.cmid import CMID
+from pyverbs._core.cm.cmid import CMID, CMEvent, CMEventChannel, UDParam
 from pyverbs._core.cm.errors import AddressError, RefusedError, ResetError, UnreachableError
-from pyverbs._core.cm.events import CMEvent, CMEventChannel, UDParam
 from pyverbs._core.cm.params import ConnParam, JoinMCAttrEx
 from pyverbs._support.deadline import Deadline
 

@@ -1,1 +1,1 @@
-"""The classes of pyverbs.cmid, over the thin calls in cm_*.pyx."""
+"""The classes of pyverbs.cmid, over the thin calls in channel.pyx and id.pyx."""

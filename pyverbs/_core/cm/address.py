@@ -9,7 +9,8 @@ from typing import TypeAlias
 
 from pyverbs import librdmacm_enums as ce
 from pyverbs._core.cm.errors import AddressError
-from pyverbs._core.verbs import PyverbsObject, checked_uint
+from pyverbs._core.verbs import PyverbsObject
+from pyverbs._support.checks import number
 from pyverbs._support.deadline import Deadline
 from pyverbs._support.errors import ArgumentError, ArgumentTypeError, WaitTimeoutError
 
@@ -64,7 +65,7 @@ def lookup(host: Host, service: Service, flags: int = 0, timeout: float | None =
     if isinstance(service, str | bytes) and service.isascii() and service.isdigit() and len(service) < 20:
         service = int(service)
     if not isinstance(service, str | bytes):
-        service = checked_uint(0 if service is None else service, 0xFFFF, "a port")
+        service = number(0 if service is None else service, "a port", 0xFFFF)
     if "\0" in "".join(os.fsdecode(text) for text in (host, service) if isinstance(text, str | bytes)):
         raise ArgumentError("a host or a service cannot hold a NUL character")
     passive = socket.AI_PASSIVE if flags & ce.RAI_PASSIVE else 0
@@ -102,8 +103,8 @@ class AddrInfo(PyverbsObject):
         timeout: float | None = None,
     ) -> None:
         deadline = Deadline(timeout)
-        self.port_space = checked_uint(port_space, 0xFFFF, "port_space") or ce.RDMA_PS_TCP
-        self.flags = checked_uint(flags, 0xFFFFFFFF, "flags")
+        self.port_space = number(port_space, "port_space", 0xFFFF) or ce.RDMA_PS_TCP
+        self.flags = number(flags, "flags", 0xFFFFFFFF)
         sources = targets = None
         if src is not None or src_service is not None:
             sources = lookup(src, src_service, self.flags | ce.RAI_PASSIVE, deadline.left())
@@ -134,12 +135,6 @@ class AddrInfo(PyverbsObject):
 
     def __repr__(self) -> str:
         return f"<AddrInfo source={self.source} destination={self.destination}>"
-
-
-def checked_info(info: object, name: str) -> AddrInfo:
-    if not isinstance(info, AddrInfo):
-        raise ArgumentTypeError(f"{name} must be AddrInfo, not {type(info).__name__}")
-    return info
 
 
 def either(first: Address | None, second: Address | None) -> Address:

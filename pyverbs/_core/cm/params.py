@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from pyverbs._core.cm.address import AddrInfo, checked_info
-from pyverbs._core.verbs import PyverbsObject, checked_uint
+from pyverbs._core.cm.address import AddrInfo
+from pyverbs._core.verbs import PyverbsObject
 from pyverbs._support import buffers
+from pyverbs._support.checks import instance, number
 from pyverbs._support.errors import BoundsError
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class _Number:
         return int(vars(instance).get(self.name, 0)) if instance is not None else 0
 
     def __set__(self, instance: object, value: int) -> None:
-        vars(instance)[self.name] = checked_uint(value, self.most, f"{type(instance).__name__}.{self.name}")
+        vars(instance)[self.name] = number(value, f"{type(instance).__name__}.{self.name}", self.most)
 
 
 def private_bytes(data: "Buffer | str | None") -> bytes:
@@ -66,7 +67,7 @@ class ConnParam(PyverbsObject):
     ) -> None:
         self.resources, self.depth, self.flow_control = resources, depth, flow_control
         self.retry, self.rnr_retry, self.srq, self.qpn = retry, rnr_retry, srq, qp_num
-        self._data = private_bytes(private_data).ljust(checked_uint(data_len, MAX_PRIVATE_DATA, "data_len"), b"\0")
+        self._data = private_bytes(private_data).ljust(number(data_len, "data_len", MAX_PRIVATE_DATA), b"\0")
 
     @property
     def private_data(self) -> bytes:
@@ -90,5 +91,5 @@ class JoinMCAttrEx(PyverbsObject):
     join_flags = _Number(0xFFFFFFFF)
 
     def __init__(self, addr: AddrInfo, comp_mask: int = 0, join_flags: int = 0) -> None:
-        self.addr = checked_info(addr, "addr")
+        self.addr = instance(addr, AddrInfo, "addr")
         self.comp_mask, self.join_flags = comp_mask, join_flags
