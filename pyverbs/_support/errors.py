@@ -12,10 +12,16 @@ class PyverbsError(Exception):
     """For an error from a post: how many requests before the bad one did reach the queue."""
 
     def __init__(self, msg: str, error_code: int = -1) -> None:
+        self._reason = msg
         if error_code != -1:
             msg = f"{msg}. Errno: {error_code}, {os.strerror(error_code)}"
         Exception.__init__(self, msg)
         _set_errno(self, None if error_code == -1 else error_code)
+
+    @property
+    def reason(self) -> str:
+        """The message without its errno, to quote in another."""
+        return getattr(self, "_reason", str(self))  # older pickles lack it
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The default would call __init__ again, which decorates the message and loses the code.
@@ -91,8 +97,12 @@ class DevicePermissionError(PyverbsRDMAError, PermissionError):
 class UnsupportedError(PyverbsRDMAError):
     """The library, the kernel or the device lacks a feature."""
 
-    def __init__(self, msg: str, error_code: int = errno.EOPNOTSUPP) -> None:
+    in_library: bool = False
+    """Whether it is libibverbs or librdmacm that is too old, whatever the device."""
+
+    def __init__(self, msg: str, error_code: int = errno.EOPNOTSUPP, *, in_library: bool = False) -> None:
         super().__init__(msg, error_code)
+        self.in_library = in_library
 
 
 class QueueFullError(PyverbsRDMAError):

@@ -54,7 +54,9 @@ _HAS_ATOMIC_WRITE = Capability("device_cap_flags_ex", "device_cap_flags_ex", 1 <
 def _atomic_write(bench: trials.Bench) -> None:
     flag = getattr(enums, "IBV_QP_EX_WITH_ATOMIC_WRITE", None)
     if flag is None:
-        raise pyverbs.UnsupportedError("the libibverbs that pyverbs was built with lacks atomic writes")
+        raise pyverbs.UnsupportedError(
+            "the libibverbs that pyverbs was built with lacks atomic writes", in_library=True
+        )
     trials.qp(bench, _RC, send_ops_flags=flag)
     if not _HAS_ATOMIC_WRITE.is_in(bench.pd.context.query_device_ex()):  # the provider does not ask the kernel
         raise pyverbs.UnsupportedError("the device does not report atomic writes")

@@ -102,7 +102,7 @@ def blame(extension: Extension, answers: kernel.Answers, error: pyverbs.PyverbsR
             return Missing("unknown", "the kernel would not say: this process may not try it, and needs CAP_NET_RAW")
         if error.error_code not in _REFUSALS:
             return Missing("unknown", f"its trial failed for another cause: {os.strerror(error.error_code)}")
-        if isinstance(error, pyverbs.UnsupportedError) and "libibverbs" in str(error):
+        if isinstance(error, pyverbs.UnsupportedError) and error.in_library:
             return Missing("library", "libibverbs lacks it; upgrade rdma-core")
     if not answers.involved:
         return Missing("device", "the device lacks it")

@@ -51,7 +51,7 @@ cdef Backend backend_for(object device_name):
 
 cdef int need_symbol(void *function, str name) except -1:
     if function == NULL:
-        raise UnsupportedError(f"this host's libibverbs lacks {name}; upgrade rdma-core")
+        raise UnsupportedError(f"this host's libibverbs lacks {name}; upgrade rdma-core", in_library=True)
     return 0
 
 

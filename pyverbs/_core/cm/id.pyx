@@ -37,7 +37,7 @@ cdef sockaddr *as_sockaddr(bytes address, sockaddr_storage *room) except NULL:
 
 cdef int need_cm_symbol(void *function, str name) except -1:
     if function == NULL:
-        raise UnsupportedError(f"this host's librdmacm lacks {name}; upgrade rdma-core")
+        raise UnsupportedError(f"this host's librdmacm lacks {name}; upgrade rdma-core", in_library=True)
     return 0
 
 
@@ -288,11 +288,6 @@ cdef class RawId(Handle):
         finally:
             res.cm.rdma_freeaddrinfo(found)
         return 0, rows
-
-
-def checked_uint(value, most, name):
-    """The check that every integer argument gets, for the classes written in Python."""
-    return as_uint(value, most, name)
 
 
 def watch_peer(qp, interval):

@@ -38,7 +38,9 @@ def negated(error: PyverbsRDMAError) -> PyverbsRDMAError:
 
 def lacking(action: str, feature: str, library_can: bool) -> UnsupportedError:
     if not library_can:
-        return UnsupportedError(f"Failed to {action}: this host's libibverbs lacks {feature}; upgrade rdma-core")
+        return UnsupportedError(
+            f"Failed to {action}: this host's libibverbs lacks {feature}; upgrade rdma-core", in_library=True
+        )
     return UnsupportedError(
         f"Failed to {action}: the device (its provider or its kernel driver) lacks {feature}; "
         "ctx.extensions lists what it has"
