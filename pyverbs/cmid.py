@@ -3,7 +3,7 @@
 from pyverbs._core.cm.address import AddrInfo, format_address, lookup
 from pyverbs._core.cm.cmid import CMID, CMEvent, CMEventChannel, UDParam
 from pyverbs._core.cm.errors import AddressError, RefusedError, ResetError, UnreachableError
-from pyverbs._core.cm.params import ConnParam, JoinMCAttrEx
+from pyverbs._core.cm.params import ConnOptions, ConnParam, JoinMCAttrEx
 from pyverbs._support.deadline import Deadline
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "AddressError",
     "CMEvent",
     "CMEventChannel",
+    "ConnOptions",
     "ConnParam",
     "Deadline",
     "JoinMCAttrEx",

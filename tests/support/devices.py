@@ -72,16 +72,25 @@ def pd(ctx):
 
 
 @pytest.fixture(scope="session")
-def need(device):
-    """need(*extensions) skips the test, saying why, unless the device has them all."""
+def lacks(device):
+    """The reason for each extension, and each feature of features.py, that the device lacks."""
     import pyverbs
+    from tests.support import features
 
     with pyverbs.open_device(device) as context:
-        missing = context.extensions.missing
+        return {**context.extensions.missing, **features.lacking(context)}
+
+
+@pytest.fixture(scope="session")
+def need(device, lacks):
+    """need(*names) skips the test, saying why, unless the device has all those extensions and features."""
+    from pyverbs import extensions
+    from tests.support import features
 
     def need(*names):
         for name in names:
-            if name in missing:
-                pytest.skip(f"{device} lacks {name}: {missing[name]}")
+            assert name in extensions.NAMES or name in features.NAMES, f"there is no feature {name!r}"
+            if name in lacks:
+                pytest.skip(f"{device} lacks {name}: {lacks[name]}")
 
     return need

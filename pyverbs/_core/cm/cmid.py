@@ -10,7 +10,7 @@ from pyverbs import libibverbs_enums as e
 from pyverbs import librdmacm_enums as ce
 from pyverbs._core.cm import address, devices, errors, multicast, transfers
 from pyverbs._core.cm.address import Address, AddrInfo
-from pyverbs._core.cm.params import ConnParam, JoinMCAttrEx, private_bytes
+from pyverbs._core.cm.params import ConnOptions, ConnParam, JoinMCAttrEx, private_bytes
 from pyverbs._core.cm.state import IdState, Outcome
 from pyverbs._core.diagnostics import explain
 from pyverbs._core.verbs import (
@@ -213,11 +213,13 @@ class CMID(PyverbsCM):
         listen_id: "CMID | None" = None,
         *,
         timeout: float | None = None,
+        options: ConnOptions | None = None,
     ) -> None:
         deadline = Deadline(timeout)
         if "_raw" in vars(self):
             raise ArgumentError("this CMID is already initialised; make a new one")
-        for name, value, kind in (("qp_init_attr", qp_init_attr, QPInitAttr), ("pd", pd, PD)):
+        given = ("qp_init_attr", qp_init_attr, QPInitAttr), ("pd", pd, PD), ("options", options, ConnOptions)
+        for name, value, kind in given:
             if value is not None:
                 instance(value, kind, name)
         if isinstance(creator, CMEvent):
@@ -232,6 +234,7 @@ class CMID(PyverbsCM):
             raise ArgumentTypeError(
                 f"creator must be AddrInfo, CMEventChannel or CMEvent, not {type(creator).__name__}"
             )
+        self._state.options = options or self._state.options
         _states[self._raw.token], _owners[self._raw.token] = self._state, self
         if isinstance(creator, AddrInfo):
             try:
@@ -246,7 +249,7 @@ class CMID(PyverbsCM):
         listener = event.listen_id._state
         self._raw, self._channel = event.raw.request, event.channel
         self._state = IdState(self._raw, listener.port_space, pd or listener.queues.own_pd)
-        self._state.private_data = event.private_data
+        self._state.private_data, self._state.options = event.private_data, listener.options
         self._state.peer_name = address.format_address(self.peer_address)
 
     def _set_up(self, info: AddrInfo, qp_init: QPInitAttr | None, deadline: Deadline) -> None:
@@ -343,6 +346,17 @@ class CMID(PyverbsCM):
         """Where datagrams go, from the last connect() or join_multicast() that completed."""
         return None if self._state.destination is None else UDParam(self._state.destination)
 
+    @property
+    def options(self) -> ConnOptions:
+        """Set them before resolve_route(), listen() or accept(). A request's id starts with its listener's."""
+        return self._state.options
+
+    @options.setter
+    def options(self, options: ConnOptions) -> None:
+        if self.closed or self._state.settled:
+            raise ArgumentError("it is too late to set options; set them before resolve_route(), listen() or accept()")
+        self._state.options = instance(options, ConnOptions, "options")
+
     # Events
 
     def fileno(self) -> int:
@@ -393,6 +407,7 @@ class CMID(PyverbsCM):
     def resolve_route(self, timeout_ms: int = 2000, *, timeout: float | None = None) -> None:
         """Finds the path to the peer, after resolve_addr()."""
         deadline = Deadline(timeout)
+        self._state.send_options()
         if code := self._raw.resolve_route(timeout_ms):
             raise errors.step_failure("resolve the route", code, "it comes once, after resolve_addr()")
         self._complete(deadline, f"the route to {self._state.peer_name}", ce.RDMA_CM_EVENT_ROUTE_RESOLVED)
@@ -422,6 +437,7 @@ class CMID(PyverbsCM):
 
     def listen(self, backlog: int = 0) -> None:
         """Starts to take connection requests."""
+        self._state.send_options()
         if code := self._raw.listen(backlog):
             raise errors.address_failure("listen", code)
 

@@ -1,12 +1,13 @@
 """The parameters of a connection and of a multicast join."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from pyverbs._core.cm.address import AddrInfo
-from pyverbs._core.verbs import PyverbsObject
+from pyverbs._core.verbs import ECE, PyverbsObject
 from pyverbs._support import buffers
-from pyverbs._support.checks import instance, number
-from pyverbs._support.errors import BoundsError
+from pyverbs._support.checks import instance, integer, number, type_name
+from pyverbs._support.errors import ArgumentTypeError, BoundsError
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -82,6 +83,27 @@ class ConnParam(PyverbsObject):
             f"retry={self.retry}, rnr_retry={self.rnr_retry}, srq={self.srq}, qp_num={self.qpn}, "
             f"private_data={self._data!r})"
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConnOptions:
+    """What a production fabric asks of a connection. None leaves a value to the CM, or to the side that connects."""
+
+    traffic_class: int | None = None
+    """The IP header's DSCP and ECN bits (DSCP * 4 + ECN), or on InfiniBand the QoS class of the path."""
+    ack_timeout: int | None = None
+    """A request is sent again after 4.096 microseconds * 2 ** ack_timeout. 0 waits for ever."""
+    retry_cnt: int | None = None
+    """How often it is sent again, 0 to 7, before the peer counts as lost."""
+    ece: bool | ECE | None = False
+    """Whether to negotiate the adapters' own options, where both ends ask and can; or an ECE to offer."""
+
+    def __post_init__(self) -> None:
+        for name, most in (("traffic_class", 0xFF), ("ack_timeout", 31), ("retry_cnt", 7)):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, integer(getattr(self, name), name, most))
+        if not isinstance(self.ece, bool | ECE | None):
+            raise ArgumentTypeError(f"ece must be True, False or an ECE, not {type_name(self.ece)}")
 
 
 class JoinMCAttrEx(PyverbsObject):

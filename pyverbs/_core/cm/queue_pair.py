@@ -5,12 +5,24 @@ import weakref
 
 from pyverbs import libibverbs_enums as e
 from pyverbs._core.cm import devices, errors
+from pyverbs._core.cm.params import ConnOptions
 from pyverbs._core.verbs import CQ, MR, PD, QP, QPAttr, QPInitAttr, RawId, watch_peer
 from pyverbs._support.checks import instance, seconds
 from pyverbs._support.errors import ArgumentError, ClosedError, PyverbsError
 
 MOST_RETRIES = 6  # soft-RoCE takes 7 as "for ever", and would never report a dead peer
 MOST_READS = 0xFF  # in a ConnParam: as many as the device can
+
+
+def _override(attr: QPAttr, options: ConnOptions) -> None:
+    """The CM gives the accepting side the other's values, whatever its own id was told."""
+    attr.retry_cnt = min(attr.retry_cnt, MOST_RETRIES) if options.retry_cnt is None else options.retry_cnt
+    if options.ack_timeout is not None:
+        attr.timeout = options.ack_timeout
+    path = attr.ah_attr
+    if options.traffic_class is not None and path.is_global:
+        path.traffic_class = options.traffic_class
+        attr.ah_attr = path
 
 
 class QueuePair:
@@ -93,7 +105,7 @@ class QueuePair:
             raise errors.step_failure("get the QP's attributes", code, order)
         return attr, mask
 
-    def to_rts(self, resources: int = MOST_READS, depth: int = MOST_READS) -> None:
+    def to_rts(self, options: ConnOptions, resources: int = MOST_READS, depth: int = MOST_READS) -> None:
         qp = self.need_qp()
         limits = qp.pd.context.query_device()
         for state in (e.IBV_QPS_INIT, e.IBV_QPS_RTR, e.IBV_QPS_RTS):  # INIT again: the access flags are known now
@@ -102,7 +114,7 @@ class QueuePair:
                 min(attr.max_dest_rd_atomic, limits.max_qp_rd_atom) if resources == MOST_READS else resources
             )
             attr.max_rd_atomic = min(attr.max_rd_atomic, limits.max_qp_init_rd_atom) if depth == MOST_READS else depth
-            attr.retry_cnt = min(attr.retry_cnt, MOST_RETRIES)
+            _override(attr, options)
             if mask:  # iWARP's kernel driver takes the last step itself
                 qp.modify(attr, mask)
 

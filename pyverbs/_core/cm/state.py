@@ -5,9 +5,9 @@ import errno
 from typing import NamedTuple
 
 from pyverbs import librdmacm_enums as ce
-from pyverbs._core.cm import address, errors
+from pyverbs._core.cm import address, ece, errors
 from pyverbs._core.cm.multicast import Groups
-from pyverbs._core.cm.params import ConnParam
+from pyverbs._core.cm.params import ConnOptions, ConnParam
 from pyverbs._core.cm.queue_pair import MOST_READS, QueuePair
 from pyverbs._core.diagnostics import explain
 from pyverbs._core.verbs import PD, Attachment, RawEvent, RawId
@@ -34,6 +34,8 @@ class IdState:
         self.queues, self.groups = QueuePair(raw, self.datagram, pd), Groups(raw)
         self.peer_name = address.format_address(None)
         self.private_data = b""
+        self.options = ConnOptions()
+        self.settled = False  # the options have been used
         self.destination: RawEvent | None = None  # the last event that said where datagrams go
         self.disconnected = False
 
@@ -42,14 +44,31 @@ class IdState:
         self.queues.close()
         self.raw.close()
 
+    def send_options(self) -> None:
+        """The kernel chooses the path by these, and tells the peer."""
+        self.settled = True
+        for name, option, value in (
+            ("traffic_class", ce.RDMA_OPTION_ID_TOS, self.options.traffic_class),
+            ("ack_timeout", ce.RDMA_OPTION_ID_ACK_TIMEOUT, None if self.datagram else self.options.ack_timeout),
+        ):
+            if value is not None and (code := self.raw.set_option(ce.RDMA_OPTION_ID, option, bytes([value]))):
+                raise explain.failure(f"set {name}", code, "this kernel lacks the option; upgrade it, or leave it out")
+
     def connect(self, param: ConnParam | None) -> None:
-        if code := self._offer(False, self._checked("connect", param)):
+        param = self._checked("connect", param)
+        if self.options.ece and self.queues.qp is not None and not self.datagram:
+            ece.offer(self.raw, self.queues.qp, self.options.ece)
+        if code := self._offer(False, param):
             raise errors.step_failure("connect", code, "it comes once, after resolve_addr() and resolve_route()")
 
     def accept(self, param: ConnParam | None) -> None:
         param = self._checked("accept", param)
-        if self.queues.qp is not None and not self.datagram:
-            self.queues.to_rts(param.resources, param.depth)
+        qp, self.settled = self.queues.qp, True
+        if qp is not None and not self.datagram:
+            negotiated = self.options.ece and ece.adopt(self.raw, qp, self.options.ece)
+            self.queues.to_rts(self.options, param.resources, param.depth)
+            if negotiated:
+                ece.offer(self.raw, qp, True)
         if code := self._offer(True, param):
             self.queues.flush()
             order = "only the id of a request can be accepted, once, while the peer still waits"
@@ -80,7 +99,8 @@ class IdState:
     def _offer(self, accept: bool, param: ConnParam) -> int:
         qp = self.queues.qp
         srq, qpn = (param.srq, param.qpn) if qp is None else (qp.srq is not None, qp.qp_num)
-        numbers = (param.resources, param.depth, param.flow_control, param.retry, param.rnr_retry, srq, qpn)
+        retry = param.retry if self.options.retry_cnt is None else self.options.retry_cnt
+        numbers = (param.resources, param.depth, param.flow_control, retry, param.rnr_retry, srq, qpn)
         return self.raw.offer(accept, numbers, param.private_data)
 
     def apply(self, event: RawEvent) -> Outcome:
@@ -104,7 +124,9 @@ class IdState:
 
     def _establish(self) -> int:
         try:
-            self.queues.to_rts()
+            if self.options.ece:
+                ece.adopt(self.raw, self.queues.need_qp(), self.options.ece)
+            self.queues.to_rts(self.options)
             return self.raw.establish()
         except PyverbsError as error:
             with contextlib.suppress(PyverbsError):

@@ -17,15 +17,15 @@ def qp_init(qp_type=e.IBV_QPT_RC):
     return pyverbs.QPInitAttr(qp_type, cap=pyverbs.QPCap(4, 4))
 
 
-def listening(host, port_space=ce.RDMA_PS_TCP):
-    listener = CMID(CMEventChannel(), port_space=port_space)
+def listening(host, port_space=ce.RDMA_PS_TCP, options=None):
+    listener = CMID(CMEventChannel(), port_space=port_space, options=options)
     listener.bind_addr(AddrInfo(src=host, src_service=0))
     listener.listen()
     return listener
 
 
-def routed(address, port_space=ce.RDMA_PS_TCP):
-    client = CMID(CMEventChannel(), port_space=port_space)
+def routed(address, port_space=ce.RDMA_PS_TCP, options=None):
+    client = CMID(CMEventChannel(), port_space=port_space, options=options)
     client.resolve_addr(AddrInfo(dst=address[0], dst_service=address[1]), 1000 * PATIENCE)
     expect(client, "ADDR_RESOLVED")
     client.resolve_route()
@@ -33,17 +33,17 @@ def routed(address, port_space=ce.RDMA_PS_TCP):
     return client
 
 
-def requesting(host, param=None):
+def requesting(host, param=None, ours=None, theirs=None):
     """Returns a client, and its request at the listener."""
-    listener = listening(host)
-    client = routed(listener.local_address)
+    listener = listening(host, options=theirs)
+    client = routed(listener.local_address, options=ours)
     client.create_qp(qp_init())
     client.connect(param)
     return client, expect(listener, "CONNECT_REQUEST")
 
 
-def connected(host):
-    client, request = requesting(host)
+def connected(host, ours=None, theirs=None):
+    client, request = requesting(host, None, ours, theirs)
     server = request.id
     server.create_qp(qp_init())
     server.accept()
