@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 sources = $(sort $(shell find $(1) -type f \( $(foreach suffix,$(2),-name '*.$(suffix)' -o) -false \)))
 BUILD_INPUTS := setup.py pyproject.toml $(wildcard tools/*.py) $(call sources,include pyverbs,c h map pyx pxd pxi)
-C_FILES := $(call sources,include pyverbs/include tests benchmarks fuzz,c h)
+C_FILES := $(call sources,pyverbs/_core pyverbs/include tests benchmarks fuzz,c h)
 CYTHON_FILES := $(call sources,include pyverbs docs,pyx pxd pxi)
 PYTEST := $(BIN)/python -m pytest -p no:benchmark
 
@@ -95,7 +95,7 @@ lint: setup
 	python_headers=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))'); \
 	for file in $(C_FILES); do \
 		echo "#include \"$$file\"" | $(CC) -O2 -D_GNU_SOURCE -Wall -Wextra -Werror \
-			-isystem "$$python_headers" -Ipyverbs/shm -x c -c -o /dev/null - || exit; \
+			-isystem "$$python_headers" -Ipyverbs/_core -Ipyverbs/shm -x c -c -o /dev/null - || exit; \
 	done
 	$(BIN)/python tools/build_shm.py --out build/lint -- -Werror
 	$(BIN)/mypy --strict pyverbs pytest_pyverbs tools setup.py

@@ -5,6 +5,7 @@ import runpy
 import shlex
 import shutil
 import subprocess
+import sysconfig
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -13,7 +14,9 @@ from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).parent
+CORE = "pyverbs._core.verbs"
 TUNING = [] if "-O" in os.getenv("CFLAGS", "") else ["-O2", "-g0"]  # CFLAGS=-O0 builds three times as fast
+FLAGS = [*TUNING, "-fwrapv", "-fvisibility=hidden", "-fno-plt"]
 
 # What is needed, a program that compiles only if it is there, and its apt and dnf packages.
 NEEDS = [
@@ -71,8 +74,10 @@ class BuildExt(build_ext):
         (translated,) = cythonize(
             [extension], build_dir="build/cython", include_path=["include", "."], compiler_directives=directives
         )
-        finish = runpy.run_path(str(ROOT / "tools/finish_c.py"))["finish"]
-        extension.sources = [str(finish(Path(source))) for source in translated.sources]
+        extension.sources = translated.sources
+        if extension.name == CORE and sysconfig.get_config_var("Py_GIL_DISABLED"):
+            serialise = runpy.run_path(str(ROOT / "tools/serialise.py"))["serialise"]
+            extension.sources = [str(serialise(Path(source))) for source in translated.sources]
         super().build_extension(extension)
 
 
@@ -80,12 +85,20 @@ setup(
     cmdclass={"build_py": BuildPy, "build_ext": BuildExt},
     ext_modules=[
         Extension(
-            "pyverbs._core.verbs",
+            CORE,
             ["pyverbs/_core/verbs.pyx"],
-            include_dirs=["include", "pyverbs/include"],
-            depends=sorted(str(path) for folder in ("include", "pyverbs/include") for path in Path(folder).glob("*.h")),
+            include_dirs=["pyverbs/_core", "pyverbs/include"],
+            # Tracebacks are cached by line number, and only the C line is unique among the included files.
+            define_macros=[("CYTHON_CLINE_IN_TRACEBACK", "1")],
+            depends=sorted(str(path) for path in Path("pyverbs").rglob("*.h") if "shm" not in path.parts),
             libraries=["dl", "pthread"],
-            extra_compile_args=[*TUNING, "-fwrapv", "-fvisibility=hidden", "-fno-plt"],
+            extra_compile_args=[
+                *TUNING,
+                "-fwrapv",
+                "-fvisibility=hidden",
+                "-fno-plt",
+                "-fmacro-prefix-map=build/cython/pyverbs/_core/=",
+            ],
         )
     ],
 )

@@ -1,4 +1,4 @@
-# The part of <infiniband/verbs.h> that the binding uses. Exported functions are in fastpath.pv_verbs.
+# The part of <infiniband/verbs.h> that the binding uses. Exported functions are in _core/base/base.pxd.
 
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 

@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from pyverbs import _aliases
+from pyverbs._core import verbs as _verbs
 from pyverbs._core.verbs import (
     AH,
     CQ,
@@ -105,6 +106,7 @@ from pyverbs._support.errors import (
 )
 
 _aliases.install()
+_verbs.set_negotiator(lambda: import_module("pyverbs.extensions"))
 
 # Imported on first use, so that `import pyverbs` stays light.
 if TYPE_CHECKING:

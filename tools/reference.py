@@ -13,7 +13,7 @@ import pdoc.render
 import pyverbs
 
 MODULES = "aio cmid dat dmabuf extensions flow mad mem_alloc rdmav spec utils"
-PRIVATE_BASES = ("Handle.", "Poster.", "Batch.", "WorkRequest.")
+PRIVATE_BASES = ("Handle.", "QueueHandle.", "Batch.", "WorkRequest.")
 
 
 class Source(str):

@@ -23,7 +23,7 @@ cdef int api_check(int result) except -1:
         return result
     if result in (PV_CLOSED, PV_FORKED):
         raise ClosedError("the queue is closed, or belongs to the process that forked this one")
-    if result in (PV_FULL, PV_WEDGED):
+    if result in (PV_FULL, PV_FULL_UNSIGNALED):
         raise QueueFullError("the queue is full; poll its CQ, and signal one request in each max_send_wr", c.ENOMEM)
     raise PyverbsRDMAError(API_REFUSALS.get(result, f"the call failed with outcome {result}"), c.EINVAL)
 
@@ -34,8 +34,8 @@ cdef pyverbs_queue *api_sends(object qp) except NULL:
 
 
 cdef pyverbs_queue *api_receives(object target) except NULL:
-    expect(target, Poster, "the QP, SRQ or WQ")
-    return <pyverbs_queue *>&(<QueueResource>(<Poster>target).live()).receives.c
+    expect(target, QueueHandle, "the QP, SRQ or WQ")
+    return <pyverbs_queue *>&(<QueueResource>(<QueueHandle>target).live()).receives.c
 
 
 cdef pyverbs_cq *api_cq(object cq) except NULL:
@@ -57,7 +57,7 @@ cdef int api_post(pyverbs_queue *target, const pyverbs_request *requests, uint32
     cdef pv_queue *queue = <pv_queue *>target
     cdef pv_request window[STACK_REQUESTS]
     cdef ibv_sge sges[STACK_REQUESTS]
-    cdef pv_report report
+    cdef pv_post_status report
     cdef uint32_t done = 0, n
     cdef int outcome = PV_OK
     while done < count and not outcome:

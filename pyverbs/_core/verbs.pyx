@@ -24,16 +24,17 @@ from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlclose, dlerror, dlopen
 from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_HUGETLB, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 
 from dlpack cimport *
-from fastpath cimport *
 from libibverbs cimport *
 from librdmacm cimport *
+from pyverbs._core.base.base cimport *
+from pyverbs._core.cm.cm cimport *
+from pyverbs._core.datapath.datapath cimport *
 from pyverbs.capi cimport *
 
 import os
 import struct
 from _thread import get_ident
 from heapq import heappop, heappush
-from operator import index as to_index
 
 from pyverbs import libibverbs_enums as enums
 from pyverbs._core.address import routes
@@ -41,25 +42,30 @@ from pyverbs._core.base import discovery, names, unbound
 from pyverbs._core.diagnostics import explain, statuses
 from pyverbs._core.providers import quirks
 from pyverbs._core.queues import transitions
-from pyverbs._support import buffers
+from pyverbs._support import buffers, checks
 from pyverbs._support.errors import (
     ArgumentError, ArgumentTypeError, BoundsError, ClosedError, CQOverrunError, PyverbsRDMAError,
     QueueFullError, RangeError, UnsupportedError, WaitTimeoutError,
 )
 
-cdef object big_lock = object()  # stands in for the GIL where there is none; see pv_python.h
+cdef object big_lock = object()  # stands in for the GIL where there is none; see base/interpreter.h
 pv_big_lock = <PyObject *>big_lock
 
+# What every object stands on
 include "base/arguments.pyx"
 include "base/roots.pyx"
 include "base/resource.pyx"
 include "base/fields.pyx"
 include "base/loader.pyx"
 include "base/extension.pyx"
+
+# Devices
 include "device/device.pyx"
 include "device/device_attr.pyx"
 include "device/context.pyx"
 include "device/async_event.pyx"
+
+# Protection domains and memory
 include "memory/pd.pyx"
 include "memory/parent_domain.pyx"
 include "memory/backing.pyx"
@@ -68,19 +74,29 @@ include "memory/mr_foreign.pyx"
 include "memory/dm.pyx"
 include "memory/mw.pyx"
 include "memory/remote.pyx"
+
+# Addresses and paths
 include "address/addr.pyx"
 include "address/ah.pyx"
+include "address/endpoint.pyx"
+include "address/connect.pyx"
+
+# Completions
 include "completion/channel.pyx"
 include "completion/wc.pyx"
 include "completion/cq.pyx"
 include "completion/cq_ex.pyx"
+
+# Work requests, and posting them
 include "requests/wr.pyx"
 include "requests/request.pyx"
 include "requests/blocks.pyx"
 include "requests/batch.pyx"
-include "queues/queue.pyx"
 include "requests/post.pyx"
 include "requests/post_error.pyx"
+
+# Queues
+include "queues/queue.pyx"
 include "queues/xrcd.pyx"
 include "queues/srq.pyx"
 include "queues/tags.pyx"
@@ -90,13 +106,17 @@ include "queues/qp_resource.pyx"
 include "queues/qp_create.pyx"
 include "queues/qp.pyx"
 include "queues/qp_ex.pyx"
-include "flow/flow.pyx"
 include "queues/multicast.pyx"
-include "address/endpoint.pyx"
-include "address/connect.pyx"
 include "queues/keepalive.pyx"
-include "c_api.pyx"
+
+# Flow steering
+include "flow/flow.pyx"
+
+# RDMA CM
 include "cm/channel.pyx"
 include "cm/id.pyx"
+
+# For other extensions
+include "c_api.pyx"
 
 pv_watch_forks()

@@ -9,7 +9,7 @@ cdef class AHResource(Resource):
     cdef bint still_in_use(self) except -1:
         return self.pd.hold_while_used(self, 0, &self.handle)
 
-    cdef int on_shut(self) except -1:
+    cdef int on_closing(self) except -1:
         return self.pd.wait_for_posts()
 
     cdef int destroy(self) noexcept nogil:
@@ -66,7 +66,7 @@ cdef class AH(Handle):
     def close(self):
         """Takes no more requests. It is destroyed once those in flight, which may still need it, are over."""
         if self.resource is not None:
-            pv_shut(&self.resource.handle)
+            pv_mark_closing(&self.resource.handle)
             self.owner = None
 
 

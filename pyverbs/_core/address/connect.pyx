@@ -6,7 +6,7 @@ cdef enum:
 
 @cython.internal
 @cython.final
-cdef class Link:
+cdef class PathState:
     """What endpoint() and connect() have settled for a QP, until it is reset."""
     cdef Endpoint own, peer
     cdef uint8_t port
@@ -38,20 +38,20 @@ cdef Endpoint own_endpoint(QP qp, object port, object gid_index, object qkey, En
     port = port if port is None else as_range(port, 1, UINT8_MAX, "port")
     gid_index = gid_index if gid_index is None else as_uint(gid_index, UINT8_MAX, "gid_index")
     qkey = qkey if qkey is None else as_u32(qkey, "qkey")
-    cdef Link link = qp.link
-    if link.own is None:
-        settle(qp, link, port, gid_index, qkey, peer)
-    elif port not in (None, link.port) or qkey not in (None, link.own.qkey) or (
-            gid_index not in (None, link.gid_index)
-            and bytes(qp.context.query_gid(link.port, gid_index)) != link.own.first):
+    cdef PathState state = qp.path_state
+    if state.own is None:
+        choose_endpoint(qp, state, port, gid_index, qkey, peer)
+    elif port not in (None, state.port) or qkey not in (None, state.own.qkey) or (
+            gid_index not in (None, state.gid_index)
+            and bytes(qp.context.query_gid(state.port, gid_index)) != state.own.first):
         raise ArgumentError("this QP has already given out an endpoint with another port, GID or Q_Key; pass those "
                             "to its first endpoint() call")
     elif gid_index is not None:
-        link.gid_index = gid_index
-    return link.own
+        state.gid_index = gid_index
+    return state.own
 
 
-cdef int settle(QP qp, Link link, object port, object gid_index, object qkey, Endpoint peer) except -1:
+cdef int choose_endpoint(QP qp, PathState state, object port, object gid_index, object qkey, Endpoint peer) except -1:
     cdef Context context = qp.context
     if context.res().device.context.device.transport_type == IBV_TRANSPORT_IWARP:
         raise UnsupportedError(f"{context.name} is an iWARP device, whose QPs connect only through RDMA CM")
@@ -85,33 +85,33 @@ cdef int settle(QP qp, Link link, object port, object gid_index, object qkey, En
     if qp.datagram and now.qp_state < IBV_QPS_RTS:
         now.sq_psn = psn
         qp.advance(now, IBV_QPS_RTS)
-    link.port, link.gid_index, link.addresses = port, gid_index, {}
-    link.options = AHAttr(gr=GlobalRoute(hop_limit=64))
-    link.own = own
+    state.port, state.gid_index, state.addresses = port, gid_index, {}
+    state.options = AHAttr(gr=GlobalRoute(hop_limit=64))
+    state.own = own
     return 0
 
 
-cdef AHAttr path_to(Context context, Link link, Endpoint peer):
-    cdef AHAttr path = same_bytes(AHAttr, link.options)
-    port = context.query_port(link.port)
-    path.port_num = link.port
+cdef AHAttr path_to(Context context, PathState state, Endpoint peer):
+    cdef AHAttr path = same_bytes(AHAttr, state.options)
+    port = context.query_port(state.port)
+    path.port_num = state.port
     if port.link_layer == IBV_LINK_LAYER_ETHERNET:
-        row, gid = routes.pair(gid_rows(context, link.port), link.own.gids(), peer.gids(), link.gid_index,
-                               not (peer.flags | link.own.flags) & ROCE_V1)
+        row, gid = routes.pair(gid_rows(context, state.port), state.own.gids(), peer.gids(), state.gid_index,
+                               not (peer.flags | state.own.flags) & ROCE_V1)
         path.is_global, path.sgid_index, path.dgid = 1, row.position, gid
         return path
     has_gid = peer.first != NO_GID
     if has_gid and not port.lid and port.link_layer != IBV_LINK_LAYER_INFINIBAND:  # as on EFA
-        path.is_global, path.sgid_index, path.dgid = 1, link.gid_index or 0, peer.first
+        path.is_global, path.sgid_index, path.dgid = 1, state.gid_index or 0, peer.first
         return path
     if not peer.lid:
         raise ArgumentError("this port is InfiniBand and the peer's endpoint has no LID; check that the peer is on "
                             "InfiniBand too, and that a subnet manager has configured its port")
     path.dlid = peer.lid
-    if port.flags & IBV_QPF_GRH_REQUIRED or has_gid and (link.gid_index or peer.first[:8] != link.own.first[:8]):
+    if port.flags & IBV_QPF_GRH_REQUIRED or has_gid and (state.gid_index or peer.first[:8] != state.own.first[:8]):
         if not has_gid:
             raise ArgumentError("this port needs a GID to reach a peer, and the peer's endpoint has none; give it one")
-        path.is_global, path.sgid_index, path.dgid = 1, link.gid_index or 0, peer.first
+        path.is_global, path.sgid_index, path.dgid = 1, state.gid_index or 0, peer.first
     return path
 
 
@@ -125,8 +125,8 @@ cdef int connect_to(QP qp, Endpoint peer, QPAttr attr, object port, object gid_i
         raise ArgumentError(f"this QP is in state {transitions.state_name(qp.qp_state)} and cannot connect again; "
                             "make a new one, or modify() it to IBV_QPS_RESET and exchange new endpoints")
     cdef Endpoint own = own_endpoint(qp, port, gid_index, None, peer)
-    cdef Link link = qp.link
-    link.options, link.addresses = attr.ah_attr, {}
+    cdef PathState state = qp.path_state
+    state.options, state.addresses = attr.ah_attr, {}
     if qp.datagram:
         address_of(qp, peer)
     else:
@@ -135,20 +135,20 @@ cdef int connect_to(QP qp, Endpoint peer, QPAttr attr, object port, object gid_i
         attr.dest_qp_num, attr.rq_psn, attr.sq_psn = peer.qp_num, peer.psn, own.psn
         attr.max_dest_rd_atomic = own.max_rd_atomic
         attr.max_rd_atomic = min(limits.max_qp_init_rd_atom, peer.max_rd_atomic)
-        attr.ah_attr = path_to(qp.context, link, peer)
+        attr.ah_attr = path_to(qp.context, state, peer)
         qp.advance(attr, IBV_QPS_RTS)
-    link.peer = peer
+    state.peer = peer
     return 0
 
 
 cdef AH address_of(QP qp, Endpoint peer):
     own_endpoint(qp, None, None, None, peer)
-    cdef dict addresses = qp.link.addresses
+    cdef dict addresses = qp.path_state.addresses
     ah = addresses.get(peer.packed)
     if ah is None:
         if peer.qp_type not in (None, IBV_QPT_UD):
             raise ArgumentError(f"datagrams reach only UD QPs, and the peer's is {names.qp_type_to_str(peer.qp_type)}")
-        ah = addresses[peer.packed] = AH(qp.pd, attr=path_to(qp.context, qp.link, peer))
+        ah = addresses[peer.packed] = AH(qp.pd, attr=path_to(qp.context, qp.path_state, peer))
         if len(addresses) > MAX_CACHED_ADDRESSES:
             addresses.pop(next(iter(addresses)), None)
     return <AH>ah
@@ -160,7 +160,7 @@ cdef AH address_datagram(QP qp, pv_request *request, object to):
     if not qp.datagram:
         raise ArgumentError("to= is for UD QPs; this one sends only to the QP that it is connected to")
     if to is None:
-        to = qp.link.peer
+        to = qp.path_state.peer
         if to is None:
             raise ArgumentError("a datagram needs a destination; pass to=endpoint, or call qp.connect(endpoint) first")
     expect(to, Endpoint, "to")

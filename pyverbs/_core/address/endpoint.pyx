@@ -14,7 +14,7 @@ cdef bytes NO_GID = bytes(16)
 cdef uint16_t as_mtu(object value) except 0:
     mtu = whole_number(value, "mtu")
     if mtu not in (256, 512, 1024, 2048, 4096):
-        raise RangeError(f"mtu must be 256, 512, 1024, 2048 or 4096 bytes, not {show_number(mtu)}")
+        raise RangeError(f"mtu must be 256, 512, 1024, 2048 or 4096 bytes, not {checks.shown(mtu)}")
     return mtu
 
 

@@ -3,27 +3,15 @@
 # A conversion may run any Python code (__index__), so callers convert first and look at handles after.
 
 cdef str type_name(object value):
-    return "None" if value is None else type(value).__name__
+    return checks.type_name(value)
 
 
 cdef object whole_number(object value, str name):
-    if isinstance(value, float) and value.is_integer():  # programs for rdma-core's pyverbs pass size / 2
-        return int(value)
-    try:
-        return to_index(value)
-    except TypeError:
-        raise ArgumentTypeError(f"{name} must be an integer, not {type_name(value)}") from None
-
-
-cdef str show_number(object number):
-    return str(number) if number.bit_length() <= 128 else f"a number of {number.bit_length()} bits"
+    return value if type(value) is int else checks.index(checks.whole(value), name)
 
 
 cdef uint64_t as_range(object value, uint64_t least, uint64_t most, str name) except? 0xbad:
-    number = whole_number(value, name)
-    if not least <= number <= most:
-        raise RangeError(f"{name} must be between {least} and {most}, not {show_number(number)}")
-    return number
+    return checks.number(value, name, most, least)
 
 
 cdef inline uint64_t as_uint(object value, uint64_t most, str name) except? 0xbad:
@@ -43,7 +31,7 @@ cdef int as_int(object value, str name) except? 0xbad:
     """For a C int that the device judges: a negative one gets its errno, as it does in C."""
     number = whole_number(value, name)
     if not -1 - INT32_MAX <= number <= INT32_MAX:
-        raise RangeError(f"{name} must fit in 32 bits, and {show_number(number)} does not")
+        raise RangeError(f"{name} must fit in 32 bits, and {checks.shown(number)} does not")
     return number
 
 
@@ -54,18 +42,13 @@ cdef Py_ssize_t as_len(uint64_t length) except -1:
 
 
 cdef int64_t as_nanoseconds(object seconds, str name) except -1:
-    cdef double number
+    cdef uint64_t _whole
     if seconds is None:
         return PV_FOREVER
-    try:
-        number = seconds
-    except TypeError:
-        raise ArgumentTypeError(f"{name} must be a number of seconds or None, not {type_name(seconds)}") from None
-    except OverflowError:
-        raise RangeError(f"{name} is too large; None means for ever") from None
-    if not number >= 0:
-        raise RangeError(f"{name} must be 0 or more seconds, or None, not {number}")
-    return PV_FOREVER if number > 9e9 else <int64_t>(number * 1e9)
+    cdef double span = seconds if type(seconds) is float or pv_read_int(seconds, UINT32_MAX, &_whole) else -1
+    if not span >= 0:
+        span = checks.seconds(seconds, name)
+    return PV_FOREVER if span > 9e9 else <int64_t>(span * 1e9)
 
 
 cdef int wrong_type(object value, type kind, str name) except -1:
@@ -100,7 +83,7 @@ cdef int slice_bounds(object key, uint64_t size, str what, uint64_t *start, uint
     begin = first + size if first < 0 else first
     end = last + size if last < 0 else last
     if not 0 <= begin <= end <= size:
-        raise BoundsError(f"the slice [{show_number(first)}:{show_number(last)}] does not lie within the "
+        raise BoundsError(f"the slice [{checks.shown(first)}:{checks.shown(last)}] does not lie within the "
                           f"{size} bytes of {what}; slices count bytes")
     start[0] = begin
     length[0] = end - begin

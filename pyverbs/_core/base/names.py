@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from enum import IntEnum
 
 from pyverbs import libibverbs_enums as e
+from pyverbs._support.errors import PyverbsUserError
 
 
 def _numbered(labels: str, start: int = 0) -> dict[int, str]:
@@ -100,9 +101,6 @@ def gid_str_to_array(val: str) -> list[str]:
 
 
 def _invalid_gid(text: str) -> Exception:
-    # Imported late: that module re-exports from the core, which imports this one.
-    from pyverbs.pyverbs_error import PyverbsUserError
-
     return PyverbsUserError(f"Invalid GID value ({text!r}): expected eight groups of four hexadecimal digits")
 
 

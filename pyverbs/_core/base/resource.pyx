@@ -21,7 +21,7 @@ cdef class Resource:
         self.children = {}
 
     cdef Owner link(self, str kind, tuple parents):
-        """Call before the creating verb, which runs inside our own gate: a parent's close() then waits for it."""
+        """Call before the creating verb, which runs inside our own handle: a parent's close() then waits for it."""
         cdef Resource parent
         cdef Owner owner = own(self)
         self.kind = kind
@@ -61,12 +61,12 @@ cdef class Resource:
         return self.failed(state) if state else 0
 
     cdef int failed(self, int result) except -1:
-        """Takes what a gated verb gave. Raises if the gate was shut; else returns the errno, or 0."""
+        """Takes what a verb inside pv_enter() gave. Raises if the handle was closing; else returns the errno, or 0."""
         if result < 0:
             raise self.refusal(result)
         return result
 
-    cdef int on_shut(self) except -1:
+    cdef int on_closing(self) except -1:
         """No new caller can get in. Sends away those that are inside."""
         return 0
 
@@ -87,9 +87,9 @@ cdef class Resource:
         cdef bint ours = not pv_inherited(&self.handle)
         if self.finished:
             return 0
-        pv_shut(&self.handle)
+        pv_mark_closing(&self.handle)
         if ours:
-            self.on_shut()
+            self.on_closing()
         children = list(self.children)
         for child in children:
             if child.goes_first:
@@ -98,7 +98,7 @@ cdef class Resource:
             child.close()
         if ours:
             with nogil:
-                pv_drain(&self.handle)
+                pv_wait_for_callers(&self.handle)
                 pthread_mutex_lock(&self.handle.lock)
                 if self.handle.object != NULL:
                     error = self.destroy()
@@ -139,7 +139,7 @@ cdef class Owner:
     cdef Resource resource
 
     def __dealloc__(self):
-        # At exit the kernel frees everything, and other threads may be frozen inside a gate.
+        # At exit the kernel frees everything, and other threads may be frozen inside a verb.
         if self.resource is not None and Py_IsInitialized():
             self.resource.owners -= 1
             self.resource.collect()

@@ -10,7 +10,7 @@ cdef class CMChannelResource(Resource):
     def __cinit__(self):
         self.waker = -1
 
-    cdef int on_shut(self) except -1:
+    cdef int on_closing(self) except -1:
         if self.waker >= 0:
             eventfd_write(self.waker, 1)
         return 0

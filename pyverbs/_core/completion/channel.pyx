@@ -15,7 +15,7 @@ cdef class ChannelResource(Resource):
     cdef int destroy(self) noexcept nogil:
         return self.verbs.ibv_destroy_comp_channel(<ibv_comp_channel *>self.handle.object)
 
-    cdef int on_shut(self) except -1:
+    cdef int on_closing(self) except -1:
         if self in self.context.spare_channels:
             self.context.spare_channels.remove(self)
         return 0

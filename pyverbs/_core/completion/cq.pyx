@@ -38,8 +38,8 @@ cdef class CQResource(Resource):
         free(self.c.table.queues)
         free(self.c.backlog)
 
-    cdef int on_shut(self) except -1:
-        pv_wake(self.c.device, &self.c.notices)
+    cdef int on_closing(self) except -1:
+        pv_wake(self.c.device, &self.c.event_state)
         return 0
 
     cdef int destroy(self) noexcept nogil:
@@ -52,9 +52,9 @@ cdef class CQResource(Resource):
         self.spare = spare_for(size)
         while True:
             if extended == NULL:
-                cq = self.verbs.ibv_create_cq(self.c.device.context, size + self.spare, &self.c.notices, wakes, vector)
+                cq = self.verbs.ibv_create_cq(self.c.device.context, size + self.spare, &self.c.event_state, wakes, vector)
             else:
-                extended.cqe, extended.channel, extended.cq_context = size + self.spare, wakes, &self.c.notices
+                extended.cqe, extended.channel, extended.cq_context = size + self.spare, wakes, &self.c.event_state
                 cq = <ibv_cq *>ibv_create_cq_ex(self.c.device.context, extended)
             if cq != NULL or c.errno != c.EINVAL or not self.spare:
                 return cq
@@ -190,9 +190,9 @@ cdef class CQ(Handle):
             with nogil:
                 error = pv_enter(&res.handle)
                 if not error:
-                    pv_take(&res.c.lock)
+                    pv_spin_lock(&res.c.lock)
                     error = pv_finish(&res.handle, res.resize(size))
-                    pv_give(&res.c.lock)
+                    pv_spin_unlock(&res.c.lock)
         if res.failed(error):
             cause = explain.cq_fault(self.context, size, 0, error)
             if cause is None and error == c.EINVAL:
@@ -233,6 +233,7 @@ cdef class CQ(Handle):
 
     def poll_into(self, out):
         """Fills `out`, a Completions, and returns how many it now holds. Never blocks, never allocates."""
+        without_big_lock()
         expect(out, Completions, "out")
         cdef Completions into = <Completions>out
         cdef CQResource res = self.res()
@@ -251,6 +252,7 @@ cdef class CQ(Handle):
         It polls for `spin` seconds and then sleeps, all without the GIL. By default that is 50 microseconds, and
         up to 800 while completions keep coming just after it has fallen asleep.
         """
+        without_big_lock()
         expect(out, Completions, "out")
         cdef Completions into = <Completions>out
         cdef pv_wait wait = pv_wait(as_nanoseconds(timeout, "timeout"),
@@ -292,7 +294,7 @@ cdef class CQ(Handle):
         with nogil:
             error = pv_enter(&res.handle)
             if not error:
-                pv_ask_event(res.c.device, &res.c.notices)
+                pv_request_event(res.c.device, &res.c.event_state)
                 error = pv_finish(&res.handle, ibv_req_notify_cq(res.c.cq, solicited_only))
         if res.failed(error):
             raise explain.failure("request notification", error)

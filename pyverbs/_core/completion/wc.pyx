@@ -193,9 +193,11 @@ cdef class Completions(PyverbsObject):
         return 0
 
     def __len__(self):
+        without_big_lock()
         return self.count
 
     def __getitem__(self, key):
+        without_big_lock()
         if isinstance(key, slice):
             return list(self)[key]
         position = key if PyLong_Check(key) else whole_number(key, "an index")
@@ -203,7 +205,7 @@ cdef class Completions(PyverbsObject):
         cdef long long i = PyLong_AsLongLongAndOverflow(position, &overflow)
         cdef int count = self.count  # once: another thread may be polling
         if overflow or not -count <= i < count:
-            raise BoundsError(f"there is no completion {show_number(position)}: the last poll gave {count}")
+            raise BoundsError(f"there is no completion {checks.shown(position)}: the last poll gave {count}")
         return wc_of(&self.wcs[i + count if i < 0 else i])
 
     def __iter__(self):

@@ -1,6 +1,13 @@
 # An open device, and its queries.
 
 cdef set open_contexts = set()  # the roots of the resource trees
+cdef object load_negotiator = None
+
+
+def set_negotiator(load):
+    """Negotiation is built on the core, so the package hands in a function that loads it."""
+    global load_negotiator
+    load_negotiator = load
 
 
 @cython.internal
@@ -14,10 +21,10 @@ cdef class ContextResource(Resource):
     cdef set lingering  # the SRQs that hold objects until a request completes
 
     def __dealloc__(self):
-        free(self.device.shared.queues)
+        free(self.device.srqs.queues)
 
-    cdef int on_shut(self) except -1:
-        pv_wake(&self.device, &self.device.notices)
+    cdef int on_closing(self) except -1:
+        pv_wake(&self.device, &self.device.event_state)
         return 0
 
     cdef int destroy(self) noexcept nogil:
@@ -40,7 +47,7 @@ cdef Owner new_context(Backend backend):
     res.spare_channels, res.lingering = [], set()
     res.verbs = res.device.verbs = &backend.verbs
     pthread_mutex_init(&res.device.lock, NULL)
-    pthread_mutex_init(&res.device.shared_lock, NULL)
+    pthread_mutex_init(&res.device.srqs_lock, NULL)
     return res.link("Context", ())
 
 
@@ -152,16 +159,14 @@ cdef class Context(Handle):
     @property
     def extensions(self):
         """The set of extensions that the library, the kernel and the device all support."""
-        from pyverbs.extensions import supported  # late: it is built on this class
         self.live()
         if self.known_extensions is None:
-            self.known_extensions = supported(self)
+            self.known_extensions = load_negotiator().supported(self)
         return self.known_extensions
 
     def negotiate(self, wanted):
         """Returns the part of `wanted` that is in `extensions`."""
-        from pyverbs.extensions import negotiate
-        return negotiate(self, wanted)
+        return load_negotiator().negotiate(self, wanted)
 
     def get_async_event(self, timeout=None):
         """Waits for the next AsyncEvent, which is already acknowledged. The last 256 are kept for this call."""

@@ -13,7 +13,7 @@ cdef class Flow(Handle):
     cdef uint32_t qp_num
 
     def __init__(self, qp, flow_attr):
-        from pyverbs._core import specs  # late, as most programs steer nothing
+        from pyverbs._core import flow as specs  # late, as most programs steer nothing
         self.check_new()
         expect(qp, QP, "qp")
         cdef bytes packed = specs.pack(flow_attr)

@@ -14,7 +14,7 @@ cdef class MRResource(Resource):
     cdef bint still_in_use(self) except -1:
         return self.region.used and self.pd.hold_while_used(self, self.region.span.key, NULL)
 
-    cdef int on_shut(self) except -1:
+    cdef int on_closing(self) except -1:
         # Deregistered at once but freed late: mlx5 copies small receives into the buffer while polling.
         pv_keys_remove(self.pd.keys, &self.region)
         if self.region.used:

@@ -36,7 +36,7 @@ cdef int reregister(MR mr, uint32_t flags, object pd, uint64_t address, uint64_t
     res.changing = True
     try:
         res.add_parent(new)
-        res.on_shut()  # takes it out of use, and keeps the old memory for the requests in flight
+        res.on_closing()  # takes it out of use, and keeps the old memory for the requests in flight
         with nogil:
             error = pv_enter(&res.handle)
             if not error:

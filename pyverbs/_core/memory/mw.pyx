@@ -36,7 +36,7 @@ cdef class MWResource(Resource):
     cdef MRResource bound  # one of its parents: a region cannot be deregistered under a window
     cdef Resource through  # another: nor can the QP that bound a type 2 window be destroyed
 
-    cdef int on_shut(self) except -1:
+    cdef int on_closing(self) except -1:
         return self.pd.wait_for_posts()
 
     cdef int destroy(self) noexcept nogil:
@@ -87,38 +87,38 @@ def mwtype2str(mw_type):
     return {1: "IBV_MW_TYPE_1", 2: "IBV_MW_TYPE_2"}.get(mw_type, f"Unknown MW type ({mw_type})")
 
 
-cdef Rare bind_of(object mw, object bind_info, int kind):
+cdef WRExtra bind_of(object mw, object bind_info, int kind):
     expect(mw, MW, "mw")
     expect(bind_info, MWBindInfo, "bind_info")
     cdef MWBindInfo info = <MWBindInfo>bind_info
-    cdef Rare rare = Rare.__new__(Rare)
-    rare.mw, rare.mr = mw, info.mr
-    rare.c.mw = &rare.mw.live().handle
-    if (<ibv_mw *>rare.c.mw.object).type != kind:
+    cdef WRExtra extra = WRExtra.__new__(WRExtra)
+    extra.mw, extra.mr = mw, info.mr
+    extra.c.mw = &extra.mw.live().handle
+    if (<ibv_mw *>extra.c.mw.object).type != kind:
         raise explain.failure("bind MW", c.EINVAL, "a type 1 window is bound by qp.bind_mw(), and a type 2 window "
                               "by set_bind_wr() or wr_bind_mw()")
-    rare.c.address, rare.c.length, rare.c.access = info.addr, info.length, info.mw_access_flags
-    if rare.mr is None and kind == IBV_MW_TYPE_1 and not rare.c.length:
-        rare.mr = rare.mw.pd.register(bytearray(1))  # soft-RoCE's provider reads the MR even to unbind
-    if rare.mr is not None:
-        rare.mr.res().region.used = True  # so that closing it waits for a post in progress
-        rare.c.mr = &rare.mr.resource.handle
-    return rare
+    extra.c.address, extra.c.length, extra.c.access = info.addr, info.length, info.mw_access_flags
+    if extra.mr is None and kind == IBV_MW_TYPE_1 and not extra.c.length:
+        extra.mr = extra.mw.pd.register(bytearray(1))  # soft-RoCE's provider reads the MR even to unbind
+    if extra.mr is not None:
+        extra.mr.res().region.used = True  # so that closing it waits for a post in progress
+        extra.c.mr = &extra.mr.resource.handle
+    return extra
 
 
-cdef int note_binds(Poster target, const pv_request *requests, list rares, size_t posted) except -1:
+cdef int note_binds(QueueHandle target, const pv_request *requests, list extras, size_t posted) except -1:
     """Ties each window whose bind was posted to its new MR. The old one is held until the bind is over."""
     cdef Queue queue = target.sends
     cdef MWResource window
     cdef MRResource old, new
-    cdef Rare rare
+    cdef WRExtra extra
     cdef size_t i
     for i in range(posted):
-        rare = rares[i]
-        if rare is None or rare.mw is None or requests[i].opcode not in (IBV_WR_BIND_MW, PV_WR_BIND_TYPE_1):
+        extra = extras[i]
+        if extra is None or extra.mw is None or requests[i].opcode not in (IBV_WR_BIND_MW, PV_WR_BIND_TYPE_1):
             continue
-        window = <MWResource>rare.mw.resource
-        old, new = window.bound, <MRResource>rare.mr.resource if rare.c.length and rare.mr is not None else None
+        window = <MWResource>extra.mw.resource
+        old, new = window.bound, <MRResource>extra.mr.resource if extra.c.length and extra.mr is not None else None
         if pv_state(&window.handle) or new is not None and pv_state(&new.handle):
             continue
         if requests[i].opcode == IBV_WR_BIND_MW:

@@ -23,7 +23,7 @@ cdef int reap_probes(CQResource cq) except -1:
     cdef Queue queue
     for queue in list(cq.probing):
         with nogil:
-            pv_stash(&cq.c, &queue.c)
+            pv_drain(&cq.c, &queue.c)
         if not pv_probing(&queue.c):
             cq.probing.discard(queue)
     return 0
@@ -40,7 +40,7 @@ cdef int check_peers(CQResource cq) except -1:
     for qp in list(cq.watched):
         if pv_state(&qp.handle):
             continue
-        if pv_take_heard(&qp.receives.c) | pv_take_heard(&qp.sends.c):
+        if pv_take_activity(&qp.receives.c) | pv_take_activity(&qp.sends.c):
             qp.probe_due = later(now, qp.probe_interval)
         elif now >= qp.probe_due and pv_in_flight(&qp.receives.c):
             if qp.sends.cq not in reaped:

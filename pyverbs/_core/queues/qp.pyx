@@ -1,6 +1,6 @@
 # Queue pairs.
 
-cdef class QP(Poster):
+cdef class QP(QueueHandle):
     """A queue pair: QP(pd, QPInitAttr) or QP(ctx, QPInitAttrEx). pd.create_qp() is the short way to make one.
 
     Given `qp_attr`, a UD or raw packet QP is brought to RTS, and any other to INIT.
@@ -11,7 +11,7 @@ cdef class QP(Poster):
     cdef readonly CQ send_cq, recv_cq
     cdef readonly SRQ srq
     cdef readonly RwqIndTable ind_table
-    cdef Link link
+    cdef PathState path_state
     cdef list rules  # the Flows of steer(), which last until they or the QP are closed
     cdef dict groups  # likewise, the Attachments by GID and LID
 
@@ -34,7 +34,7 @@ cdef class QP(Poster):
         creator.live()
         cdef Context context = (<PD>creator).context if isinstance(creator, PD) else <Context>creator
         cdef Owner owner = create_planned_qp(context, plan, exact, can_probe)
-        self.link, self.groups = Link.__new__(Link), {}
+        self.path_state, self.groups = PathState.__new__(PathState), {}
         self.adopt_queues(owner, hold_gil)
         self.context, self.pd, self.send_cq, self.recv_cq = context, plan.domain, plan.sends, plan.receives
         self.srq, self.ind_table, self.datagram = plan.shared, plan.table, plan.c.init.qp_type == IBV_QPT_UD
@@ -45,7 +45,7 @@ cdef class QP(Poster):
         return <QPResource>self.live()
 
     cdef str describe(self):
-        peer = "" if self.link.peer is None else f" to QP {self.link.peer.qp_num}"
+        peer = "" if self.path_state.peer is None else f" to QP {self.path_state.peer.qp_num}"
         return (f"{self.qp_num} {names.qp_type_to_str(self.qp_type)} {transitions.state_name(self.qp_state)}{peer} "
                 f"on {self.context.name!r}")
 
@@ -93,7 +93,7 @@ cdef class QP(Poster):
             raise explain.cannot_modify(self.context, self.qp_type, self.query(IBV_QP_STATE)[0].qp_state,
                                         attr, mask, error)
         if mask & IBV_QP_STATE and attr.c.qp.qp_state == IBV_QPS_RESET:
-            self.link = Link.__new__(Link)
+            self.path_state = PathState.__new__(PathState)
         elif mask & IBV_QP_PORT:
             port = self.context.query_port(attr.port_num)
             res.sends.c.max_message = (names.mtu_to_str(port.active_mtu) if self.datagram else port.max_msg_sz
@@ -169,12 +169,12 @@ cdef class QP(Poster):
         """Posts the bind of a type 1 window, which gets a new rkey."""
         expect(mw_bind, MWBind, "mw_bind")
         cdef WorkRequest request = SendWR(mw_bind.wr_id, send_flags=mw_bind.send_flags)
-        request.c.opcode, request.rare = PV_WR_BIND_TYPE_1, bind_of(mw, mw_bind.info, IBV_MW_TYPE_1)
+        request.c.opcode, request.extra = PV_WR_BIND_TYPE_1, bind_of(mw, mw_bind.info, IBV_MW_TYPE_1)
         post_chain(self, False, request, None)
 
     def steer(self, **match):
         """Steers the packets that match to this QP, as in dst_ip="10.0.0.0/24", and returns the Flow."""
-        from pyverbs._core import specs
+        from pyverbs._core import flow as specs
         port = self.ind_table is None and self.query(IBV_QP_PORT)[0].port_num or self.context.port_num
         flow = Flow(self, specs.rule(match.pop("port", port), **match))
         self.rules = [*[rule for rule in self.rules or () if not rule.closed], flow]
@@ -259,53 +259,58 @@ cdef class QP(Poster):
     def send(self, local, *, wr_id=0, imm=None, bint signaled=True, bint inline=False, bint solicited=False,
              bint fence=False, to=None):
         """Posts a send. With inline=True the data is copied at once, and may be any buffer. `to` is for UD."""
-        cdef Draft draft
+        without_big_lock()
+        cdef StackWR wr
         cdef bint bare = inline and is_bare_buffer(local)
-        begin(&draft, IBV_WR_SEND, wr_id, signaled, fence)
-        set_options(&draft, imm, IBV_WR_SEND_WITH_IMM, inline, solicited)
+        init_wr(&wr, IBV_WR_SEND, wr_id, signaled, fence)
+        set_options(&wr, imm, IBV_WR_SEND_WITH_IMM, inline, solicited)
         if self.datagram or to is not None:
             with cython.critical_section(big_lock):
-                _ah = address_datagram(self, &draft.request, to)
+                _ah = address_datagram(self, &wr.request, to)
         if bare:
-            _held = gather_bare(&draft, local)
+            _held = gather_bare(&wr, local)
         else:
-            gather(&draft, local, None)
-        post(self, False, &draft.request, 1, PV_HELD_BUFFER if bare else PV_KNOWN_KEY)
+            gather(&wr, local, None)
+        post(self, False, &wr.request, 1, PV_HELD_BUFFER if bare else PV_KNOWN_KEY)
 
     def write(self, local, remote, *, wr_id=0, imm=None, bint signaled=True, bint inline=False,
               bint solicited=False, bint fence=False):
         """Posts a write of `local` to the start of `remote`. With `imm`, it completes one of the peer's receives."""
-        cdef Draft draft
+        without_big_lock()
+        cdef StackWR wr
         cdef bint bare = inline and is_bare_buffer(local)
-        begin(&draft, IBV_WR_RDMA_WRITE, wr_id, signaled, fence)
-        set_options(&draft, imm, IBV_WR_RDMA_WRITE_WITH_IMM, inline, solicited)
+        init_wr(&wr, IBV_WR_RDMA_WRITE, wr_id, signaled, fence)
+        set_options(&wr, imm, IBV_WR_RDMA_WRITE_WITH_IMM, inline, solicited)
         if bare:
-            _held = gather_bare(&draft, local)
+            _held = gather_bare(&wr, local)
         else:
-            gather(&draft, local, None)
-        aim(&draft, remote)
-        post(self, False, &draft.request, 1, PV_HELD_BUFFER if bare else PV_KNOWN_KEY)
+            gather(&wr, local, None)
+        set_remote(&wr, remote)
+        post(self, False, &wr.request, 1, PV_HELD_BUFFER if bare else PV_KNOWN_KEY)
 
     def read(self, local, remote, *, wr_id=0, bint signaled=True, bint fence=False):
         """Posts a read that fills `local` from the start of `remote`."""
-        cdef Draft draft
-        begin(&draft, IBV_WR_RDMA_READ, wr_id, signaled, fence)
-        gather(&draft, local, None)
-        aim(&draft, remote)
-        post(self, False, &draft.request, 1, PV_KNOWN_KEY)
+        without_big_lock()
+        cdef StackWR wr
+        init_wr(&wr, IBV_WR_RDMA_READ, wr_id, signaled, fence)
+        gather(&wr, local, None)
+        set_remote(&wr, remote)
+        post(self, False, &wr.request, 1, PV_KNOWN_KEY)
 
     def fetch_add(self, local, remote, add=1, *, wr_id=0, bint signaled=True, bint fence=False):
         """Posts an atomic add to the first 8 bytes of `remote`. The old value comes to the 8 bytes of `local`."""
-        cdef Draft draft
-        begin(&draft, IBV_WR_ATOMIC_FETCH_AND_ADD, wr_id, signaled, fence)
-        draft.request.compare_add = as_operand(add, "add")
-        aim_atomic(&draft, local, remote, None)
-        post(self, False, &draft.request, 1, PV_KNOWN_KEY)
+        without_big_lock()
+        cdef StackWR wr
+        init_wr(&wr, IBV_WR_ATOMIC_FETCH_AND_ADD, wr_id, signaled, fence)
+        wr.request.compare_add = as_operand(add, "add")
+        set_atomic_buffers(&wr, local, remote, None)
+        post(self, False, &wr.request, 1, PV_KNOWN_KEY)
 
     def compare_swap(self, local, remote, compare, swap, *, wr_id=0, bint signaled=True, bint fence=False):
         """Posts an atomic that stores `swap` in `remote` if it holds `compare`. The old value comes to `local`."""
-        cdef Draft draft
-        begin(&draft, IBV_WR_ATOMIC_CMP_AND_SWP, wr_id, signaled, fence)
-        draft.request.compare_add, draft.request.swap = as_operand(compare, "compare"), as_operand(swap, "swap")
-        aim_atomic(&draft, local, remote, None)
-        post(self, False, &draft.request, 1, PV_KNOWN_KEY)
+        without_big_lock()
+        cdef StackWR wr
+        init_wr(&wr, IBV_WR_ATOMIC_CMP_AND_SWP, wr_id, signaled, fence)
+        wr.request.compare_add, wr.request.swap = as_operand(compare, "compare"), as_operand(swap, "swap")
+        set_atomic_buffers(&wr, local, remote, None)
+        post(self, False, &wr.request, 1, PV_KNOWN_KEY)

@@ -60,7 +60,7 @@ cdef Owner try_qp(ContextResource context, QPInitAttrEx plan, bint exact, bint c
         if init.rx_hash_conf.rx_hash_key_len > len(key):
             raise BoundsError(f"rx_hash_key_len is {init.rx_hash_conf.rx_hash_key_len}, but the key has {len(key)}")
     cdef Owner owner = res.link("QP", parents)
-    init.qp_context, init.pd, init.xrcd = &res.notices, <ibv_pd *>object_of(plan.domain), <ibv_xrcd *>object_of(
+    init.qp_context, init.pd, init.xrcd = &res.event_state, <ibv_pd *>object_of(plan.domain), <ibv_xrcd *>object_of(
         plan.xrc_domain)
     init.send_cq, init.recv_cq = <ibv_cq *>object_of(plan.sends), <ibv_cq *>object_of(plan.receives)
     init.srq, init.rwq_ind_tbl = <ibv_srq *>object_of(plan.shared), <ibv_rwq_ind_table *>object_of(plan.table)

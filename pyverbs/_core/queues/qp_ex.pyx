@@ -165,15 +165,15 @@ cdef class QPEx(QP):
 
     def wr_bind_mw(self, mw, rkey, bind_info):
         self.check_staging()
-        cdef Rare rare = bind_of(mw, bind_info, IBV_MW_TYPE_2)
-        self.stage(IBV_WR_BIND_MW, as_u32(rkey, "rkey")).rare = rare
+        cdef WRExtra extra = bind_of(mw, bind_info, IBV_MW_TYPE_2)
+        self.stage(IBV_WR_BIND_MW, as_u32(rkey, "rkey")).extra = extra
 
     def wr_send_tso(self, hdr, hdr_sz, mss):
-        cdef Rare rare = Rare.__new__(Rare)
-        rare.c.header_size, rare.c.mss = as_uint(hdr_sz, UINT16_MAX, "hdr_sz"), as_uint(mss, UINT16_MAX, "mss")
-        rare.header = copy_of(hdr, rare.c.header_size)
-        rare.c.header = <char *>rare.header
-        self.stage(IBV_WR_TSO).rare = rare
+        cdef WRExtra extra = WRExtra.__new__(WRExtra)
+        extra.c.header_size, extra.c.mss = as_uint(hdr_sz, UINT16_MAX, "hdr_sz"), as_uint(mss, UINT16_MAX, "mss")
+        extra.header = copy_of(hdr, extra.c.header_size)
+        extra.c.header = <char *>extra.header
+        self.stage(IBV_WR_TSO).extra = extra
 
     def wr_set_ud_addr(self, ah, remote_qpn, remote_rkey):
         self.current().set_wr_ud(ah, remote_qpn, remote_rkey)
@@ -206,12 +206,12 @@ cdef class QPEx(QP):
         self.set_inline(b"".join([copy_of(part.addr, part.length) for part in parts]))
 
     cdef int set_inline(self, bytes data) except -1:
-        cdef Rare rare = Rare.__new__(Rare)
+        cdef WRExtra extra = WRExtra.__new__(WRExtra)
         cdef SendWR request = self.current()
-        if request.rare is not None:
+        if request.extra is not None:
             raise ArgumentError("this request cannot take inline data, or already has some")
         request.reserve(1)
-        rare.data, request.rare = data, rare
+        extra.data, request.extra = data, extra
         request.c.sges[0], request.c.num_sge = ibv_sge(<uintptr_t><char *>data, len(data), 0), 1
         request.c.flags |= IBV_SEND_INLINE
         return 0

@@ -4,7 +4,7 @@
 @cython.final
 @cython.no_gc
 cdef class QPResource(QueueResource):
-    cdef pv_notices notices
+    cdef pv_event_state event_state
     cdef uint32_t number
     cdef bint exact  # its depths are those asked for, not what the device rounded them to
     cdef bint can_probe  # the send queue has a slot beyond its depth
@@ -32,12 +32,12 @@ cdef class QPResource(QueueResource):
     cdef int destroy(self) noexcept nogil:
         self.wait_for_posts()
         if self.shared is not None:
-            pv_salvage(&self.receives.cq.c, &self.shared.c)
+            pv_drain_closing(&self.receives.cq.c, &self.shared.c)
         cdef int error = self.verbs.ibv_destroy_qp(<ibv_qp *>self.handle.object)
         if not error:
-            self.abandon(True)
+            self.reset_queues(True)
             if self.shared is not None:
-                pv_salvage(&self.receives.cq.c, &self.shared.c)
+                pv_drain_closing(&self.receives.cq.c, &self.shared.c)
         return error
 
     cdef int unwatch(self) except -1:
@@ -61,8 +61,8 @@ cdef class QPResource(QueueResource):
                 pthread_mutex_lock(&self.handle.lock)
                 error = self.verbs.ibv_modify_qp(<ibv_qp *>self.handle.object, &attr, mask)
                 if reset and not error:
-                    self.abandon(False)
-                    self.notices.fault = 0
+                    self.reset_queues(False)
+                    self.event_state.fault = 0
                 pthread_mutex_unlock(&self.handle.lock)
                 error = pv_finish(&self.handle, error)
         if reset and not error:
@@ -90,8 +90,8 @@ cdef class QPResource(QueueResource):
         for queue in (self.sends, self.receives):
             if queue.cq is not None:
                 with nogil:
-                    pv_stash(&queue.cq.c, &queue.c)
+                    pv_drain(&queue.cq.c, &queue.c)
         self.context.read_async_events()
         causes = [status for status in (self.sends.c.first_error, self.receives.c.first_error)
                   if status not in (IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR)]
-        return causes[0] if causes else None, self.notices.fault - 1 if self.notices.fault else None
+        return causes[0] if causes else None, self.event_state.fault - 1 if self.event_state.fault else None

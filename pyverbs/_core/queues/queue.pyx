@@ -30,7 +30,7 @@ cdef class Queue:
         elif ah == NULL:
             found = <uint32_t *>allocate(self.c.mask + 1, sizeof(uint32_t))
             try:
-                uses += [(self, found[i]) for i in range(pv_shared_uses(&self.c, key, found))]
+                uses += [(self, found[i]) for i in range(pv_srq_uses(&self.c, key, found))]
             finally:
                 free(found)
             if self.tagged and key in self.tagged:
@@ -84,7 +84,7 @@ cdef class QueueResource(Resource):
         """Call with the queue's C object set, and with no Python run since the resource was seen open."""
         queue.c.depth, queue.c.max_sge, queue.c.keys = depth, max_sge, self.pd.keys
         if not pv_queue_allocate(&queue.c) or not (
-                pv_attach_shared(&self.context.device, &queue.c) if queue.c.srq != NULL else
+                pv_attach_srq(&self.context.device, &queue.c) if queue.c.srq != NULL else
                 pv_attach(&queue.cq.c, &queue.c)):
             raise MemoryError()
         queue.lingering = self.context.lingering if queue.c.srq != NULL else queue.cq.lingering
@@ -96,11 +96,11 @@ cdef class QueueResource(Resource):
         pv_barrier(&self.sends.c.lock)
         pv_barrier(&self.receives.c.lock)
 
-    cdef void abandon(self, bint detach) noexcept nogil:
+    cdef void reset_queues(self, bint detach) noexcept nogil:
         if self.sends.cq is not None:
-            pv_abandon(&self.sends.cq.c, &self.sends.c, detach)
+            pv_reset_queue(&self.sends.cq.c, &self.sends.c, detach)
         if self.receives.cq is not None:
-            pv_abandon(&self.receives.cq.c, &self.receives.c, detach)
+            pv_reset_queue(&self.receives.cq.c, &self.receives.c, detach)
 
     cdef int release(self) except -1:
         cdef Queue queue

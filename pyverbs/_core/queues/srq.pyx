@@ -74,14 +74,14 @@ cdef class SRQResource(QueueResource):
     cdef int destroy(self) noexcept nogil:
         self.wait_for_posts()
         if self.cq is not None:
-            pv_salvage(&self.cq.c, &self.receives.c)
+            pv_drain_closing(&self.cq.c, &self.receives.c)
         cdef int error = self.verbs.ibv_destroy_srq(<ibv_srq *>self.handle.object)
         if not error:
-            pv_detach_shared(&self.context.device, &self.receives.c)
+            pv_detach_srq(&self.context.device, &self.receives.c)
         return error
 
 
-cdef class SRQ(Poster):
+cdef class SRQ(QueueHandle):
     """A receive queue that QPs share: SRQ(pd, SrqInitAttr) or SRQ(ctx, SrqInitAttrEx); or pd.create_srq()."""
     cdef readonly PD pd
     cdef readonly CQ cq

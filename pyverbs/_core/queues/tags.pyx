@@ -58,7 +58,7 @@ cdef int post_tags(SRQ srq, OpsWr head, OpsWr bad_wr) except -1:
     cdef uint32_t count = len(chain), i
     cdef OpsWr operation
     cdef RecvWR parts
-    cdef pv_report report
+    cdef pv_post_status report
     cdef int outcome
     cdef ibv_ops_wr *ops = <ibv_ops_wr *>allocate(count, sizeof(ibv_ops_wr))
     try:

@@ -60,11 +60,11 @@ cdef class WQResource(QueueResource):
         self.wait_for_posts()
         cdef int error = ibv_destroy_wq(<ibv_wq *>self.handle.object)
         if not error:
-            self.abandon(True)
+            self.reset_queues(True)
         return error
 
 
-cdef class WQ(Poster):
+cdef class WQ(QueueHandle):
     """A receive queue for packets, without a QP. modify() brings it to IBV_WQS_RDY."""
     cdef readonly PD pd
     cdef readonly CQ cq
@@ -123,7 +123,7 @@ cdef class WQ(Poster):
                 pthread_mutex_lock(&res.handle.lock)
                 error = ibv_modify_wq(res.receives.c.wq, &attr)
                 if not error and attr.attr_mask & IBV_WQ_ATTR_STATE and attr.wq_state == IBV_WQS_RESET:
-                    res.abandon(False)
+                    res.reset_queues(False)
                 pthread_mutex_unlock(&res.handle.lock)
                 error = pv_finish(&res.handle, error)
         if res.failed(error):

@@ -1,7 +1,7 @@
 # Requests that are built once and posted many times.
 
 cdef enum:
-    MAX_SCRIPTED = 4096  # past this, a script would take more memory than it saves time
+    MAX_CHAINED = 4096  # past this, a chain would take more memory than it saves time
 
 
 cdef class Batch(PyverbsObject):
@@ -14,8 +14,8 @@ cdef class Batch(PyverbsObject):
     cdef dict seen  # the same, by id
     cdef dict destinations  # by index, for the datagrams that have their own
     cdef Blocks blocks  # if it was filled from arrays, and nothing was added
-    cdef pv_script script
-    cdef bint changed  # since the script was written
+    cdef pv_chain chain
+    cdef bint changed  # since the chain was written
 
     def __cinit__(self, capacity=64, max_sge=1):
         self.capacity = as_range(capacity, 1, MAX_ITEMS, "capacity")
@@ -30,19 +30,19 @@ cdef class Batch(PyverbsObject):
     def __dealloc__(self):
         free(self.requests)
         free(self.sges)
-        free(self.script.lines)
+        free(self.chain.entries)
 
-    cdef int add(self, Draft *draft, list regions) except -1:
+    cdef int add(self, StackWR *wr, list regions) except -1:
         """Returns the new request's index."""
         if self.count == self.capacity:
             raise BoundsError(f"this batch is full, with {self.capacity} requests; clear() it or make a larger one")
-        if draft.request.num_sge > self.max_sge:
-            raise BoundsError(f"this request has {draft.request.num_sge} buffers and the batch takes "
-                              f"{self.max_sge}; make it with max_sge={draft.request.num_sge}")
+        if wr.request.num_sge > self.max_sge:
+            raise BoundsError(f"this request has {wr.request.num_sge} buffers and the batch takes "
+                              f"{self.max_sge}; make it with max_sge={wr.request.num_sge}")
         cdef pv_request *request = &self.requests[self.count]
-        request[0] = draft.request
+        request[0] = wr.request
         request.sges = self.sges + <size_t>self.count * self.max_sge
-        memcpy(request.sges, draft.sges, request.num_sge * sizeof(ibv_sge))
+        memcpy(request.sges, wr.sges, request.num_sge * sizeof(ibv_sge))
         self.count, self.blocks, self.changed = self.count + 1, None, True
         for mr in regions:
             if <uintptr_t><void *>mr not in self.seen:
@@ -56,12 +56,12 @@ cdef class Batch(PyverbsObject):
             (<MR>mr).live()
         return 0
 
-    cdef inline bint has_script(self) noexcept:
+    cdef inline bint has_chain(self) noexcept:
         """For the one thread that is posting."""
-        if self.changed and self.script.lines != NULL:
-            pv_script_write(&self.script, self.requests, self.count)
+        if self.changed and self.chain.entries != NULL:
+            pv_chain_build(&self.chain, self.requests, self.count)
             self.changed = False
-        return self.script.count
+        return self.chain.count
 
     cdef int replace(self, Blocks blocks, size_t count) except -1:
         regions = [] if blocks is None else [blocks.local.mr]
@@ -92,7 +92,7 @@ cdef class Batch(PyverbsObject):
             raise ArgumentError("only a batch that one of the fill_*() methods filled can be re-aimed")
         if blocks.remote is None and (remote is not None or remote_offsets is not None):
             raise ArgumentError("receives have no remote side; leave out remote and remote_offsets")
-        self.fill(blocks.but(remote, local_offsets, remote_offsets, lengths, wr_ids))
+        self.fill(blocks.changed(remote, local_offsets, remote_offsets, lengths, wr_ids))
 
     def __len__(self):
         return self.count
@@ -107,14 +107,14 @@ cdef class RecvBatch(Batch):
 
     def fill_recvs(self, local, local_offsets, lengths, *, wr_ids=None):
         """Replaces the contents by one receive for each block of `local`. See SendBatch.fill_writes()."""
-        self.fill(blocks_in(0, local, 0).but(None, local_offsets, 0, lengths, wr_ids))
+        self.fill(blocks_in(0, local, 0).changed(None, local_offsets, 0, lengths, wr_ids))
 
     def recv(self, local, *, wr_id=0):
-        cdef Draft draft
+        cdef StackWR wr
         cdef list regions = []
-        begin(&draft, 0, wr_id, False, False)
-        gather(&draft, local, regions)
-        self.add(&draft, regions)
+        init_wr(&wr, 0, wr_id, False, False)
+        gather(&wr, local, regions)
+        self.add(&wr, regions)
 
 
 @cython.final
@@ -122,8 +122,8 @@ cdef class SendBatch(Batch):
     """Requests for qp.post_send(). Each method adds what the QP's method of that name would post."""
 
     def __cinit__(self, capacity=64, max_sge=1):
-        if self.capacity <= MAX_SCRIPTED:
-            self.script.lines = <pv_line *>allocate(self.capacity, sizeof(pv_line))
+        if self.capacity <= MAX_CHAINED:
+            self.chain.entries = <pv_chain_entry *>allocate(self.capacity, sizeof(pv_chain_entry))
 
     def fill_writes(self, local, remote, local_offsets, remote_offsets, lengths, *, wr_ids=None, signaled=True):
         """Replaces the contents by one write for each block. A refusal leaves the batch as it was.
@@ -132,58 +132,58 @@ cdef class SendBatch(Batch):
         `wr_ids` count from 0 by default.
         """
         expect(remote, RemoteBuffer, "remote")
-        self.fill(blocks_in(IBV_WR_RDMA_WRITE, local, signaled).but(
+        self.fill(blocks_in(IBV_WR_RDMA_WRITE, local, signaled).changed(
             remote, local_offsets, remote_offsets, lengths, wr_ids))
 
     def fill_reads(self, local, remote, local_offsets, remote_offsets, lengths, *, wr_ids=None, signaled=True):
         """As fill_writes(), for reads."""
         expect(remote, RemoteBuffer, "remote")
-        self.fill(blocks_in(IBV_WR_RDMA_READ, local, signaled).but(
+        self.fill(blocks_in(IBV_WR_RDMA_READ, local, signaled).changed(
             remote, local_offsets, remote_offsets, lengths, wr_ids))
 
     def send(self, local, *, wr_id=0, imm=None, bint signaled=True, bint inline=False, bint solicited=False,
              bint fence=False, to=None):
-        cdef Draft draft
+        cdef StackWR wr
         cdef list regions = []
         if to is not None:
             expect(to, Endpoint, "to")
-        begin(&draft, IBV_WR_SEND, wr_id, signaled, fence)
-        set_options(&draft, imm, IBV_WR_SEND_WITH_IMM, inline, solicited)
-        gather(&draft, local, regions)
-        position = self.add(&draft, regions)
+        init_wr(&wr, IBV_WR_SEND, wr_id, signaled, fence)
+        set_options(&wr, imm, IBV_WR_SEND_WITH_IMM, inline, solicited)
+        gather(&wr, local, regions)
+        position = self.add(&wr, regions)
         if to is not None:
             self.destinations[position] = to
 
     def write(self, local, remote, *, wr_id=0, imm=None, bint signaled=True, bint inline=False,
               bint solicited=False, bint fence=False):
-        cdef Draft draft
+        cdef StackWR wr
         cdef list regions = []
-        begin(&draft, IBV_WR_RDMA_WRITE, wr_id, signaled, fence)
-        set_options(&draft, imm, IBV_WR_RDMA_WRITE_WITH_IMM, inline, solicited)
-        gather(&draft, local, regions)
-        aim(&draft, remote)
-        self.add(&draft, regions)
+        init_wr(&wr, IBV_WR_RDMA_WRITE, wr_id, signaled, fence)
+        set_options(&wr, imm, IBV_WR_RDMA_WRITE_WITH_IMM, inline, solicited)
+        gather(&wr, local, regions)
+        set_remote(&wr, remote)
+        self.add(&wr, regions)
 
     def read(self, local, remote, *, wr_id=0, bint signaled=True, bint fence=False):
-        cdef Draft draft
+        cdef StackWR wr
         cdef list regions = []
-        begin(&draft, IBV_WR_RDMA_READ, wr_id, signaled, fence)
-        gather(&draft, local, regions)
-        aim(&draft, remote)
-        self.add(&draft, regions)
+        init_wr(&wr, IBV_WR_RDMA_READ, wr_id, signaled, fence)
+        gather(&wr, local, regions)
+        set_remote(&wr, remote)
+        self.add(&wr, regions)
 
     def fetch_add(self, local, remote, add=1, *, wr_id=0, bint signaled=True, bint fence=False):
-        cdef Draft draft
+        cdef StackWR wr
         cdef list regions = []
-        begin(&draft, IBV_WR_ATOMIC_FETCH_AND_ADD, wr_id, signaled, fence)
-        draft.request.compare_add = as_operand(add, "add")
-        aim_atomic(&draft, local, remote, regions)
-        self.add(&draft, regions)
+        init_wr(&wr, IBV_WR_ATOMIC_FETCH_AND_ADD, wr_id, signaled, fence)
+        wr.request.compare_add = as_operand(add, "add")
+        set_atomic_buffers(&wr, local, remote, regions)
+        self.add(&wr, regions)
 
     def compare_swap(self, local, remote, compare, swap, *, wr_id=0, bint signaled=True, bint fence=False):
-        cdef Draft draft
+        cdef StackWR wr
         cdef list regions = []
-        begin(&draft, IBV_WR_ATOMIC_CMP_AND_SWP, wr_id, signaled, fence)
-        draft.request.compare_add, draft.request.swap = as_operand(compare, "compare"), as_operand(swap, "swap")
-        aim_atomic(&draft, local, remote, regions)
-        self.add(&draft, regions)
+        init_wr(&wr, IBV_WR_ATOMIC_CMP_AND_SWP, wr_id, signaled, fence)
+        wr.request.compare_add, wr.request.swap = as_operand(compare, "compare"), as_operand(swap, "swap")
+        set_atomic_buffers(&wr, local, remote, regions)
+        self.add(&wr, regions)

@@ -61,7 +61,7 @@ cdef class Blocks:
     cdef Column local_offsets, remote_offsets, lengths, signaled
     cdef Column wr_ids  # None to number them from 0
 
-    cdef Blocks but(self, remote, local_offsets, remote_offsets, lengths, wr_ids):
+    cdef Blocks changed(self, remote, local_offsets, remote_offsets, lengths, wr_ids):
         cdef Blocks new = Blocks.__new__(Blocks)
         new.opcode, new.local, new.signaled = self.opcode, self.local, self.signaled
         new.remote = self.remote if remote is None else optional(remote, RemoteBuffer, "remote")

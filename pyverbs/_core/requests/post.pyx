@@ -5,7 +5,7 @@ cdef enum:
     STACK_SGES = 128
 
 
-cdef class Poster(Handle):
+cdef class QueueHandle(Handle):
     """What requests are posted to: a QP, an SRQ or a WQ."""
     cdef Queue sends, receives
     cdef readonly bint hold_gil
@@ -29,36 +29,37 @@ cdef class Poster(Handle):
 
     def recv(self, local, *, wr_id=0):
         """Posts a receive into `local`: an MR, a slice of one, or a list of those. UD data starts at byte 40."""
-        cdef Draft draft
-        begin(&draft, 0, wr_id, False, False)
-        gather(&draft, local, None)
-        post(self, True, &draft.request, 1, PV_KNOWN_KEY)
+        without_big_lock()
+        cdef StackWR wr
+        init_wr(&wr, 0, wr_id, False, False)
+        gather(&wr, local, None)
+        post(self, True, &wr.request, 1, PV_KNOWN_KEY)
 
 
-cdef inline int submit(pv_queue *queue, const pv_request *requests, uint32_t count, pv_trust trust, bint hold_gil,
-                       pv_report *report) noexcept:
+cdef inline int submit(pv_queue *queue, const pv_request *requests, uint32_t count, pv_key_check key_check, bint hold_gil,
+                       pv_post_status *report) noexcept:
     if hold_gil:
-        return pv_post(queue, requests, count, trust, report)
+        return pv_post(queue, requests, count, key_check, report)
     with nogil:
-        return pv_post(queue, requests, count, trust, report)
+        return pv_post(queue, requests, count, key_check, report)
 
 
-cdef inline int post(Poster target, bint receive, const pv_request *requests, uint32_t count,
-                     pv_trust trust) except -1:
+cdef inline int post(QueueHandle target, bint receive, const pv_request *requests, uint32_t count,
+                     pv_key_check key_check) except -1:
     if target.sends is None:
         target.live()
     cdef pv_queue *queue = &target.receives.c if receive else &target.sends.c
-    cdef pv_report report
-    cdef int outcome = submit(queue, requests, count, trust, target.hold_gil, &report)
-    return post_again(target, queue, requests, count, trust, outcome, &report) if outcome else 0
+    cdef pv_post_status report
+    cdef int outcome = submit(queue, requests, count, key_check, target.hold_gil, &report)
+    return post_again(target, queue, requests, count, key_check, outcome, &report) if outcome else 0
 
 
-cdef int post_again(Poster target, pv_queue *queue, const pv_request *requests, uint32_t count, pv_trust trust,
-                    int outcome, pv_report *report) except -1:
+cdef int post_again(QueueHandle target, pv_queue *queue, const pv_request *requests, uint32_t count, pv_key_check key_check,
+                    int outcome, pv_post_status *report) except -1:
     """After a refusal: tries once more if that may help, and else raises."""
     with cython.critical_section(big_lock):
-        if outcome == PV_NOT_READY and ready_after_all(<QP>target, queue.receives and trust == PV_KNOWN_KEY):
-            outcome = submit(queue, requests, count, trust, target.hold_gil, report)
+        if outcome == PV_NOT_READY and ready_after_all(<QP>target, queue.receives and key_check == PV_KNOWN_KEY):
+            outcome = submit(queue, requests, count, key_check, target.hold_gil, report)
         if outcome:
             raise post_error(target, queue, outcome, &requests[min(report.posted, max(count, 1) - 1)], report, count)
     return 0
@@ -66,7 +67,7 @@ cdef int post_again(Poster target, pv_queue *queue, const pv_request *requests, 
 
 cdef int post_whole(QP qp, const pv_request *requests, uint32_t count) except -1:
     cdef pv_queue *queue = &qp.res().sends.c
-    cdef pv_report report
+    cdef pv_post_status report
     cdef uint32_t fault
     cdef int outcome
     if queue.qp.state < IBV_QPS_RTS:
@@ -96,7 +97,7 @@ cdef bint measure_chain(WorkRequest request, size_t *count, size_t *sges) except
     while request is not None:
         count[0] += 1
         sges[0] += request.c.num_sge
-        names_objects |= request.ah is not None or request.rare is not None
+        names_objects |= request.ah is not None or request.extra is not None
         request = request.next
         if request is mark:
             raise ArgumentError("this chain of requests loops; end it with next_wr=None")
@@ -105,23 +106,23 @@ cdef bint measure_chain(WorkRequest request, size_t *count, size_t *sges) except
     return names_objects
 
 
-cdef inline bint in_domain(Handle part, Poster target) noexcept:
+cdef inline bint in_domain(Handle part, QueueHandle target) noexcept:
     """Closing an object waits only for the posts of its own PD, so no other may look at it."""
     return part is None or (part.resource is not None and target.sends is not None
                             and part.resource.handle.domain == target.sends.c.keys)
 
 
-cdef inline int post_request(Poster target, bint receive, WorkRequest head, object bad_wr) except -1:
+cdef inline int post_request(QueueHandle target, bint receive, WorkRequest head, object bad_wr) except -1:
     cdef pv_request request
     cdef ibv_sge sge
-    if head.next is None and head.ah is None and head.rare is None and head.c.num_sge == 1 and bad_wr is None:
+    if head.next is None and head.ah is None and head.extra is None and head.c.num_sge == 1 and bad_wr is None:
         request, sge = head.c, head.c.sges[0]  # copies, as in post_chain()
         request.sges = &sge
         return post(target, receive, &request, 1, PV_ANY_KEY)
     return post_chain(target, receive, head, bad_wr)
 
 
-cdef int post_chain(Poster target, bint receive, WorkRequest head, object bad_wr, bint whole=False) except -1:
+cdef int post_chain(QueueHandle target, bint receive, WorkRequest head, object bad_wr, bint whole=False) except -1:
     """Posts a copy: once the GIL is released, another thread may change or free the requests."""
     cdef pv_request stack_requests[STACK_REQUESTS]
     cdef ibv_sge stack_sges[STACK_SGES]
@@ -129,11 +130,11 @@ cdef int post_chain(Poster target, bint receive, WorkRequest head, object bad_wr
     cdef ibv_sge *sges = stack_sges
     cdef void *heap = NULL
     cdef size_t count, num_sges, posted = 0, i
-    cdef list addresses = None, rares = None
+    cdef list addresses = None, extras = None
     cdef WorkRequest request = head
-    cdef Rare rare
+    cdef WRExtra extra
     if measure_chain(head, &count, &num_sges):
-        addresses, rares = [], []
+        addresses, extras = [], []
         measure_chain(head, &count, &num_sges)  # again, since making a list may run any code
     if count > STACK_REQUESTS or num_sges > STACK_SGES:
         heap = allocate(1, count * sizeof(pv_request) + num_sges * sizeof(ibv_sge))
@@ -148,14 +149,14 @@ cdef int post_chain(Poster target, bint receive, WorkRequest head, object bad_wr
             elif request.c.num_sge:
                 memcpy(sges, request.c.sges, request.c.num_sge * sizeof(ibv_sge))
             sges += request.c.num_sge
-            if rares is not None:
+            if extras is not None:
                 addresses.append(request.ah)
-                rares.append(request.rare)
+                extras.append(request.extra)
                 if request.ah is not None and in_domain(request.ah, target):
                     requests[i].ah = &request.ah.resource.handle
-                rare = request.rare
-                if rare is not None and in_domain(rare.mw, target) and in_domain(rare.mr, target):
-                    requests[i].rare = &rare.c
+                extra = request.extra
+                if extra is not None and in_domain(extra.mw, target) and in_domain(extra.mr, target):
+                    requests[i].extra = &extra.c
             request = request.next
         if whole:
             post_whole(<QP>target, requests, count)
@@ -170,42 +171,42 @@ cdef int post_chain(Poster target, bint receive, WorkRequest head, object bad_wr
             (<WorkRequest>bad_wr).copy_from(request)
         raise
     finally:
-        if rares is not None:
-            note_binds(target, requests, rares, posted)
+        if extras is not None:
+            note_binds(target, requests, extras, posted)
         free(heap)
     return 0
 
 
-cdef int post_batch(Poster target, bint receive, Batch batch) except -1:
+cdef int post_batch(QueueHandle target, bint receive, Batch batch) except -1:
     cdef uint32_t count = batch.count
     batch.check_regions()
     batch.posting += 1
     try:
         if not receive and (target.datagram or batch.destinations):
             return post_datagrams(<QP>target, batch, count)
-        if batch.posting == 1 and target.sends is not None and batch.has_script():
-            return post_script(target, batch, count)
+        if batch.posting == 1 and target.sends is not None and batch.has_chain():
+            return post_prebuilt(target, batch, count)
         return post(target, receive, batch.requests, count, PV_KNOWN_KEY)
     finally:
         batch.posting -= 1
 
 
-cdef inline int post_script(Poster target, Batch batch, uint32_t count) except -1:
+cdef inline int post_prebuilt(QueueHandle target, Batch batch, uint32_t count) except -1:
     cdef pv_queue *queue = &target.sends.c
-    cdef pv_report report
+    cdef pv_post_status report
     cdef int outcome
     if target.hold_gil:
-        outcome = pv_post_script(queue, &batch.script, batch.requests, &report)
+        outcome = pv_post_chain(queue, &batch.chain, batch.requests, &report)
     else:
         with nogil:
-            outcome = pv_post_script(queue, &batch.script, batch.requests, &report)
+            outcome = pv_post_chain(queue, &batch.chain, batch.requests, &report)
     return post_again(target, queue, batch.requests, count, PV_KNOWN_KEY, outcome, &report) if outcome else 0
 
 
 cdef int run_transfer(QP qp, Batch batch, int64_t span) except -1:
     cdef Queue queue = qp.res().sends
     cdef pv_wait wait = pv_wait(span, 0, 0, 0)
-    cdef pv_report report
+    cdef pv_post_status report
     cdef int result = 0
     if queue.cq is None or qp.datagram or batch.destinations:
         raise ArgumentError("transfer() is for a connected QP with a send queue, and requests without to=")
@@ -258,11 +259,11 @@ cdef inline bint is_bare_buffer(object local) noexcept:
     return type(local) is not MRSlice and PyObject_CheckBuffer(local) and not isinstance(local, MR)
 
 
-cdef object gather_bare(Draft *draft, object local):
+cdef object gather_bare(StackWR *wr, object local):
     """Inline data needs no MR. Returns what must be held over the post."""
     if type(local) is bytes:
-        add_sge(draft, <uintptr_t><char *><bytes>local, len(<bytes>local), 0)
+        add_sge(wr, <uintptr_t><char *><bytes>local, len(<bytes>local), 0)
         return local
     view = buffers.view_of(local)
-    add_sge(draft, <uintptr_t>PyMemoryView_GET_BUFFER(view).buf, PyMemoryView_GET_BUFFER(view).len, 0)
+    add_sge(wr, <uintptr_t>PyMemoryView_GET_BUFFER(view).buf, PyMemoryView_GET_BUFFER(view).len, 0)
     return view

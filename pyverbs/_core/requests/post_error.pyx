@@ -1,7 +1,7 @@
 # Wording what the C fast path refuses.
 
 cdef object post_error(Handle target, const pv_queue *queue, int outcome, const pv_request *request,
-                       const pv_report *report, uint32_t count):
+                       const pv_post_status *report, uint32_t count):
     target.live()
     if outcome in (PV_CLOSED, PV_FORKED):  # its CQ is, and it is next
         return target.resource.refusal(outcome)
@@ -18,7 +18,7 @@ cdef object post_error(Handle target, const pv_queue *queue, int outcome, const 
                  f"{limit}_wr")
         if not queue.receives:
             cause += " (an unsignaled request stays until a later, signaled one has been polled)"
-    elif outcome == PV_WEDGED:
+    elif outcome == PV_FULL_UNSIGNALED:
         kind, code = QueueFullError, c.ENOMEM
         cause = (f"the send queue is full, or would be, with {queue.depth} unsignaled requests, which no completion "
                  "will free; signal at least one in every max_send_wr, or give a long batch to qp.transfer()")

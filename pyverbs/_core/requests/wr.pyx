@@ -61,9 +61,9 @@ cdef class SGE(PyverbsCM):
 
 @cython.internal
 @cython.final
-cdef class Rare:
+cdef class WRExtra:
     """What few requests have: a bind, a TSO header, or their own copy of inline data. Never changed once made."""
-    cdef pv_rare c
+    cdef pv_wr_extra c
     cdef MW mw
     cdef MR mr
     cdef bytes header, data
@@ -77,7 +77,7 @@ cdef class WorkRequest(PyverbsCM):
     cdef uint32_t held  # the SGEs at c.sges, of which c.num_sge are posted
     cdef WorkRequest next
     cdef AH ah
-    cdef Rare rare
+    cdef WRExtra extra
 
     def __dealloc__(self):
         if self.c.sges != &self.first:
@@ -140,7 +140,7 @@ cdef class WorkRequest(PyverbsCM):
         self.c.sges = sges
         if self.held:
             memcpy(sges, source.c.sges, self.held * sizeof(ibv_sge))
-        self.ah, self.rare, self.next = source.ah, source.rare, source.next
+        self.ah, self.extra, self.next = source.ah, source.extra, source.next
         return 0
 
     @property
@@ -263,7 +263,7 @@ cdef class SendWR(WorkRequest):
 
     def set_bind_wr(self, mw, bind_info):
         """Sets up the bind of a type 2 window, under its next key, which `rkey` then gives."""
-        self.rare = bind_of(mw, bind_info, IBV_MW_TYPE_2)
+        self.extra = bind_of(mw, bind_info, IBV_MW_TYPE_2)
         self.c.rkey = ibv_inc_rkey(mw.rkey)
 
     @property

@@ -1,7 +1,7 @@
 /* A device's events, and the threads that sleep until one comes.
  *
  * Every event is acknowledged as soon as it is read, because destroying an object blocks until its
- * events are. What it said is left in the object's pv_notices. */
+ * events are. What it said is left in the object's pv_event_state. */
 #ifndef PV_EVENTS_H
 #define PV_EVENTS_H
 
@@ -10,15 +10,15 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
-#include "pv_handle.h"
-#include "pv_loader.h"
-#include "pv_table.h"
+#include "base/handle.h"
+#include "base/loader.h"
+#include "datapath/table.h"
 
 /* Asynchronous events kept for get_async_event(). Past this, the oldest goes. */
 #define PV_KEPT_EVENTS 256
 
 /* The cq_context or qp_context of each of our objects. Written under the device's lock. */
-struct pv_notices {
+struct pv_event_state {
 	uint32_t asked;		/* req_notify() calls not yet answered; other events are cq.wait()'s own */
 	uint32_t events;	/* answers read from the channel and not yet claimed */
 	uint32_t fault;		/* 1 + the ibv_event_type that broke the object, or 0 */
@@ -26,7 +26,7 @@ struct pv_notices {
 
 struct pv_sleeper {
 	struct pv_sleeper *next;
-	const struct pv_notices *subject;	/* NULL while nobody uses it */
+	const struct pv_event_state *subject;	/* NULL while nobody uses it */
 	int fd;
 };
 
@@ -41,26 +41,26 @@ struct pv_device {
 	pthread_mutex_t lock;
 	struct pv_sleeper *sleepers;	/* kept for reuse until the device is closed */
 	bool gone;
-	struct pv_notices notices;	/* what get_async_event() sleeps on */
+	struct pv_event_state event_state;	/* what get_async_event() sleeps on */
 	struct pv_event events[PV_KEPT_EVENTS];
 	uint32_t events_read, events_taken;
 
-	pthread_mutex_t shared_lock;	/* taken under a CQ's lock, and before an SRQ's */
-	struct pv_table shared;		/* the SRQs */
+	pthread_mutex_t srqs_lock;	/* taken under a CQ's lock, and before an SRQ's */
+	struct pv_table srqs;		/* the SRQs */
 };
 
 /* Several threads may see one descriptor ready; only the first must get the event. */
 static inline void pv_never_block(int fd) { fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK); }
 
 /* Wakes the threads that sleep on `subject`, or all of them for NULL. */
-static inline void pv_wake_locked(struct pv_device *device, const struct pv_notices *subject)
+static inline void pv_wake_locked(struct pv_device *device, const struct pv_event_state *subject)
 {
 	for (struct pv_sleeper *sleeper = device->sleepers; sleeper; sleeper = sleeper->next)
 		if (sleeper->subject && (!subject || sleeper->subject == subject))
 			eventfd_write(sleeper->fd, 1);
 }
 
-static inline void pv_wake(struct pv_device *device, const struct pv_notices *subject)
+static inline void pv_wake(struct pv_device *device, const struct pv_event_state *subject)
 {
 	pthread_mutex_lock(&device->lock);
 	pv_wake_locked(device, subject);
@@ -68,7 +68,7 @@ static inline void pv_wake(struct pv_device *device, const struct pv_notices *su
 }
 
 /* Returns NULL when there is no memory or descriptor for it; the caller then sleeps in short naps. */
-static inline struct pv_sleeper *pv_enlist(struct pv_device *device, const struct pv_notices *subject)
+static inline struct pv_sleeper *pv_add_sleeper(struct pv_device *device, const struct pv_event_state *subject)
 {
 	struct pv_sleeper *sleeper;
 
@@ -91,7 +91,7 @@ static inline struct pv_sleeper *pv_enlist(struct pv_device *device, const struc
 	return sleeper;
 }
 
-static inline void pv_dismiss(struct pv_device *device, struct pv_sleeper *sleeper)
+static inline void pv_remove_sleeper(struct pv_device *device, struct pv_sleeper *sleeper)
 {
 	pthread_mutex_lock(&device->lock);
 	if (sleeper)
@@ -111,17 +111,17 @@ static inline void pv_free_sleepers(struct pv_device *device)
 static inline void pv_note_async_event(struct pv_device *device, const struct ibv_async_event *event)
 {
 	struct pv_event kept = { .type = event->event_type };
-	struct pv_notices *notices = NULL;
+	struct pv_event_state *event_state = NULL;
 
 	switch (event->event_type) {
 	case IBV_EVENT_CQ_ERR:
-		notices = event->element.cq->cq_context;
+		event_state = event->element.cq->cq_context;
 		kept.element = (uintptr_t)event->element.cq;
 		break;
 	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_QP_REQ_ERR:
 	case IBV_EVENT_QP_ACCESS_ERR:
-		notices = event->element.qp->qp_context;
+		event_state = event->element.qp->qp_context;
 		/* fall through */
 	case IBV_EVENT_COMM_EST:
 	case IBV_EVENT_SQ_DRAINED:
@@ -146,10 +146,10 @@ static inline void pv_note_async_event(struct pv_device *device, const struct ib
 	}
 	device->events[device->events_read++ % PV_KEPT_EVENTS] = kept;
 	device->events_taken += device->events_read - device->events_taken > PV_KEPT_EVENTS;
-	pv_wake_locked(device, &device->notices);
-	if (notices) {
-		pv_store(notices->fault, 1 + event->event_type);
-		pv_wake_locked(device, notices);
+	pv_wake_locked(device, &device->event_state);
+	if (event_state) {
+		pv_store(event_state->fault, 1 + event->event_type);
+		pv_wake_locked(device, event_state);
 	}
 }
 
@@ -185,44 +185,44 @@ static inline bool pv_take_async_event(struct pv_device *device, struct pv_event
 }
 
 /* Reads one event, credits it to its CQ, and wakes the threads that sleep on that CQ.
- * Returns the CQ's notices, for comparison only, if req_notify() had asked for the event. */
-static inline const struct pv_notices *pv_read_cq_event(struct pv_device *device, struct ibv_comp_channel *channel,
+ * Returns the CQ's event_state, for comparison only, if req_notify() had asked for the event. */
+static inline const struct pv_event_state *pv_read_cq_event(struct pv_device *device, struct ibv_comp_channel *channel,
 							const struct pv_sleeper *reader)
 {
-	struct pv_notices *notices;
+	struct pv_event_state *event_state;
 	struct ibv_cq *cq;
 	void *context;
 	bool asked;
 
 	if (device->verbs->ibv_get_cq_event(channel, &cq, &context))
 		return NULL;
-	notices = context;
+	event_state = context;
 	pthread_mutex_lock(&device->lock);
-	asked = notices->asked;
-	notices->asked -= asked;
-	notices->events += asked;
+	asked = event_state->asked;
+	event_state->asked -= asked;
+	event_state->events += asked;
 	for (struct pv_sleeper *sleeper = device->sleepers; sleeper; sleeper = sleeper->next)
-		if (sleeper->subject == notices && sleeper != reader)
+		if (sleeper->subject == event_state && sleeper != reader)
 			eventfd_write(sleeper->fd, 1);
 	pthread_mutex_unlock(&device->lock);
 	device->verbs->ibv_ack_cq_events(cq, 1);
-	return asked ? notices : NULL;
+	return asked ? event_state : NULL;
 }
 
-static inline void pv_ask_event(struct pv_device *device, struct pv_notices *notices)
+static inline void pv_request_event(struct pv_device *device, struct pv_event_state *event_state)
 {
 	pthread_mutex_lock(&device->lock);
-	notices->asked += notices->asked < UINT32_MAX;
+	event_state->asked += event_state->asked < UINT32_MAX;
 	pthread_mutex_unlock(&device->lock);
 }
 
-static inline bool pv_claim_event(struct pv_device *device, struct pv_notices *notices)
+static inline bool pv_claim_event(struct pv_device *device, struct pv_event_state *event_state)
 {
 	bool claimed;
 
 	pthread_mutex_lock(&device->lock);
-	claimed = notices->events;
-	notices->events -= claimed;
+	claimed = event_state->events;
+	event_state->events -= claimed;
 	pthread_mutex_unlock(&device->lock);
 	return claimed;
 }

@@ -12,7 +12,7 @@
 #define pv_store(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
 #define pv_unlikely(condition) __builtin_expect(!!(condition), 0)
 #define pv_inline inline __attribute__((always_inline))
-#define pv_apart __attribute__((noinline, unused))
+#define pv_noinline __attribute__((noinline, unused))
 
 /* Negative, so that a count and an outcome can share a return value. */
 enum pv_outcome {
@@ -37,13 +37,13 @@ enum pv_outcome {
 	PV_BAD_BIND = -18,	/* a bind without a usable window and region */
 	PV_SHORT_ATOMIC = -19,
 	PV_SCATTERED = -20,	/* the provider might copy to memory that the CPU cannot reach */
-	PV_WEDGED = -21,	/* full, or would be, of requests that give no completion */
+	PV_FULL_UNSIGNALED = -21,	/* full, or would be, of requests that give no completion */
 };
 
 #define PV_CLOSING 0x80000000u
 
 struct pv_handle {
-	uint32_t gate;		/* PV_CLOSING, and the count of callers inside */
+	uint32_t callers;	/* PV_CLOSING, and the count of callers inside */
 	uint32_t generation;	/* pv_generation when the object was made */
 	pthread_mutex_t lock;	/* held while the object is destroyed */
 	void *object;		/* NULL before creation and after destruction */
@@ -69,7 +69,7 @@ static inline bool pv_inherited(const struct pv_handle *handle)
 
 static inline bool pv_closing(const struct pv_handle *handle)
 {
-	return pv_unlikely(pv_load(handle->gate) & PV_CLOSING);
+	return pv_unlikely(pv_load(handle->callers) & PV_CLOSING);
 }
 
 static inline int pv_state(const struct pv_handle *handle)
@@ -79,7 +79,7 @@ static inline int pv_state(const struct pv_handle *handle)
 
 static inline void pv_leave(struct pv_handle *handle)
 {
-	__atomic_fetch_sub(&handle->gate, 1, __ATOMIC_RELEASE);
+	__atomic_fetch_sub(&handle->callers, 1, __ATOMIC_RELEASE);
 }
 
 /* Keeps the object alive until pv_leave(). No Python may run in between: it could call close(). */
@@ -89,7 +89,7 @@ static inline int pv_enter(struct pv_handle *handle)
 
 	if (state)
 		return state;
-	if (__atomic_fetch_add(&handle->gate, 1, __ATOMIC_ACQUIRE) & PV_CLOSING) {
+	if (__atomic_fetch_add(&handle->callers, 1, __ATOMIC_ACQUIRE) & PV_CLOSING) {
 		pv_leave(handle);
 		return PV_CLOSED;
 	}
@@ -112,15 +112,15 @@ static inline int pv_created(struct pv_handle *handle, void *object)
 	return pv_finish(handle, object ? 0 : -1);
 }
 
-static inline void pv_shut(struct pv_handle *handle)
+static inline void pv_mark_closing(struct pv_handle *handle)
 {
-	__atomic_fetch_or(&handle->gate, PV_CLOSING, __ATOMIC_SEQ_CST);
+	__atomic_fetch_or(&handle->callers, PV_CLOSING, __ATOMIC_SEQ_CST);
 }
 
-/* After pv_shut(): waits for the callers inside to leave. */
-static inline void pv_drain(struct pv_handle *handle)
+/* After pv_mark_closing(): waits for the callers inside to leave. */
+static inline void pv_wait_for_callers(struct pv_handle *handle)
 {
-	while (pv_load(handle->gate) != PV_CLOSING)
+	while (pv_load(handle->callers) != PV_CLOSING)
 		nanosleep(&(struct timespec){ .tv_nsec = 20000 }, NULL);
 }
 

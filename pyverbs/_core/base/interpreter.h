@@ -1,15 +1,17 @@
 /* What depends on the build of Python. */
-#ifndef PV_PYTHON_H
-#define PV_PYTHON_H
+#ifndef PV_INTERPRETER_H
+#define PV_INTERPRETER_H
 
 #include <Python.h>
 #include <stdbool.h>
 #include <stdint.h>
 
 /* The extension relies on the GIL, and where there is none a critical section on this object stands in for it:
- * like the GIL, that is given up by `with nogil` and by whatever blocks. tools/finish_c.py puts PV_SERIALISED
- * at the start of every function that Python can call, but for those of the data path. */
+ * like the GIL, that is given up by `with nogil` and by whatever blocks. tools/serialise.py puts PV_SERIALISED
+ * at the start of every function that Python can call, unless that function says without_big_lock(). */
 static PyObject *pv_big_lock __attribute__((unused));
+
+#define pv_without_big_lock() ((void)0)
 
 #ifdef Py_GIL_DISABLED
 #define PV_SERIALISED \
@@ -17,7 +19,6 @@ static PyObject *pv_big_lock __attribute__((unused));
 	PyCriticalSection_Begin(&pv_section, pv_big_lock);
 #define pv_claim(flag) !__atomic_exchange_n(flag, 1, __ATOMIC_ACQUIRE)
 #else
-#define PV_SERIALISED
 #define pv_claim(flag) (!*(flag) && (*(flag) = 1))
 #endif
 #define pv_unclaim(flag) __atomic_store_n(flag, 0, __ATOMIC_RELEASE)

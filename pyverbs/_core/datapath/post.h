@@ -2,27 +2,27 @@
 #ifndef PV_POST_H
 #define PV_POST_H
 
-#include "pv_admit.h"
-#include "pv_shared.h"
+#include "datapath/check.h"
+#include "datapath/srq.h"
 
 /* Requests handed to the provider in one call; a longer list takes several. */
 #define PV_WINDOW 64
 
-static inline struct ibv_mw_bind_info pv_bind_info(const struct pv_rare *rare)
+static inline struct ibv_mw_bind_info pv_bind_info(const struct pv_wr_extra *extra)
 {
-	return (struct ibv_mw_bind_info){ rare->mr->object, rare->address, rare->length, rare->access };
+	return (struct ibv_mw_bind_info){ extra->mr->object, extra->address, extra->length, extra->access };
 }
 
-static inline void pv_build_rare(const struct pv_request *request, struct ibv_send_wr *wr)
+static inline void pv_build_extra(const struct pv_request *request, struct ibv_send_wr *wr)
 {
 	if (request->opcode == IBV_WR_TSO) {
-		wr->tso.hdr = request->rare->header;
-		wr->tso.hdr_sz = request->rare->header_size;
-		wr->tso.mss = request->rare->mss;
+		wr->tso.hdr = request->extra->header;
+		wr->tso.hdr_sz = request->extra->header_size;
+		wr->tso.mss = request->extra->mss;
 	} else {
-		wr->bind_mw.mw = request->rare->mw->object;
+		wr->bind_mw.mw = request->extra->mw->object;
 		wr->bind_mw.rkey = request->rkey;
-		wr->bind_mw.bind_info = pv_bind_info(request->rare);
+		wr->bind_mw.bind_info = pv_bind_info(request->extra);
 	}
 }
 
@@ -38,8 +38,8 @@ static pv_inline void pv_build_send(const struct pv_queue *queue, const struct p
 	wr->imm_data = request->imm;
 	if (pv_unlikely(queue->xrc))
 		wr->qp_type.xrc.remote_srqn = request->remote_srqn ? request->remote_srqn : pv_load(queue->srqn);
-	if (pv_unlikely(PV_RARE >> request->opcode & 1))
-		pv_build_rare(request, wr);
+	if (pv_unlikely(PV_NEED_EXTRA >> request->opcode & 1))
+		pv_build_extra(request, wr);
 	if (queue->datagram) {
 		wr->wr.ud.ah = request->ah->object;
 		wr->wr.ud.remote_qpn = request->remote_qpn;
@@ -55,9 +55,9 @@ static pv_inline void pv_build_send(const struct pv_queue *queue, const struct p
 	}
 }
 
-/* pv_admit() and pv_build_send() for the commonest request: a send, write or read of one buffer, whose key was
+/* pv_check_request() and pv_build_send() for the commonest request: a send, write or read of one buffer, whose key was
  * used lately. Returns false for any other, and for one at fault. */
-static pv_inline bool pv_take_plain(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence,
+static pv_inline bool pv_build_plain(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence,
 				    struct ibv_send_wr *wr)
 {
 	const uint32_t opcode = request->opcode, flags = request->flags;
@@ -90,20 +90,25 @@ static pv_inline bool pv_take_plain(struct pv_queue *queue, const struct pv_requ
 	return true;
 }
 
-/* Posts one of PV_LONERS, as built in `wr`. Returns an errno. */
-static inline int pv_post_loner(struct pv_queue *queue, const struct pv_request *request, struct ibv_send_wr *wr)
+/* What newer libraries add to ibv_qp_ex, so that a build against older headers reaches it too. */
+struct pv_newer_qp_ex {
+	char older[offsetof(struct ibv_qp_ex, wr_abort)];
+	void (*wr_abort)(struct ibv_qp_ex *qp);
+	void (*wr_atomic_write)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, const void *value);
+};
+
+/* Posts one of PV_UNCHAINED, as built in `wr`. Returns an errno. */
+static inline int pv_post_unchained(struct pv_queue *queue, const struct pv_request *request, struct ibv_send_wr *wr)
 {
 	struct ibv_qp_ex *qp = queue->qp_ex;
-	void (*atomic_write)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, const void *value);
 
 	if (request->opcode == PV_WR_BIND_TYPE_1)
 		return ibv_bind_mw(queue->qp, wr->bind_mw.mw,
 				   &(struct ibv_mw_bind){ wr->wr_id, wr->send_flags, wr->bind_mw.bind_info });
-	memcpy(&atomic_write, &qp->wr_abort + 1, sizeof(atomic_write));	/* the next member, in newer headers */
 	ibv_wr_start(qp);
 	qp->wr_id = wr->wr_id;
 	qp->wr_flags = wr->send_flags;
-	atomic_write(qp, request->rkey, request->remote_addr, &request->compare_add);
+	((struct pv_newer_qp_ex *)qp)->wr_atomic_write(qp, request->rkey, request->remote_addr, &request->compare_add);
 	if (queue->xrc)
 		ibv_wr_set_xrc_srqn(qp, wr->qp_type.xrc.remote_srqn);
 	return ibv_wr_complete(qp);
@@ -130,7 +135,7 @@ static inline uint32_t pv_room(const struct pv_queue *queue)
 
 /* After the provider refused a request: the queue ends at `head`.
  * Without a bad_wr only the doorbell failed, and all the requests are in the queue. */
-static inline int pv_roll_back(struct pv_queue *queue, uint32_t head, struct pv_report *report)
+static inline int pv_roll_back(struct pv_queue *queue, uint32_t head, struct pv_post_status *report)
 {
 	if (report->error == -1)
 		report->error = errno;
@@ -140,16 +145,16 @@ static inline int pv_roll_back(struct pv_queue *queue, uint32_t head, struct pv_
 
 /* Posts up to PV_WINDOW requests, stopping at the first that is at fault. */
 static pv_inline int
-pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32_t count, enum pv_trust trust,
-	       bool receive, struct pv_report *report)
+pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32_t count, enum pv_key_check key_check,
+	       bool receive, struct pv_post_status *report)
 {
 	struct ibv_send_wr sends[PV_WINDOW], *bad_send = NULL;
 	struct ibv_recv_wr recvs[PV_WINDOW], *bad_recv = NULL;
 	uint32_t head = queue->head, room = pv_room(queue), n;
-	bool shared = receive && queue->srq, loner = false;
+	bool shared = receive && queue->srq, unchained = false;
 	int outcome = PV_OK;
 
-	for (n = 0; n < count && !loner; n++) {
+	for (n = 0; n < count && !unchained; n++) {
 		const struct pv_request *request = &requests[n];
 		uint32_t sequence;
 
@@ -157,10 +162,10 @@ pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32
 			outcome = PV_FULL;
 			break;
 		}
-		sequence = shared ? pv_shared_peek(queue, n) : head + n;
-		if (!receive && pv_take_plain(queue, request, sequence, &sends[n]))
+		sequence = shared ? pv_srq_peek(queue, n) : head + n;
+		if (!receive && pv_build_plain(queue, request, sequence, &sends[n]))
 			continue;
-		outcome = pv_admit(queue, request, sequence, trust, receive, report);
+		outcome = pv_check_request(queue, request, sequence, key_check, receive, report);
 		if (pv_unlikely(outcome))
 			break;
 		if (receive) {
@@ -168,10 +173,10 @@ pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32
 							 request->num_sge };
 			continue;
 		}
-		if (pv_unlikely(PV_LONERS >> request->opcode & 1)) {
+		if (pv_unlikely(PV_UNCHAINED >> request->opcode & 1)) {
 			if (n)
 				break;
-			loner = true;
+			unchained = true;
 		}
 		pv_build_send(queue, request, sequence, &sends[n]);
 	}
@@ -183,9 +188,9 @@ pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32
 	if (receive) {
 		recvs[n - 1].next = NULL;
 		report->error = pv_post_receives(queue, recvs, &bad_recv);
-	} else if (pv_unlikely(loner)) {
+	} else if (pv_unlikely(unchained)) {
 		bad_send = sends;
-		report->error = pv_post_loner(queue, requests, sends);
+		report->error = pv_post_unchained(queue, requests, sends);
 	} else {
 		sends[n - 1].next = NULL;
 		report->error = ibv_post_send(queue->qp, sends, &bad_send);
@@ -196,31 +201,31 @@ pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32
 		outcome = pv_roll_back(queue, head + n, report);
 	}
 	if (shared)
-		pv_shared_take(queue, n);
+		pv_srq_take(queue, n);
 	report->posted += n;
 	return outcome;
 }
 
 /* Takes the queue's lock, and keeps it only if requests may be posted. */
-static pv_inline int pv_open_queue(struct pv_queue *queue, struct pv_report *report)
+static pv_inline int pv_open_queue(struct pv_queue *queue, struct pv_post_status *report)
 {
 	int outcome = PV_OK;
 
 	report->posted = 0;
 	if (pv_inherited(queue->handle))
 		return PV_FORKED;
-	pv_take(&queue->lock);
+	pv_spin_lock(&queue->lock);
 	if (pv_closing(queue->handle))
 		outcome = PV_CLOSED;
 	else if (queue->qp && pv_unlikely(pv_load(queue->qp->state) < (queue->receives ? IBV_QPS_INIT : IBV_QPS_RTS)))
 		outcome = PV_NOT_READY;
 	if (outcome)
-		pv_give(&queue->lock);
+		pv_spin_unlock(&queue->lock);
 	return outcome;
 }
 
 /* Whether posting those that fit would fill the queue for good. */
-static inline bool pv_would_wedge(const struct pv_queue *queue, const struct pv_request *requests, uint32_t room)
+static inline bool pv_would_fill_unsignaled(const struct pv_queue *queue, const struct pv_request *requests, uint32_t room)
 {
 	for (uint32_t i = 0; i < room; i++)
 		if (requests[i].flags & IBV_SEND_SIGNALED)
@@ -229,8 +234,8 @@ static inline bool pv_would_wedge(const struct pv_queue *queue, const struct pv_
 }
 
 static pv_inline int
-pv_post_as(struct pv_queue *queue, const struct pv_request *requests, uint32_t count, enum pv_trust trust,
-	   bool receive, struct pv_report *report)
+pv_post_as(struct pv_queue *queue, const struct pv_request *requests, uint32_t count, enum pv_key_check key_check,
+	   bool receive, struct pv_post_status *report)
 {
 	int outcome = pv_open_queue(queue, report);
 
@@ -239,22 +244,22 @@ pv_post_as(struct pv_queue *queue, const struct pv_request *requests, uint32_t c
 	if (!receive) {
 		uint32_t room = pv_room(queue);
 
-		if (pv_unlikely(count > room) && pv_would_wedge(queue, requests, room))
-			outcome = PV_WEDGED;
+		if (pv_unlikely(count > room) && pv_would_fill_unsignaled(queue, requests, room))
+			outcome = PV_FULL_UNSIGNALED;
 	}
 	while (!outcome && report->posted < count) {
 		uint32_t left = count - report->posted;
 
 		outcome = pv_post_window(queue, requests + report->posted, left < PV_WINDOW ? left : PV_WINDOW,
-					 trust, receive, report);
+					 key_check, receive, report);
 	}
-	pv_give(&queue->lock);
+	pv_spin_unlock(&queue->lock);
 	return outcome;
 }
 
 /* Posts all the sends, or none if we find one at fault, whose index is then in `fault`. */
 static inline int pv_post_whole(struct pv_queue *queue, const struct pv_request *requests, uint32_t count,
-				enum pv_trust trust, struct pv_report *report, uint32_t *fault)
+				enum pv_key_check key_check, struct pv_post_status *report, uint32_t *fault)
 {
 	int outcome = pv_open_queue(queue, report);
 	uint32_t n;
@@ -265,31 +270,31 @@ static inline int pv_post_whole(struct pv_queue *queue, const struct pv_request 
 	if (count > pv_room(queue))
 		outcome = PV_FULL;
 	for (n = 0; n < count && !outcome; *fault = n++)
-		outcome = pv_admit(queue, &requests[n], queue->head + n, trust, false, report);
+		outcome = pv_check_request(queue, &requests[n], queue->head + n, key_check, false, report);
 	while (!outcome && report->posted < count) {
 		n = count - report->posted;
 		outcome = pv_post_window(queue, requests + report->posted, n < PV_WINDOW ? n : PV_WINDOW,
-					 trust, false, report);
+					 key_check, false, report);
 		*fault = report->posted;
 	}
 	report->last = queue->head - 1;
-	pv_give(&queue->lock);
+	pv_spin_unlock(&queue->lock);
 	return outcome;
 }
 
 /* One send, compiled without the loops. Holds the lock. */
-static pv_apart int
-pv_post_other_send(struct pv_queue *queue, const struct pv_request *request, enum pv_trust trust,
-		   struct pv_report *report)
+static pv_noinline int
+pv_post_other_send(struct pv_queue *queue, const struct pv_request *request, enum pv_key_check key_check,
+		   struct pv_post_status *report)
 {
-	if (!pv_room(queue) && pv_would_wedge(queue, request, 0))
-		return PV_WEDGED;
-	return pv_post_window(queue, request, 1, trust, false, report);
+	if (!pv_room(queue) && pv_would_fill_unsignaled(queue, request, 0))
+		return PV_FULL_UNSIGNALED;
+	return pv_post_window(queue, request, 1, key_check, false, report);
 }
 
-static pv_apart int
-pv_post_one_send(struct pv_queue *queue, const struct pv_request *request, enum pv_trust trust,
-		 struct pv_report *report)
+static pv_noinline int
+pv_post_one_send(struct pv_queue *queue, const struct pv_request *request, enum pv_key_check key_check,
+		 struct pv_post_status *report)
 {
 	struct ibv_send_wr wr, *bad = NULL;
 	int outcome = pv_open_queue(queue, report);
@@ -299,7 +304,7 @@ pv_post_one_send(struct pv_queue *queue, const struct pv_request *request, enum 
 
 	const uint32_t head = queue->head;
 
-	if (head - pv_load(queue->tail) < queue->depth && pv_take_plain(queue, request, head, &wr)) {
+	if (head - pv_load(queue->tail) < queue->depth && pv_build_plain(queue, request, head, &wr)) {
 		wr.next = NULL;
 		pv_store(queue->head, head + 1);
 		report->error = ibv_post_send(queue->qp, &wr, &bad);
@@ -307,27 +312,27 @@ pv_post_one_send(struct pv_queue *queue, const struct pv_request *request, enum 
 		if (pv_unlikely(report->error))
 			outcome = pv_roll_back(queue, head + report->posted, report);
 	} else {
-		outcome = pv_post_other_send(queue, request, trust, report);
+		outcome = pv_post_other_send(queue, request, key_check, report);
 	}
-	pv_give(&queue->lock);
+	pv_spin_unlock(&queue->lock);
 	return outcome;
 }
 
-static pv_apart int
-pv_post_many(struct pv_queue *queue, const struct pv_request *requests, uint32_t count, enum pv_trust trust,
-	     struct pv_report *report)
+static pv_noinline int
+pv_post_many(struct pv_queue *queue, const struct pv_request *requests, uint32_t count, enum pv_key_check key_check,
+	     struct pv_post_status *report)
 {
 	if (queue->receives)
-		return pv_post_as(queue, requests, count, trust, true, report);
-	return pv_post_as(queue, requests, count, trust, false, report);
+		return pv_post_as(queue, requests, count, key_check, true, report);
+	return pv_post_as(queue, requests, count, key_check, false, report);
 }
 
 static pv_inline int pv_post(struct pv_queue *queue, const struct pv_request *requests, uint32_t count,
-			     enum pv_trust trust, struct pv_report *report)
+			     enum pv_key_check key_check, struct pv_post_status *report)
 {
 	if (count == 1 && !queue->receives)
-		return pv_post_one_send(queue, requests, trust, report);
-	return pv_post_many(queue, requests, count, trust, report);
+		return pv_post_one_send(queue, requests, key_check, report);
+	return pv_post_many(queue, requests, count, key_check, report);
 }
 
 /* Asks whether an RC peer lives, with a write of no bytes, which needs no key and which it never sees.
@@ -338,7 +343,7 @@ static inline bool pv_post_probe(struct pv_queue *queue)
 	bool posted = false;
 	uint32_t head;
 
-	pv_take(&queue->lock);
+	pv_spin_lock(&queue->lock);
 	head = queue->head;
 	if (!pv_closing(queue->handle) && pv_load(queue->qp->state) == IBV_QPS_RTS &&
 	    !pv_probing(queue) && pv_in_flight(queue) <= queue->depth) {
@@ -350,7 +355,7 @@ static inline bool pv_post_probe(struct pv_queue *queue)
 		queue->probe = head;
 		queue->probed = posted;
 	}
-	pv_give(&queue->lock);
+	pv_spin_unlock(&queue->lock);
 	return posted;
 }
 

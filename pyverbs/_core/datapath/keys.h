@@ -3,7 +3,7 @@
 #define PV_KEYS_H
 
 #include <stdlib.h>
-#include "pv_handle.h"
+#include "base/handle.h"
 
 struct pv_span {
 	uint64_t base, length;	/* the addresses that an SGE may name */
@@ -101,7 +101,7 @@ static inline bool pv_keys_found(struct pv_keys *keys, struct pv_region *region,
 	return region;
 }
 
-static pv_apart bool pv_keys_find(struct pv_keys *keys, uint32_t key, struct pv_span *span)
+static pv_noinline bool pv_keys_find(struct pv_keys *keys, uint32_t key, struct pv_span *span)
 {
 	struct pv_region *region;
 
@@ -112,7 +112,7 @@ static pv_apart bool pv_keys_find(struct pv_keys *keys, uint32_t key, struct pv_
 }
 
 /* By address, which takes a walk over all regions: inline sends need no valid key. */
-static pv_apart bool pv_keys_search(struct pv_keys *keys, uint64_t address, uint64_t length, struct pv_span *span)
+static pv_noinline bool pv_keys_search(struct pv_keys *keys, uint64_t address, uint64_t length, struct pv_span *span)
 {
 	struct pv_region *region = NULL;
 

@@ -5,8 +5,8 @@
 #define PV_TRANSFER_H
 
 #include <sched.h>
-#include "pv_post.h"
-#include "pv_wait.h"
+#include "datapath/post.h"
+#include "datapath/wait.h"
 
 #define PV_TRANSFER_SPIN_NS 1000000	/* without a completion, before it naps between polls */
 
@@ -20,7 +20,7 @@ struct pv_transfer {
 
 /* Posts the next requests, of which only the last is signaled, if there is room. Returns an outcome. */
 static inline int pv_transfer_post(struct pv_queue *queue, struct pv_transfer *transfer, uint32_t window,
-				   struct pv_report *report)
+				   struct pv_post_status *report)
 {
 	struct pv_request chunk[PV_WINDOW];
 	uint32_t count = pv_min(transfer->count - transfer->posted, pv_min(PV_WINDOW, (window + 3) / 4));
@@ -44,7 +44,7 @@ static inline int pv_transfer_post(struct pv_queue *queue, struct pv_transfer *t
 		transfer->last = report->last;
 	if (outcome != PV_FULL || !queue->depth)
 		return outcome;
-	return pv_will_drain(queue) || pv_in_flight(queue) < queue->depth ? PV_OK : PV_WEDGED;
+	return pv_will_drain(queue) || pv_in_flight(queue) < queue->depth ? PV_OK : PV_FULL_UNSIGNALED;
 }
 
 /* How many requests may be in flight. After a failure each takes an entry of the CQ, as do its other queues'. */
@@ -63,16 +63,16 @@ static inline void pv_leave_transfer(struct pv_queue *queue, struct pv_cq *cq, c
 {
 	if (pv_state(queue->handle))
 		return;
-	pv_take(&cq->lock);
+	pv_spin_lock(&cq->lock);
 	for (uint32_t at = queue->tail; pv_pending(queue, transfer->last) && at != transfer->last + 1; at++)
 		if (queue->slots[at & queue->mask].hidden && !(pv_probing(queue) && at == queue->probe))
 			queue->slots[at & queue->mask].hidden = PV_SHOWN_IF_FAILED;
-	pv_give(&cq->lock);
+	pv_spin_unlock(&cq->lock);
 }
 
 /* Returns 1 once none is left in flight and all have succeeded or one has failed; an outcome; or 0 to be called again. */
 static inline int pv_run_transfer(struct pv_queue *queue, struct pv_cq *cq, struct pv_transfer *transfer,
-				  struct pv_wait *wait, struct pv_report *report)
+				  struct pv_wait *wait, struct pv_post_status *report)
 {
 	int64_t now = pv_now(), moved = now, end = pv_slice_end(wait, now);
 	int outcome = pv_enter(cq->handle);
@@ -80,15 +80,15 @@ static inline int pv_run_transfer(struct pv_queue *queue, struct pv_cq *cq, stru
 
 	if (outcome)
 		return outcome;
-	pv_take(&cq->lock);
+	pv_spin_lock(&cq->lock);
 	window = pv_transfer_window(queue, cq);
-	pv_give(&cq->lock);
+	pv_spin_unlock(&cq->lock);
 	pv_leave(cq->handle);
 	do {
 		uint32_t posted = transfer->posted;
 		bool pending;
 
-		pv_stash(cq, queue);
+		pv_drain(cq, queue);
 		pending = posted && pv_pending(queue, transfer->last);
 		if ((outcome = pv_state(queue->handle)))
 			return outcome;

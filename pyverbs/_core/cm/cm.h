@@ -6,7 +6,7 @@
 #ifndef PV_CM_H
 #define PV_CM_H
 
-#include "pv_wait.h"
+#include "datapath/wait.h"
 
 struct pv_cm_event {
 	uintptr_t token;	/* of the id, or for a request of its listener */

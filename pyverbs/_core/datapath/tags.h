@@ -3,10 +3,10 @@
 #ifndef PV_TAGS_H
 #define PV_TAGS_H
 
-#include "pv_post.h"
+#include "datapath/post.h"
 
 /* Posts a chain of `count` operations that lie in an array. */
-static inline int pv_post_tags(struct pv_queue *queue, struct ibv_ops_wr *ops, uint32_t count, struct pv_report *report)
+static inline int pv_post_tags(struct pv_queue *queue, struct ibv_ops_wr *ops, uint32_t count, struct pv_post_status *report)
 {
 	struct ibv_ops_wr *bad = NULL;
 	int outcome = pv_open_queue(queue, report);
@@ -19,7 +19,7 @@ static inline int pv_post_tags(struct pv_queue *queue, struct ibv_ops_wr *ops, u
 	if (!outcome && (report->error = ibv_post_srq_ops(queue->srq, ops, &bad)))
 		outcome = PV_PROVIDER;
 	report->posted = !outcome ? count : bad ? (uint32_t)(bad - ops) : 0;
-	pv_give(&queue->lock);
+	pv_spin_unlock(&queue->lock);
 	return outcome;
 }
 

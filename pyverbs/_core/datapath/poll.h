@@ -2,9 +2,9 @@
 #ifndef PV_POLL_H
 #define PV_POLL_H
 
-#include "pv_events.h"
-#include "pv_poll_ex.h"
-#include "pv_shared.h"
+#include "datapath/events.h"
+#include "datapath/poll_ex.h"
+#include "datapath/srq.h"
 
 #define PV_DRAIN_STEP 64
 
@@ -14,7 +14,7 @@ struct pv_cq {
 	struct ibv_cq *cq;
 	struct ibv_cq_ex *ex;		/* the same CQ, if it was created as an extended one */
 	uint64_t wc_flags;
-	struct pv_notices notices;
+	struct pv_event_state event_state;
 
 	struct pv_lock lock;		/* held over a poll; guards what follows */
 	struct pv_table table;
@@ -37,28 +37,28 @@ static inline bool pv_attach(struct pv_cq *cq, struct pv_queue *queue)
 {
 	bool added;
 
-	pv_take(&cq->lock);
+	pv_spin_lock(&cq->lock);
 	added = pv_enter_table(&cq->table, queue, PV_TOKEN_TAG);
-	pv_give(&cq->lock);
+	pv_spin_unlock(&cq->lock);
 	return added;
 }
 
-static inline bool pv_attach_shared(struct pv_device *device, struct pv_queue *queue)
+static inline bool pv_attach_srq(struct pv_device *device, struct pv_queue *queue)
 {
-	bool added = pv_shared_allocate(queue);
+	bool added = pv_srq_allocate(queue);
 
-	pthread_mutex_lock(&device->shared_lock);
-	added = added && pv_enter_table(&device->shared, queue, PV_SHARED_TAG);
-	pthread_mutex_unlock(&device->shared_lock);
+	pthread_mutex_lock(&device->srqs_lock);
+	added = added && pv_enter_table(&device->srqs, queue, PV_SRQ_TAG);
+	pthread_mutex_unlock(&device->srqs_lock);
 	return added;
 }
 
-static inline void pv_detach_shared(struct pv_device *device, struct pv_queue *queue)
+static inline void pv_detach_srq(struct pv_device *device, struct pv_queue *queue)
 {
-	pthread_mutex_lock(&device->shared_lock);
+	pthread_mutex_lock(&device->srqs_lock);
 	if (queue->token)
-		pv_table_remove(&device->shared, (queue->token ^ PV_SHARED_TAG) >> 32);
-	pthread_mutex_unlock(&device->shared_lock);
+		pv_table_remove(&device->srqs, (queue->token ^ PV_SRQ_TAG) >> 32);
+	pthread_mutex_unlock(&device->srqs_lock);
 }
 
 /* For a completion of none of the CQ's own queues. Returns whether it is the caller's. */
@@ -68,19 +68,19 @@ static inline bool pv_retire_other(struct pv_device *device, struct ibv_wc *wc)
 	bool wanted;
 
 	/* A wr_id that is no token is a tag operation's, or was posted by C code. */
-	if (wc->wr_id >> 56 != PV_SHARED_TAG >> 56)
+	if (wc->wr_id >> 56 != PV_SRQ_TAG >> 56)
 		return true;
-	pthread_mutex_lock(&device->shared_lock);
-	queue = pv_table_find(&device->shared, (wc->wr_id ^ PV_SHARED_TAG) >> 32);
-	wanted = queue && pv_shared_retire(queue, wc);
-	pthread_mutex_unlock(&device->shared_lock);
+	pthread_mutex_lock(&device->srqs_lock);
+	queue = pv_table_find(&device->srqs, (wc->wr_id ^ PV_SRQ_TAG) >> 32);
+	wanted = queue && pv_srq_retire(queue, wc);
+	pthread_mutex_unlock(&device->srqs_lock);
 	return wanted;
 }
 
 static inline uint32_t pv_token_index(uint64_t token) { return (token ^ PV_TOKEN_TAG) >> 32; }
 
 /* Retires completions one by one, and closes the gaps that those not the caller's leave. Returns how many are left. */
-static pv_apart int pv_retire_each(struct pv_cq *cq, struct ibv_wc *wcs, int count)
+static pv_noinline int pv_retire_each(struct pv_cq *cq, struct ibv_wc *wcs, int count)
 {
 	int kept = 0;
 
@@ -127,7 +127,7 @@ static inline int pv_cq_fault(const struct pv_cq *cq)
 {
 	if (pv_unlikely(pv_load(cq->device->gone)))
 		return PV_DEVICE_GONE;
-	return pv_unlikely(pv_load(cq->notices.fault)) ? PV_OVERRUN : PV_OK;
+	return pv_unlikely(pv_load(cq->event_state.fault)) ? PV_OVERRUN : PV_OK;
 }
 
 static inline int pv_take_backlog(struct pv_cq *cq, struct ibv_wc *wcs, int max)
@@ -154,9 +154,9 @@ static pv_inline int pv_poll_with(struct pv_cq *cq, struct ibv_wc *wcs, int max,
 
 	if (pv_inherited(cq->handle))
 		return PV_FORKED;
-	pv_take(&cq->lock);
+	pv_spin_lock(&cq->lock);
 	if (pv_closing(cq->handle)) {
-		pv_give(&cq->lock);
+		pv_spin_unlock(&cq->lock);
 		return PV_CLOSED;
 	}
 	if (pv_unlikely(cq->backlog_end))
@@ -167,14 +167,14 @@ static pv_inline int pv_poll_with(struct pv_cq *cq, struct ibv_wc *wcs, int max,
 		pv_read_async_events(cq->device);
 	if (!count && max && !(count = pv_cq_fault(cq)) && pv_unlikely(more < 0))
 		count = PV_PROVIDER;
-	pv_give(&cq->lock);
+	pv_spin_unlock(&cq->lock);
 	return count;
 }
 
 static inline int pv_poll(struct pv_cq *cq, struct ibv_wc *wcs, int max) { return pv_poll_with(cq, wcs, max, NULL); }
 
 /* Moves completions to the backlog until the CQ holds none of `queue`'s. Holds the lock. */
-static inline void pv_stash_locked(struct pv_cq *cq, struct pv_queue *queue)
+static inline void pv_drain_locked(struct pv_cq *cq, struct pv_queue *queue)
 {
 	/* The bound keeps other queues' traffic from holding us here. */
 	int64_t left = (int64_t)cq->cq->cqe + queue->depth + 1;
@@ -201,39 +201,39 @@ static inline void pv_stash_locked(struct pv_cq *cq, struct pv_queue *queue)
 }
 
 /* Brings `queue` up to date without taking completions from the caller. */
-static inline void pv_stash(struct pv_cq *cq, struct pv_queue *queue)
+static inline void pv_drain(struct pv_cq *cq, struct pv_queue *queue)
 {
-	pv_take(&cq->lock);
+	pv_spin_lock(&cq->lock);
 	if (!pv_closing(cq->handle))
-		pv_stash_locked(cq, queue);
-	pv_give(&cq->lock);
+		pv_drain_locked(cq, queue);
+	pv_spin_unlock(&cq->lock);
 }
 
 /* The same for an SRQ, around the destruction of one of the CQ's children, when the CQ may be closing too. */
-static inline void pv_salvage(struct pv_cq *cq, struct pv_queue *queue)
+static inline void pv_drain_closing(struct pv_cq *cq, struct pv_queue *queue)
 {
-	pv_take(&cq->lock);
-	pv_stash_locked(cq, queue);
-	pv_give(&cq->lock);
+	pv_spin_lock(&cq->lock);
+	pv_drain_locked(cq, queue);
+	pv_spin_unlock(&cq->lock);
 }
 
 /* After the QP was reset or destroyed: saves the completions that it left and forgets the rest. */
-static inline void pv_abandon(struct pv_cq *cq, struct pv_queue *queue, bool detach)
+static inline void pv_reset_queue(struct pv_cq *cq, struct pv_queue *queue, bool detach)
 {
 	if (!queue->token)
 		return;
-	pv_take(&queue->lock);
-	pv_take(&cq->lock);
-	pv_stash_locked(cq, queue);
+	pv_spin_lock(&queue->lock);
+	pv_spin_lock(&cq->lock);
+	pv_drain_locked(cq, queue);
 	pv_store(queue->resets, queue->resets + 1);
 	pv_store(queue->tail, queue->head);
 	pv_store(queue->hidden_failure.status, IBV_WC_SUCCESS);
 	pv_store(queue->first_error, 0);
-	pv_store(queue->heard, false);
+	pv_store(queue->active, false);
 	if (detach)
 		pv_table_remove(&cq->table, pv_token_index(queue->token));
-	pv_give(&cq->lock);
-	pv_give(&queue->lock);
+	pv_spin_unlock(&cq->lock);
+	pv_spin_unlock(&queue->lock);
 }
 
 #endif

@@ -2,21 +2,21 @@
  *
  * The device never sees the caller's wr_id. It gets a token that names the queue and the slot, so
  * every completion finds its request, even a failed one, whose opcode is undefined.
- * An SRQ completes out of order and on many CQs, so its slots are a pool instead: see pv_shared.h. */
+ * An SRQ completes out of order and on many CQs, so its slots are a pool instead: see datapath/srq.h. */
 #ifndef PV_QUEUE_H
 #define PV_QUEUE_H
 
 #include <infiniband/verbs.h>
-#include "pv_keys.h"
-#include "pv_lock.h"
+#include "datapath/keys.h"
+#include "datapath/lock.h"
 
 /* A token: 8 bits of tag, 24 of the queue's index in its CQ or (an SRQ's) device, 32 of sequence number. */
 #define PV_TOKEN_TAG (UINT64_C(0xa7) << 56)
-#define PV_SHARED_TAG (UINT64_C(0xa8) << 56)
+#define PV_SRQ_TAG (UINT64_C(0xa8) << 56)
 #define PV_CACHED_KEYS 8
 
 /* Whose a completion is. Probes and the requests of a transfer are ours. */
-enum pv_hiding { PV_SHOWN, PV_HIDDEN, PV_SHOWN_IF_FAILED };
+enum pv_visibility { PV_SHOWN, PV_HIDDEN, PV_SHOWN_IF_FAILED };
 
 struct pv_slot {
 	uint64_t wr_id;
@@ -25,7 +25,7 @@ struct pv_slot {
 	uint32_t sequence;	/* this and `live` are for an SRQ */
 	bool live;
 	uint8_t wc_opcode;
-	uint8_t hidden;		/* a pv_hiding */
+	uint8_t hidden;		/* a pv_visibility */
 	bool signaled;
 };
 
@@ -41,7 +41,7 @@ struct pv_queue {
 	uint64_t token;
 	uint32_t mask, depth, max_sge, max_inline, max_message;
 	uint32_t opcodes;		/* a bit for each ibv_wr_opcode that the QP's type allows */
-	uint32_t plain_opcodes;		/* those of them that pv_take_plain() knows */
+	uint32_t plain_opcodes;		/* those of them that pv_build_plain() knows */
 	uint32_t srqn;			/* for XRC requests that name none */
 	bool receives, datagram, xrc, signals_all;
 	bool scatters;			/* the provider may copy a small message with the CPU, as it polls */
@@ -55,7 +55,7 @@ struct pv_queue {
 
 	uint32_t tail;			/* this paragraph is written under the CQ's lock */
 	uint8_t first_error;		/* the status that broke the QP */
-	bool heard;			/* a request has succeeded since the flag was cleared */
+	bool active;			/* a request has succeeded since the flag was cleared */
 	uint32_t resets;
 	struct ibv_wc hidden_failure;	/* the first hidden request to fail */
 };
@@ -133,19 +133,19 @@ static inline bool pv_last_use(struct pv_queue *queue, uint32_t key, const struc
 	bool found = false;
 	uint32_t tail;
 
-	pv_take(&queue->lock);
+	pv_spin_lock(&queue->lock);
 	queue->cache[pv_hash(key) % PV_CACHED_KEYS].length = 0;
 	tail = pv_load(queue->tail);
 	for (*sequence = queue->head; !found && *sequence != tail;)
 		found = pv_slot_refers(queue, --*sequence, key, ah);
-	pv_give(&queue->lock);
+	pv_spin_unlock(&queue->lock);
 	return found;
 }
 
 /* Whether a request has succeeded since the last call. */
-static inline bool pv_take_heard(struct pv_queue *queue)
+static inline bool pv_take_activity(struct pv_queue *queue)
 {
-	return __atomic_exchange_n(&queue->heard, false, __ATOMIC_RELAXED);
+	return __atomic_exchange_n(&queue->active, false, __ATOMIC_RELAXED);
 }
 
 /* Gives a completion its wr_id back, and retires its slot with all earlier (unsignaled) ones.
@@ -168,7 +168,7 @@ static inline bool pv_retire(struct pv_queue *queue, struct ibv_wc *wc)
 			queue->hidden_failure = *wc;
 		hidden = slot->hidden == PV_HIDDEN;
 	} else {
-		pv_store(queue->heard, true);
+		pv_store(queue->active, true);
 	}
 	pv_store(queue->tail, sequence + 1);
 	return !hidden;
@@ -194,7 +194,7 @@ static inline int pv_retire_run(struct pv_queue *queue, struct ibv_wc *wcs, int 
 		tail = sequence + 1;
 	}
 	if (n) {
-		pv_store(queue->heard, true);
+		pv_store(queue->active, true);
 		pv_store(queue->tail, tail);
 	}
 	return n;

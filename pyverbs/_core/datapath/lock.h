@@ -4,7 +4,7 @@
 #define PV_LOCK_H
 
 #include <sched.h>
-#include "pv_handle.h"
+#include "base/handle.h"
 
 /* From glibc 2.32 on. Weak, so that a wheel built against an older one still finds it. */
 extern char __libc_single_threaded __attribute__((weak));
@@ -19,7 +19,7 @@ static inline bool pv_try_lock(struct pv_lock *lock)
 }
 
 /* The holder may be in the kernel, or off its CPU and of a lower priority: hence the yields, and the naps. */
-static pv_apart void pv_wait_for_lock(struct pv_lock *lock)
+static pv_noinline void pv_wait_for_lock(struct pv_lock *lock)
 {
 	for (uint64_t tries = 0; pv_load(lock->held) || !pv_try_lock(lock); tries++) {
 		if (tries > 1100)
@@ -29,7 +29,7 @@ static pv_apart void pv_wait_for_lock(struct pv_lock *lock)
 	}
 }
 
-static pv_inline void pv_take(struct pv_lock *lock)
+static pv_inline void pv_spin_lock(struct pv_lock *lock)
 {
 	if (&__libc_single_threaded && __libc_single_threaded)
 		__atomic_store_n(&lock->held, 1, __ATOMIC_RELAXED);
@@ -37,13 +37,13 @@ static pv_inline void pv_take(struct pv_lock *lock)
 		pv_wait_for_lock(lock);
 }
 
-static pv_inline void pv_give(struct pv_lock *lock) { pv_store(lock->held, 0); }
+static pv_inline void pv_spin_unlock(struct pv_lock *lock) { pv_store(lock->held, 0); }
 
-/* Posts and polls hold a lock instead of entering. After pv_shut(): waits for the one in progress. */
+/* Posts and polls hold a lock instead of entering. After pv_mark_closing(): waits for the one in progress. */
 static inline void pv_barrier(struct pv_lock *lock)
 {
-	pv_take(lock);
-	pv_give(lock);
+	pv_spin_lock(lock);
+	pv_spin_unlock(lock);
 }
 
 #endif

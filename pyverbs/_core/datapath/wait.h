@@ -5,7 +5,7 @@
 #ifndef PV_WAIT_H
 #define PV_WAIT_H
 
-#include "pv_poll.h"
+#include "datapath/poll.h"
 
 #define PV_FOREVER INT64_MAX
 #define PV_SLICE_NS 100000000
@@ -39,7 +39,7 @@ static inline int pv_slice_over(const struct pv_wait *wait)
 /* Sleeps until `end` or an event. Returns false when the slice is over.
  * `event` is set as by pv_read_cq_event(). */
 static inline bool pv_sleep(struct pv_cq *cq, struct pv_sleeper *sleeper, int64_t end,
-			    const struct pv_notices **event)
+			    const struct pv_event_state **event)
 {
 	struct ibv_comp_channel *channel = cq->cq->channel;
 	struct pollfd fds[] = {
@@ -66,13 +66,13 @@ static inline bool pv_sleep(struct pv_cq *cq, struct pv_sleeper *sleeper, int64_
 
 static inline int pv_sleep_for_completions(struct pv_cq *cq, struct ibv_wc *wcs, int max, int64_t end)
 {
-	const struct pv_notices *event;
+	const struct pv_event_state *event;
 	struct pv_sleeper *sleeper;
 	int count = pv_enter(cq->handle);
 
 	if (count)
 		return count;
-	sleeper = pv_enlist(cq->device, &cq->notices);
+	sleeper = pv_add_sleeper(cq->device, &cq->event_state);
 	for (bool awake = true; !count && awake;) {
 		/* Armed before the poll, so a completion is either polled or announced. */
 		if (cq->cq->channel && ibv_req_notify_cq(cq->cq, 0))
@@ -83,7 +83,7 @@ static inline int pv_sleep_for_completions(struct pv_cq *cq, struct ibv_wc *wcs,
 			count = pv_poll(cq, wcs, max);
 		}
 	}
-	pv_dismiss(cq->device, sleeper);
+	pv_remove_sleeper(cq->device, sleeper);
 	pv_leave(cq->handle);
 	return count;
 }
@@ -110,30 +110,30 @@ static inline int pv_wait_completions(struct pv_cq *cq, struct ibv_wc *wcs, int 
 static inline int pv_wait_event(struct pv_cq *cq, struct pv_wait *wait)
 {
 	int64_t end = pv_slice_end(wait, pv_now());
-	const struct pv_notices *event = NULL;
+	const struct pv_event_state *event = NULL;
 	struct pv_sleeper *sleeper;
 	int result = pv_enter(cq->handle);
 
 	if (result)
 		return result;
-	sleeper = pv_enlist(cq->device, &cq->notices);
+	sleeper = pv_add_sleeper(cq->device, &cq->event_state);
 	for (bool awake = true; !result;) {
 		if (pv_closing(cq->handle))
 			result = PV_CLOSED;
-		else if (pv_claim_event(cq->device, &cq->notices))
+		else if (pv_claim_event(cq->device, &cq->event_state))
 			result = 1;
-		else if (event && event != &cq->notices)
+		else if (event && event != &cq->event_state)
 			result = PV_OTHER_CQ;
 		else if (pv_load(cq->device->gone))
 			result = PV_DEVICE_GONE;
-		else if (pv_load(cq->notices.fault))
+		else if (pv_load(cq->event_state.fault))
 			result = PV_OVERRUN;
 		else if (!awake)
 			break;
 		else
 			awake = pv_sleep(cq, sleeper, end, &event);
 	}
-	pv_dismiss(cq->device, sleeper);
+	pv_remove_sleeper(cq->device, sleeper);
 	pv_leave(cq->handle);
 	return result ? result : pv_slice_over(wait);
 }
@@ -149,7 +149,7 @@ static inline int pv_wait_async_event(struct pv_handle *handle, struct pv_device
 
 	if (result)
 		return result;
-	sleeper = pv_enlist(device, &device->notices);
+	sleeper = pv_add_sleeper(device, &device->event_state);
 	result = pv_take_async_event(device, event);
 	if (!result && span > 0 && !pv_closing(handle) && !pv_load(device->gone)) {
 		struct pollfd fds[] = {
@@ -161,7 +161,7 @@ static inline int pv_wait_async_event(struct pv_handle *handle, struct pv_device
 			eventfd_read(sleeper->fd, &ignored);
 		result = pv_take_async_event(device, event);
 	}
-	pv_dismiss(device, sleeper);
+	pv_remove_sleeper(device, sleeper);
 	pv_leave(handle);
 	return result ? result : pv_load(device->gone) ? PV_DEVICE_GONE : pv_slice_over(wait);
 }

@@ -1,11 +1,11 @@
 /* Checking a request, and noting what it uses. Needs no GIL and allocates nothing. */
-#ifndef PV_ADMIT_H
-#define PV_ADMIT_H
+#ifndef PV_CHECK_H
+#define PV_CHECK_H
 
-#include "pv_queue.h"
+#include "datapath/queue.h"
 
 /* How far an SGE is believed. */
-enum pv_trust {
+enum pv_key_check {
 	PV_ANY_KEY,	/* a key that we don't know is left for the device to refuse */
 	PV_KNOWN_KEY,	/* it came from an MR, which must be open and in the QP's PD */
 	PV_HELD_BUFFER,	/* inline data in a buffer that the caller holds */
@@ -13,7 +13,7 @@ enum pv_trust {
 };
 
 /* What only a bind or a TSO request has. */
-struct pv_rare {
+struct pv_wr_extra {
 	const struct pv_handle *mw, *mr;
 	uint64_t address, length;
 	uint32_t access;
@@ -26,7 +26,7 @@ struct pv_request {
 	uint64_t wr_id, remote_addr, compare_add, swap;
 	struct ibv_sge *sges;
 	const struct pv_handle *ah;
-	const struct pv_rare *rare;
+	const struct pv_wr_extra *extra;
 	uint32_t num_sge, opcode, flags, imm, rkey, remote_qpn, remote_qkey, remote_srqn;
 	bool hidden;
 };
@@ -38,13 +38,13 @@ static pv_inline void pv_request_init(struct pv_request *request, uint64_t wr_id
 	request->remote_addr = request->compare_add = request->swap = 0;
 	request->sges = sges;
 	request->ah = NULL;
-	request->rare = NULL;
+	request->extra = NULL;
 	request->num_sge = request->opcode = request->flags = request->imm = request->rkey = 0;
 	request->remote_qpn = request->remote_qkey = request->remote_srqn = 0;
 	request->hidden = false;
 }
 
-struct pv_report {
+struct pv_post_status {
 	uint32_t posted;	/* also the index of the request at fault */
 	uint32_t sge;		/* the index of the SGE at fault */
 	uint32_t last;		/* the sequence number of the last one posted, after pv_post_whole() */
@@ -67,9 +67,9 @@ struct pv_report {
 #define PV_FETCHES (PV_BIT(RDMA_READ) | PV_ATOMICS)
 #define PV_BINDS (PV_BIT(BIND_MW) | 1u << PV_WR_BIND_TYPE_1)
 #define PV_WINDOWS (PV_BINDS | PV_BIT(LOCAL_INV) | PV_BIT(SEND_WITH_INV))
-#define PV_RARE (PV_BINDS | PV_BIT(TSO))
+#define PV_NEED_EXTRA (PV_BINDS | PV_BIT(TSO))
 /* These have no ibv_send_wr, and go to the provider alone. */
-#define PV_LONERS (1u << PV_WR_BIND_TYPE_1 | 1u << PV_WR_ATOMIC_WRITE)
+#define PV_UNCHAINED (1u << PV_WR_BIND_TYPE_1 | 1u << PV_WR_ATOMIC_WRITE)
 
 static inline uint32_t pv_opcodes(enum ibv_qp_type type, uint64_t send_ops, bool tso)
 {
@@ -118,14 +118,14 @@ static inline bool pv_usable(const struct pv_queue *queue, const struct pv_handl
 	return handle && !pv_state(handle) && handle->domain == queue->keys;
 }
 
-static inline int pv_check_rare(const struct pv_queue *queue, const struct pv_request *request)
+static inline int pv_check_extra(const struct pv_queue *queue, const struct pv_request *request)
 {
-	const struct pv_rare *rare = request->rare;
+	const struct pv_wr_extra *extra = request->extra;
 
 	if (request->opcode == IBV_WR_TSO)
-		return rare && rare->header ? PV_OK : PV_BAD_OPCODE;
+		return extra && extra->header ? PV_OK : PV_BAD_OPCODE;
 	/* Providers read a bind's region without asking whether there is one. */
-	return rare && pv_usable(queue, rare->mw) && pv_usable(queue, rare->mr) ? PV_OK : PV_BAD_BIND;
+	return extra && pv_usable(queue, extra->mw) && pv_usable(queue, extra->mr) ? PV_OK : PV_BAD_BIND;
 }
 
 /* Returns NULL if no region of the queue's PD has this key. */
@@ -137,14 +137,14 @@ static pv_inline const struct pv_span *pv_find_span(struct pv_queue *queue, uint
 }
 
 /* Providers copy inline data, and mlx5 small receives, with the CPU and without looking at keys. */
-static pv_inline int pv_check_sge(struct pv_queue *queue, const struct ibv_sge *sge, enum pv_trust trust,
+static pv_inline int pv_check_sge(struct pv_queue *queue, const struct ibv_sge *sge, enum pv_key_check key_check,
 				  bool written, bool copied)
 {
 	const struct pv_span *span = pv_find_span(queue, sge->lkey);
 	struct pv_span other;
 
 	if (pv_unlikely(!span)) {
-		if (trust == PV_KNOWN_KEY)
+		if (key_check == PV_KNOWN_KEY)
 			return PV_UNKNOWN_KEY;
 		if (!copied)
 			return PV_OK;
@@ -170,8 +170,8 @@ static pv_inline struct pv_slot pv_slot_of(const struct pv_request *request, boo
 
 /* Checks a request and fills the slot at `sequence`. */
 static pv_inline int
-pv_admit(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence, enum pv_trust trust,
-	 bool receive, struct pv_report *report)
+pv_check_request(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence, enum pv_key_check key_check,
+	 bool receive, struct pv_post_status *report)
 {
 	uint32_t *keys = pv_slot_keys(queue, sequence);
 	bool written = true, copied = false;
@@ -188,8 +188,8 @@ pv_admit(struct pv_queue *queue, const struct pv_request *request, uint32_t sequ
 			if (!pv_usable(queue, ah))
 				return PV_BAD_ADDRESS;
 		}
-		if (pv_unlikely(PV_RARE >> request->opcode & 1) && pv_check_rare(queue, request))
-			return pv_check_rare(queue, request);
+		if (pv_unlikely(PV_NEED_EXTRA >> request->opcode & 1) && pv_check_extra(queue, request))
+			return pv_check_extra(queue, request);
 	}
 	if (pv_unlikely(request->num_sge > queue->max_sge))
 		return PV_TOO_MANY_SGES;
@@ -197,8 +197,8 @@ pv_admit(struct pv_queue *queue, const struct pv_request *request, uint32_t sequ
 		const struct ibv_sge *sge = &request->sges[i];
 		int outcome = PV_OK;
 
-		if (sge->length && trust != PV_HELD_BUFFER && !(copied && trust == PV_OWN_INLINE))
-			outcome = pv_check_sge(queue, sge, trust, written, copied);
+		if (sge->length && key_check != PV_HELD_BUFFER && !(copied && key_check == PV_OWN_INLINE))
+			outcome = pv_check_sge(queue, sge, key_check, written, copied);
 		/* mlx5 writes 8 bytes, whatever the length says. */
 		if (!receive && pv_unlikely(PV_ATOMICS >> request->opcode & 1) && sge->length && sge->length < 8)
 			outcome = PV_SHORT_ATOMIC;

@@ -1,0 +1,179 @@
+# The C headers of this folder, where each name is explained.
+
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libibverbs cimport *
+from pyverbs._core.base.base cimport pthread_mutex_t, pv_handle, pv_verbs
+
+cdef extern from "datapath/lock.h" nogil:
+    struct pv_lock:
+        pass
+
+    void pv_spin_lock(pv_lock *lock)
+    void pv_spin_unlock(pv_lock *lock)
+    void pv_barrier(pv_lock *lock)
+
+cdef extern from "datapath/keys.h" nogil:
+    struct pv_span:
+        uint64_t base, length
+        uint32_t key
+        bint writable, mapped, foreign
+
+    struct pv_region:
+        pv_span span
+        bint used
+
+    struct pv_keys:
+        pv_region **buckets
+
+    bint pv_keys_init(pv_keys *keys)
+    void pv_keys_add(pv_keys *keys, pv_region *region)
+    void pv_keys_remove(pv_keys *keys, pv_region *region)
+    bint pv_keys_find(pv_keys *keys, uint32_t key, pv_span *span)
+    bint pv_keys_search(pv_keys *keys, uint64_t address, uint64_t length, pv_span *span)
+    bint pv_covers(const pv_span *span, uint64_t address, uint64_t length)
+
+cdef extern from "datapath/queue.h" nogil:
+    struct pv_queue:
+        const pv_handle *handle
+        ibv_qp *qp
+        ibv_srq *srq
+        ibv_wq *wq
+        ibv_qp_ex *qp_ex
+        uint32_t *spare
+        pv_keys *keys
+        void *slots
+        uint32_t *slot_keys
+        uint32_t depth, max_sge, max_inline, max_message, opcodes, plain_opcodes, tail, mask, srqn
+        bint receives, datagram, xrc, signals_all, scatters
+        pv_lock lock
+        uint8_t first_error
+        uint32_t resets
+        ibv_wc hidden_failure
+
+    bint pv_queue_allocate(pv_queue *queue)
+    uint32_t pv_in_flight(const pv_queue *queue)
+    bint pv_probing(const pv_queue *queue)
+    bint pv_pending(const pv_queue *queue, uint32_t sequence)
+    bint pv_last_use(pv_queue *queue, uint32_t key, const pv_handle *ah, uint32_t *sequence)
+    bint pv_take_activity(pv_queue *queue)
+
+cdef extern from "datapath/srq.h" nogil:
+    uint32_t pv_srq_uses(pv_queue *queue, uint32_t key, uint32_t *sequences)
+
+cdef extern from "datapath/post.h" nogil:
+    enum:
+        PV_WR_ATOMIC_WRITE, PV_WR_BIND_TYPE_1, PV_EX_WITH_ATOMIC_WRITE
+
+    struct pv_wr_extra:
+        const pv_handle *mw
+        const pv_handle *mr
+        uint64_t address, length
+        uint32_t access
+        void *header
+        uint16_t header_size, mss
+
+    enum pv_key_check:
+        PV_ANY_KEY, PV_KNOWN_KEY, PV_HELD_BUFFER, PV_OWN_INLINE
+
+    struct pv_request:
+        uint64_t wr_id, remote_addr, compare_add, swap
+        ibv_sge *sges
+        const pv_handle *ah
+        const pv_wr_extra *extra
+        uint32_t num_sge, opcode, flags, imm, rkey, remote_qpn, remote_qkey, remote_srqn
+
+    struct pv_post_status:
+        uint32_t posted, sge
+        int error
+
+    uint32_t pv_opcodes(int qp_type, uint64_t send_ops, bint tso)
+    void pv_request_init(pv_request *request, uint64_t wr_id, ibv_sge *sges)
+    uint32_t pv_plain_opcodes(const pv_queue *queue)
+    int pv_post(pv_queue *queue, const pv_request *requests, uint32_t count, pv_key_check key_check, pv_post_status *report)
+    int pv_post_whole(pv_queue *queue, const pv_request *requests, uint32_t count, pv_key_check key_check, pv_post_status *report,
+                      uint32_t *fault)
+    bint pv_post_probe(pv_queue *queue)
+
+cdef extern from "datapath/tags.h" nogil:
+    int pv_post_tags(pv_queue *queue, ibv_ops_wr *ops, uint32_t count, pv_post_status *report)
+
+cdef extern from "datapath/events.h" nogil:
+    struct pv_event_state:
+        uint32_t fault
+
+    struct pv_table:
+        pv_queue **queues
+
+    struct pv_event:
+        uint64_t element
+        uint32_t type
+
+    struct pv_device:
+        const pv_verbs *verbs
+        ibv_context *context
+        pthread_mutex_t lock, srqs_lock
+        pv_event_state event_state
+        pv_table srqs
+
+    void pv_never_block(int fd)
+    void pv_wake(pv_device *device, const pv_event_state *subject)
+    void pv_free_sleepers(pv_device *device)
+    void pv_read_async_events(pv_device *device)
+    void pv_request_event(pv_device *device, pv_event_state *event_state)
+
+cdef extern from "datapath/poll.h" nogil:
+    struct pv_extras:
+        uint64_t timestamp, wallclock
+        ibv_wc_tm_info tm
+        uint32_t flow_tag
+        uint16_t cvlan
+
+    struct pv_cq:
+        ibv_cq_ex *ex
+        uint64_t wc_flags
+        pv_handle *handle
+        pv_device *device
+        ibv_cq *cq
+        pv_event_state event_state
+        pv_lock lock
+        pv_table table
+        ibv_wc *backlog
+
+    bint pv_attach(pv_cq *cq, pv_queue *queue)
+    int pv_poll(pv_cq *cq, ibv_wc *wcs, int max)
+    int pv_poll_with(pv_cq *cq, ibv_wc *wcs, int max, pv_extras *extras)
+    uint64_t pv_readable(const ibv_cq_ex *cq)
+    bint pv_attach_srq(pv_device *device, pv_queue *queue)
+    void pv_detach_srq(pv_device *device, pv_queue *queue)
+    void pv_drain_closing(pv_cq *cq, pv_queue *queue)
+    void pv_drain(pv_cq *cq, pv_queue *queue)
+    void pv_reset_queue(pv_cq *cq, pv_queue *queue, bint detach)
+
+cdef extern from "datapath/wait.h" nogil:
+    const int64_t PV_FOREVER
+
+    struct pv_wait:
+        int64_t timeout, spin, started, slept_until
+
+    int pv_wait_completions(pv_cq *cq, ibv_wc *wcs, int max, pv_wait *wait)
+    int pv_wait_event(pv_cq *cq, pv_wait *wait)
+    int pv_wait_async_event(pv_handle *handle, pv_device *device, pv_event *event, pv_wait *wait)
+
+cdef extern from "datapath/chain.h" nogil:
+    struct pv_chain_entry:
+        pass
+
+    struct pv_chain:
+        pv_chain_entry *entries
+        uint32_t count
+
+    void pv_chain_build(pv_chain *chain, const pv_request *requests, uint32_t count)
+    int pv_post_chain(pv_queue *queue, pv_chain *chain, const pv_request *requests, pv_post_status *report)
+
+cdef extern from "datapath/transfer.h" nogil:
+    struct pv_transfer:
+        const pv_request *requests
+        uint32_t count, posted, last, fault, resets
+
+    void pv_leave_transfer(pv_queue *queue, pv_cq *cq, const pv_transfer *transfer)
+    int pv_run_transfer(pv_queue *queue, pv_cq *cq, pv_transfer *transfer, pv_wait *wait, pv_post_status *report)
