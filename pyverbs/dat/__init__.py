@@ -1,7 +1,5 @@
 """The programming model of uDAPL 2.0, with extensions that plug in. See docs/dat.md."""
 
-from pyverbs.dat import atomics, immediate
-from pyverbs.dat.adapter import IA, IAAttributes
 from pyverbs.dat.conf import ConfEntry, read_conf
 from pyverbs.dat.constants import (
     DTO,
@@ -18,8 +16,8 @@ from pyverbs.dat.constants import (
     ReturnType,
     Stream,
 )
-from pyverbs.dat.dispatcher import EVD
-from pyverbs.dat.endpoint import EP
+from pyverbs.dat.cr import CR
+from pyverbs.dat.ep import EP
 from pyverbs.dat.errors import (
     AbortError,
     AlreadyRegisteredError,
@@ -42,14 +40,18 @@ from pyverbs.dat.errors import (
     TimeoutExpiredError,
     UnknownOperationError,
 )
+from pyverbs.dat.evd import EVD
 from pyverbs.dat.events import AsyncErrorEvent, ConnectionEvent, CREvent, DTOEvent, Event, ExtensionEvent, SoftwareEvent
-from pyverbs.dat.extension import Extension, Operation, extension_op
+from pyverbs.dat.extensions import atomics, immediate
+from pyverbs.dat.extensions.provider import Provider, register_extension, unregister_extension
+from pyverbs.dat.extensions.table import Extension, Operation, extension_op
 from pyverbs.dat.handle import Handle
-from pyverbs.dat.memory import LMR, PZ, Segment
-from pyverbs.dat.provider import Provider, register_extension, unregister_extension
+from pyverbs.dat.ia import IA, IAAttributes
+from pyverbs.dat.lmr import LMR, Segment
+from pyverbs.dat.psp import PSP
+from pyverbs.dat.pz import PZ
 from pyverbs.dat.requests import Request
-from pyverbs.dat.service import CR, PSP
-from pyverbs.dat.window import RMR, BindEvent
+from pyverbs.dat.rmr import RMR, BindEvent
 
 register_extension(atomics.TABLE)
 register_extension(immediate.TABLE)

@@ -1,17 +1,10 @@
 """What dispatchers hand out."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pyverbs.dat.constants import DTOStatus, EventNumber
 from pyverbs.dat.errors import AbortError
-
-if TYPE_CHECKING:
-    from pyverbs.dat.endpoint import EP
-    from pyverbs.dat.handle import Handle
-    from pyverbs.dat.service import CR, PSP
 
 CAUSES = {
     DTOStatus.ERR_FLUSHED: "the connection ended first; its event on the connect EVD says why",
@@ -28,6 +21,8 @@ CAUSES = {
 
 
 class Event:
+    """What an EVD hands out. `event_number` tells its kind."""
+
     event_number: EventNumber
     flags = 0
     """The completion flags of the request that this ends."""
@@ -37,12 +32,12 @@ class Event:
 
 
 class DTOEvent(Event):
-    """The end of a data transfer. `transferred_length` is 0 unless it succeeded."""
+    """The end of a data transfer on the EP `ep`. `transferred_length` is 0 unless it succeeded."""
 
     event_number = EventNumber.DTO_COMPLETION_EVENT
     status = DTOStatus.SUCCESS
     operation: int
-    ep: EP
+    ep: Any
     cookie: Any
     transferred_length: int
 
@@ -63,17 +58,22 @@ class ExtensionEvent(DTOEvent):
 
 @dataclass(eq=False)
 class CREvent(Event):
-    psp: PSP
-    cr: CR
+    """The CR `cr` has come to the PSP `psp`."""
+
+    psp: Any
+    cr: Any
     event_number = EventNumber.CONNECTION_REQUEST_EVENT
 
 
 @dataclass(eq=False)
 class ConnectionEvent(Event):
-    """`private_data` comes with the peer's acceptance or rejection. `reason` is empty unless something went wrong."""
+    """The EP `ep` has connected, failed to, or lost its connection.
+
+    `private_data` comes with the peer's acceptance or rejection. `reason` is empty unless something went wrong.
+    """
 
     event_number: EventNumber
-    ep: EP
+    ep: Any
     private_data: bytes = b""
     reason: str = ""
 
@@ -84,8 +84,10 @@ class ConnectionEvent(Event):
 
 @dataclass(eq=False)
 class AsyncErrorEvent(Event):
+    """On ia.async_evd: something went wrong with `handle`, outside any call."""
+
     event_number: EventNumber
-    handle: Handle
+    handle: Any
     reason: str
 
     def check(self) -> None:
@@ -94,5 +96,7 @@ class AsyncErrorEvent(Event):
 
 @dataclass(eq=False)
 class SoftwareEvent(Event):
+    """From evd.post_software_event()."""
+
     cookie: Any
     event_number = EventNumber.SOFTWARE_EVENT

@@ -1,13 +1,15 @@
 """The functions that need no device."""
 
+from pyverbs import base as _base
+from pyverbs import cq as _cq
+from pyverbs import device as _device
 from pyverbs import libibverbs_enums as _enums
-from pyverbs._core.base import names as _names
 
-rdmav_inc_rkey = _names.inc_rkey
-rdmav_wc_status_str = _names.cqe_status_to_str
-rdmav_event_type_str = _names.translate_event_type
-rdmav_node_type_str = _names.translate_node_type
-rdmav_port_state_str = _names.port_state_to_str
+rdmav_inc_rkey = _base.inc_rkey
+rdmav_wc_status_str = _cq.cqe_status_to_str
+rdmav_event_type_str = _device.translate_event_type
+rdmav_node_type_str = _device.translate_node_type
+rdmav_port_state_str = _device.port_state_to_str
 
 # Rates are named in round Gbit/s, and from FDR on a lane signals a little faster than its name.
 _LANES = {14: 14062.5, 25: 25781.25, 28: 28125, 50: 53125}

@@ -1,24 +1,23 @@
 """The interface adapter."""
 
-import os
-import threading
-import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from pyverbs.dat import naming, wire
-from pyverbs.dat.constants import EventNumber, HandleType, Stream
-from pyverbs.dat.dispatcher import EVD
+from pyverbs.dat._engine import naming, wire
+from pyverbs.dat._engine.adapter import Adapter
+from pyverbs.dat._engine.resource import Resource
+from pyverbs.dat.constants import HandleType, Stream
 from pyverbs.dat.errors import InvalidParameterError, translated
-from pyverbs.dat.events import AsyncErrorEvent
-from pyverbs.dat.extension import Version
+from pyverbs.dat.evd import EVD
+from pyverbs.dat.extensions.provider import Provider
+from pyverbs.dat.extensions.table import Version
 from pyverbs.dat.handle import Handle
-from pyverbs.dat.progress import Progress
-from pyverbs.dat.provider import Provider
 
 
 @dataclass(frozen=True)
 class IAAttributes:
+    """An adapter's limits and extensions, from ia.query()."""
+
     adapter_name: str
     device: str
     port: int
@@ -57,25 +56,23 @@ class IA(Handle):
         if not isinstance(name, str | None):
             raise InvalidParameterError(f"an adapter's name must be str, not {type(name).__name__}")
         with translated():
-            self.context, self._bound_to = naming.open_adapter(name)
+            self.context, bound_to = naming.open_adapter(name)
             try:
-                self.name = name or self.context.name
-                self.address = self._bound_to or naming.address_of(self.context)
+                adapter = Adapter(self, self.context, bound_to)
+                self.name, self.address = name or self.context.name, adapter.address
                 self.provider = Provider(self.context)
                 self.provider.require(require)
-                self._limits = self.context.query_device()
-                self._lock = threading.RLock()  # over every change of state; taken before any dispatcher's
-                self._progress = Progress(self)
-                self._join(self)
+                self._open(Resource(adapter, self.handle_type, self, adapter.close))
                 self.async_evd = EVD(self, async_evd_qlen, Stream.ASYNC)
+                adapter.on_error = self.async_evd.resource.offer
             except BaseException:
                 self.context.close()
                 raise
-        _adapters.add(self)
 
     def query(self) -> IAAttributes:
-        self._check_open()
-        limits = self._limits
+        """Returns the adapter's limits and extensions."""
+        self.resource.check_open()
+        limits = self.resource.adapter.limits
         with translated():
             port = self.context.query_port(self.context.port_num)
         return IAAttributes(
@@ -99,22 +96,5 @@ class IA(Handle):
             extensions=self.provider.versions,
         )
 
-    def _report(self, number: EventNumber, handle: Handle, reason: str) -> None:
-        self.async_evd._offer(AsyncErrorEvent(number, handle, reason))
-
-    def _users(self) -> list[Handle]:
-        return [user for user in super()._users() if user is not self.async_evd]
-
-    def _release(self) -> None:
-        self._progress.stop()
-        self.context.close()
-
-
-def _disown_inherited() -> None:
-    for ia in _adapters:
-        for handle in ia._family():
-            handle._disown()
-
-
-_adapters: "weakref.WeakSet[IA]" = weakref.WeakSet()
-os.register_at_fork(after_in_child=_disown_inherited)
+    def _users(self) -> list[Resource]:
+        return [user for user in super()._users() if user is not self.async_evd.resource]

@@ -1,11 +1,9 @@
 """What travels in RDMA CM's messages. The port of a qualifier and the head of a rejection are the C library's."""
 
-from __future__ import annotations
-
 import struct
 
 from pyverbs import RemoteBuffer
-from pyverbs.dat import arguments
+from pyverbs.dat._engine import arguments
 from pyverbs.dat.errors import InvalidParameterError, LengthError
 
 # The private data that InfiniBand and RoCE carry.
@@ -15,12 +13,12 @@ REJECT_ROOM = 144
 
 REJECTION = bytes([2, 0, 2, 0])  # DAT 2.0, provider 2.0: tells a program's refusal from the kernel's
 
-_TRAILER = struct.Struct(">4sQI")  # the mark, and the address and key of the byte that takes the farewell
+_TRAILER = struct.Struct(">4sQI")  # the mark, and the address and key of the disconnect flag
 _MARK = b"\xda\x7f\xb9\x01"  # its last byte is the version
 
 
 def port_of(conn_qual: int) -> int:
-    qualifier = arguments.number(conn_qual, "conn_qual", 0, 2**64 - 1)
+    qualifier = arguments.integer(conn_qual, "conn_qual", 2**64 - 1)
     return qualifier if qualifier <= 0xFFFF else 33534 + qualifier % 32001
 
 
@@ -38,9 +36,9 @@ def fits_trailer(data: bytes, room: int) -> bool:
     return len(data) <= room - _TRAILER.size
 
 
-def with_trailer(data: bytes, room: int, farewell: RemoteBuffer) -> bytes:
+def with_trailer(data: bytes, room: int, flag: RemoteBuffer) -> bytes:
     """The trailer takes the end of what would be padding."""
-    return data.ljust(room - _TRAILER.size, b"\0") + _TRAILER.pack(_MARK, farewell.addr, farewell.rkey)
+    return data.ljust(room - _TRAILER.size, b"\0") + _TRAILER.pack(_MARK, flag.addr, flag.rkey)
 
 
 def without_trailer(data: bytes, room: int) -> tuple[bytes, RemoteBuffer | None]:

@@ -77,7 +77,7 @@ def test_alignment_length_and_privileges_are_checked_before_posting(needs_atomic
         (dat.LengthError, "only 4", lambda: ep.post_rdma_write_immed(result, remote[:4], 1)),
         (dat.PrivilegesViolationError, "LOCAL_WRITE", lambda: ep.post_fetch_and_add(1, source, remote)),
         (dat.InvalidParameterError, "64 bits", lambda: ep.post_cmp_and_swap(2**64, 1, result, remote)),
-        (dat.InvalidParameterError, "from 0 to 4294967295", lambda: ep.post_send_immed(result, 2**32)),
+        (dat.InvalidParameterError, "between 0 and 4294967295", lambda: ep.post_send_immed(result, 2**32)),
         (dat.InvalidParameterError, "an integer", lambda: ep.post_rdma_write_immed(result, remote, None)),
     ]:
         with pytest.raises(kind, match=words):

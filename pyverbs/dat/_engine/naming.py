@@ -1,4 +1,4 @@
-"""From an adapter's name to an open device and its IP address."""
+"""From an adapter's name to an open device and its IP address, and from a peer's to its address."""
 
 import fcntl
 import ipaddress
@@ -6,7 +6,7 @@ import os
 import socket
 
 import pyverbs
-from pyverbs.cmid import CMID, AddrInfo, CMEventChannel
+from pyverbs.cmid import CMID, AddrInfo, CMEventChannel, lookup
 from pyverbs.dat import conf
 from pyverbs.dat.constants import ReturnSubtype
 from pyverbs.dat.errors import ConfError, ProviderNotFoundError
@@ -77,3 +77,14 @@ def address_of(context: pyverbs.Context) -> str | None:
         if entry.port_num == context.port_num and (mapped := ipaddress.IPv6Address(entry.gid_str()).ipv4_mapped):
             return str(mapped)
     return None
+
+
+def route_to(host: str, port: int, ours: str | None, timeout: float | None) -> AddrInfo:
+    """Prefers the family of our address: a name often has an IPv6 one too, where an IPv4 service point is not found."""
+    found = lookup(host, port, timeout=timeout)
+    address = min((place for place, _ in found), key=lambda place: _is_ipv6(place) != _is_ipv6(ours))
+    return AddrInfo(src=ours if _is_ipv6(address) == _is_ipv6(ours) else None, dst=address, dst_service=port)
+
+
+def _is_ipv6(address: str | None) -> bool:
+    return ":" in (address or "")

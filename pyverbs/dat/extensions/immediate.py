@@ -3,25 +3,22 @@
 The C library puts them on the wire in the host's byte order, where verbs programs use the network's. So do we.
 """
 
-from __future__ import annotations
-
 from socket import ntohl
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pyverbs import QP, WC, Context, RemoteBuffer, enums, get_device_list, shm
-from pyverbs.dat import arguments
+from pyverbs.dat._engine import arguments
+from pyverbs.dat._engine.queue_pair import HasQueuePair
 from pyverbs.dat.constants import DTO, IBDTO, EventNumber, HandleType, IBType
 from pyverbs.dat.events import DTOEvent, ExtensionEvent
-from pyverbs.dat.extension import Extension, Operation, extension_op
-from pyverbs.dat.handle import Handle
+from pyverbs.dat.extensions.table import Extension, Operation
+from pyverbs.dat.lmr import Local
 from pyverbs.dat.requests import BARRIER_FENCE, SOLICITED_WAIT, Request
-
-if TYPE_CHECKING:
-    from pyverbs.dat.endpoint import EP
-    from pyverbs.dat.memory import Local
 
 
 class Immediate(ExtensionEvent):
+    """The event of a transfer with immediate data, at either end."""
+
     event_number = EventNumber.IB_DTO_EVENT
     immediate: int
 
@@ -65,21 +62,21 @@ class ReceivedImmed(Immediate):
 
 
 def _rdma_write_immed(
-    ep: EP, local: Local, remote: RemoteBuffer, immediate: int, cookie: object = None, flags: int = 0
+    ep: HasQueuePair, local: Local, remote: RemoteBuffer, immediate: int, cookie: object = None, flags: int = 0
 ) -> None:
     request = WriteImmed()
     request.immediate = immediate if type(immediate) is int and 0 <= immediate <= 0xFFFFFFFF else _checked(immediate)
-    ep.post(request, local, remote, cookie, flags)
+    ep.resource.post(request, local, remote, cookie, flags)
 
 
-def _send_immed(ep: EP, local: Local, immediate: int, cookie: object = None, flags: int = 0) -> None:
+def _send_immed(ep: HasQueuePair, local: Local, immediate: int, cookie: object = None, flags: int = 0) -> None:
     request = SendImmed()
     request.immediate = immediate if type(immediate) is int and 0 <= immediate <= 0xFFFFFFFF else _checked(immediate)
-    ep.post(request, local, None, cookie, flags)
+    ep.resource.post(request, local, None, cookie, flags)
 
 
 def _checked(immediate: int) -> int:
-    return arguments.number(immediate, "immediate", 0, 0xFFFFFFFF)
+    return arguments.integer(immediate, "immediate", 0xFFFFFFFF)
 
 
 def _on_receive(event: DTOEvent, wc: WC) -> DTOEvent | None:
@@ -99,14 +96,3 @@ def _supported(context: Context) -> bool:
 RDMA_WRITE_IMMED = Operation("rdma_write_immed", HandleType.EP, _rdma_write_immed)
 SEND_IMMED = Operation("send_immed", HandleType.EP, _send_immed)
 TABLE = Extension("immediate", (1, 0), [RDMA_WRITE_IMMED, SEND_IMMED], supported=_supported, on_receive=_on_receive)
-
-
-class ImmediateMethods(Handle):
-    def post_rdma_write_immed(
-        self, local: Local, remote: RemoteBuffer, immediate: int, cookie: object = None, flags: int = 0
-    ) -> None:
-        """A write that also completes one of the peer's receives, with `immediate`."""
-        extension_op(self, RDMA_WRITE_IMMED, local, remote, immediate, cookie, flags)
-
-    def post_send_immed(self, local: Local, immediate: int, cookie: object = None, flags: int = 0) -> None:
-        extension_op(self, SEND_IMMED, local, immediate, cookie, flags)

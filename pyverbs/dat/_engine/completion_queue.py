@@ -1,38 +1,39 @@
-"""A dispatcher's CQ: turning its completions into events. The dispatcher's lock is held over each poll."""
-
-from __future__ import annotations
+"""An event queue's CQ: turning its completions into events. That queue's lock is held over each poll."""
 
 import contextlib
 from collections import deque
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import pyverbs
 from pyverbs import enums
-from pyverbs.dat.constants import EventNumber, ReturnSubtype
+from pyverbs.dat._engine.adapter import Adapter
+from pyverbs.dat._engine.transfers import failed
+from pyverbs.dat.constants import DTOStatus, EventNumber, ReturnSubtype
 from pyverbs.dat.errors import InsufficientResourcesError, translate, translated
 from pyverbs.dat.events import Event
-from pyverbs.dat.requests import SUPPRESS, Farewell, Request
-
-if TYPE_CHECKING:
-    from pyverbs.dat.adapter import IA
+from pyverbs.dat.requests import SUPPRESS, Request
 
 _SUCCESS = enums.ibv_wc_status.IBV_WC_SUCCESS
 _FIRST_SIZE = 512
 
+InFlight = dict[int, Request]  # by wr_id, oldest first
+
 
 class CompletionQueue:
-    def __init__(self, ia: IA, events: deque[Event]) -> None:
-        self._ia, self._events = ia, events
-        self.channel = pyverbs.CompChannel(ia.context)
-        self.cq = pyverbs.CQ(ia.context, min(_FIRST_SIZE, ia._limits.max_cqe), channel=self.channel)
-        self.in_flight: dict[int, dict[int, Request]] = {}  # by QP number, and then by wr_id
-        self.held: dict[int, deque[Event]] = {}  # by QP number: events that must wait for ESTABLISHED
+    def __init__(self, adapter: Adapter, events: deque[Event]) -> None:
+        self._adapter, self._events = adapter, events
+        self.channel = pyverbs.CompChannel(adapter.context)
+        self.cq = pyverbs.CQ(adapter.context, min(_FIRST_SIZE, adapter.limits.max_cqe), channel=self.channel)
         self._found = pyverbs.Completions()
         self._reserved = 0
+        # These three go by QP number.
+        self._in_flight: dict[int, InFlight] = {}
+        self._on_failure: dict[int, Callable[[DTOStatus], None]] = {}
+        self.held: dict[int, deque[Event]] = {}  # events that must wait for ESTABLISHED
 
     def reserve(self, count: int) -> None:
         """The CQ has room for all that its endpoints can have in flight, since an overrun would lose completions."""
-        needed, most = self._reserved + count, self._ia._limits.max_cqe
+        needed, most = self._reserved + count, self._adapter.limits.max_cqe
         if needed > most:
             raise InsufficientResourcesError(
                 f"the endpoints of one EVD can have {most} transfers in flight, and these ask for {needed}; "
@@ -42,6 +43,13 @@ class CompletionQueue:
         if count > 0 and needed > self.cq.cqe:
             self.cq.resize(min(2 * needed, most))
         self._reserved = needed
+
+    def attach(self, qp_num: int, in_flight: InFlight, on_failure: Callable[[DTOStatus], None]) -> None:
+        self._on_failure[qp_num], self._in_flight[qp_num] = on_failure, in_flight
+
+    def detach(self, qp_num: int) -> None:
+        self._in_flight.pop(qp_num, None)
+        self._on_failure.pop(qp_num, None)
 
     def poll(self, spin: float | None) -> bool:
         """Queues a batch, and returns whether there was any. With `spin`, even 0, the core also probes quiet peers."""
@@ -55,22 +63,22 @@ class CompletionQueue:
             raise translate(error) from error
         for wc in found:
             try:
-                request = self.in_flight[wc.qp_num].pop(wc.wr_id)
+                request = self._in_flight[wc.qp_num].pop(wc.wr_id)
             except KeyError:  # posted on the QP behind our back
                 continue
             events = self.held.get(wc.qp_num, self._events) if self.held else self._events
             if wc.status is not _SUCCESS:
-                request._fail(wc.status)
-                if not isinstance(request, Farewell):
-                    events.append(request)
-                request.ep._note_failure(request)
+                if (event := failed(request, wc.status)) is not None:
+                    events.append(event)
+                if on_failure := self._on_failure.get(wc.qp_num):
+                    on_failure(request.status)
                 continue
             try:
                 event = request.finish(wc)
             except Exception as error:  # an extension's mistake must not lose this event, or those after it
                 event = request
                 reason = f"an extension failed with {error!r} on the completion of a {type(request).__name__}"
-                self._ia._report(EventNumber.ASYNC_ERROR_PROVIDER_INTERNAL_ERROR, request.ep, reason)
+                self._adapter.report(EventNumber.ASYNC_ERROR_PROVIDER_INTERNAL_ERROR, request.ep, reason)
             if not request.flags & SUPPRESS:
                 events.append(event)
         return True

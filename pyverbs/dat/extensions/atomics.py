@@ -1,26 +1,23 @@
 """The extension "atomics": fetch-and-add and compare-and-swap on 64 bits of a peer's memory."""
 
-from __future__ import annotations
-
 import struct
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pyverbs import QP, WC, ClosedError, Context, RemoteBuffer, enums
+from pyverbs.dat._engine.queue_pair import HasQueuePair
 from pyverbs.dat.constants import IBDTO, EventNumber, HandleType, IBType
 from pyverbs.dat.errors import LengthError
 from pyverbs.dat.events import DTOEvent, ExtensionEvent
-from pyverbs.dat.extension import Extension, Operation, extension_op
-from pyverbs.dat.handle import Handle
+from pyverbs.dat.extensions.table import Extension, Operation
+from pyverbs.dat.lmr import Segment
 from pyverbs.dat.requests import BARRIER_FENCE, Request
-
-if TYPE_CHECKING:
-    from pyverbs.dat.endpoint import EP
-    from pyverbs.dat.memory import Segment
 
 _unpack_word = struct.Struct("=Q").unpack
 
 
 class Atomic(ExtensionEvent, Request):
+    """The event of either atomic."""
+
     event_number = EventNumber.IB_DTO_EVENT
     fills = True
     original: int | None = None
@@ -70,19 +67,25 @@ class CmpAndSwap(Atomic):
 
 
 def _fetch_and_add(
-    ep: EP, add: int, result: Segment, remote: RemoteBuffer, cookie: object = None, flags: int = 0
+    ep: HasQueuePair, add: int, result: Segment, remote: RemoteBuffer, cookie: object = None, flags: int = 0
 ) -> None:
     request = FetchAndAdd()
     request.add = add
-    ep.post(request, result, remote, cookie, flags)
+    ep.resource.post(request, result, remote, cookie, flags)
 
 
 def _cmp_and_swap(
-    ep: EP, compare: int, swap: int, result: Segment, remote: RemoteBuffer, cookie: object = None, flags: int = 0
+    ep: HasQueuePair,
+    compare: int,
+    swap: int,
+    result: Segment,
+    remote: RemoteBuffer,
+    cookie: object = None,
+    flags: int = 0,
 ) -> None:
     request = CmpAndSwap()
     request.compare, request.swap = compare, swap
-    ep.post(request, result, remote, cookie, flags)
+    ep.resource.post(request, result, remote, cookie, flags)
 
 
 def _supported(context: Context) -> bool:
@@ -92,17 +95,3 @@ def _supported(context: Context) -> bool:
 FETCH_AND_ADD = Operation("fetch_and_add", HandleType.EP, _fetch_and_add)
 CMP_AND_SWAP = Operation("cmp_and_swap", HandleType.EP, _cmp_and_swap)
 TABLE = Extension("atomics", (1, 0), [FETCH_AND_ADD, CMP_AND_SWAP], supported=_supported)
-
-
-class AtomicMethods(Handle):
-    def post_fetch_and_add(
-        self, add: int, result: Segment, remote: RemoteBuffer, cookie: object = None, flags: int = 0
-    ) -> None:
-        """Adds to the first 8 bytes of `remote`. What they held comes to `result`, and is the event's `original`."""
-        extension_op(self, FETCH_AND_ADD, add, result, remote, cookie, flags)
-
-    def post_cmp_and_swap(
-        self, compare: int, swap: int, result: Segment, remote: RemoteBuffer, cookie: object = None, flags: int = 0
-    ) -> None:
-        """Stores `swap` in the first 8 bytes of `remote` if they hold `compare`: if the event's `original` is that."""
-        extension_op(self, CMP_AND_SWAP, compare, swap, result, remote, cookie, flags)

@@ -14,7 +14,7 @@ from pyverbs.dat import EventNumber, HandleType, ReturnSubtype, ReturnType
 from tests.dat.sides import join
 from tests.support.pairs import PATIENCE
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 ECHO = dat.Operation("echo", HandleType.PZ, lambda pz, *args: (pz, args))
 TABLE = dat.Extension("echo", (2, 3), [ECHO])
 

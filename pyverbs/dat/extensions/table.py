@@ -1,18 +1,15 @@
 """Extension tables, and the one entry point through which their operations are called."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pyverbs import WC, Context
+from pyverbs.dat._engine.resource import bad_handle
 from pyverbs.dat.constants import HandleType
 from pyverbs.dat.errors import DATError, InvalidHandleError, InvalidParameterError, UnknownOperationError
-from pyverbs.dat.handle import Handle, bad_handle
-
-if TYPE_CHECKING:
-    from pyverbs import WC, Context
-    from pyverbs.dat.events import DTOEvent
+from pyverbs.dat.events import DTOEvent
+from pyverbs.dat.handle import Handle
 
 Version = tuple[int, int]
 
@@ -62,7 +59,7 @@ def extension_op(handle: Handle, op: Operation, /, *args: Any) -> Any:
     """Calls `op` on `handle`, once the handle is known to be open, of the right kind, and of a provider that has it."""
     try:
         # A handle lists only its provider's operations for its kind, and none once closed: one look checks all three.
-        function = handle._operations[op]
+        function = handle.resource.operations[op]
     except (AttributeError, KeyError, TypeError):
         raise _refusal(handle, op) from None
     # The usual counts are spelled out, because a call with *args is slow enough to show in a whole request.
@@ -78,7 +75,7 @@ def extension_op(handle: Handle, op: Operation, /, *args: Any) -> Any:
 def _refusal(handle: object, op: object) -> DATError:
     if not isinstance(handle, Handle):
         return InvalidHandleError(f"the handle must be a DAT object, not {type(handle).__name__}")
-    handle._check_open()
+    handle.resource.check_open()
     if not isinstance(op, Operation):
         return InvalidParameterError(f"op must be an Operation of an extension's table, not {type(op).__name__}")
     if op.handle_type != handle.handle_type:

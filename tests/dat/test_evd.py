@@ -10,7 +10,7 @@ import pytest
 
 from pyverbs import dat
 from pyverbs.dat import EventNumber, Stream
-from pyverbs.dat.link import Link
+from pyverbs.dat._engine.connection import Connection
 from tests.dat.sides import drain, join, outcomes
 from tests.support.pairs import PATIENCE
 
@@ -26,7 +26,7 @@ def waiting():
 
     def start(evd, threshold=1):
         future = pool.submit(evd.wait, PATIENCE, threshold)
-        while not evd._asleep and not future.done():
+        while not evd.resource.asleep and not future.done():
             time.sleep(0.001)
         return future
 
@@ -119,7 +119,7 @@ def test_an_overflow_of_completions_is_reported_once_and_loses_none(make_side, s
 def test_the_cq_grows_with_its_endpoints(client, server, device_address):
     server.ep = server.new_ep(max_recv_dtos=1500)
     join(client, server, device_address)
-    assert server.receives._completions.cq.cqe >= 1500
+    assert server.receives.resource.completions.cq.cqe >= 1500
     server.ep.post_recv(server.lmr, "after the resize")
     client.ep.post_send([])
     assert server.received().cookie == "after the resize"
@@ -152,12 +152,15 @@ def test_one_dispatcher_serves_every_stream_under_asyncio(ia, device_address):
 
 
 def test_a_message_that_overtakes_its_connection_waits_for_it(client, server, device_address, monkeypatch):
-    hear, delayed = Link.hear, []
-    monkeypatch.setattr(Link, "hear", lambda link, event: (hear if link.ep is client.ep else delay)(link, event))
+    handle, delayed = Connection.on_event, []
 
-    def delay(link, event):
-        delayed.append((link, event))
+    def delay_the_servers(connection, event):
+        if connection is client.ep.resource.connection:
+            handle(connection, event)
+        else:
+            delayed.append((connection, event))
 
+    monkeypatch.setattr(Connection, "on_event", delay_the_servers)
     server.ep.post_recv(server.lmr, "early")
     client.ep.connect(device_address, server.listen().conn_qual)
     server.accept()
@@ -167,8 +170,7 @@ def test_a_message_that_overtakes_its_connection_waits_for_it(client, server, de
     while not (delayed and server.ep.recv_idle):
         time.sleep(0.001)
     assert server.receives.dequeue() is None
-    with server.ia._lock:
-        hear(*delayed[0])
+    server.ep.resource.change(handle, *delayed[0])
     server.expect("ESTABLISHED")
     assert server.receives.dequeue().cookie == "early"
     monkeypatch.undo()
