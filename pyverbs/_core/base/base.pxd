@@ -40,6 +40,7 @@ cdef extern from "base/handle.h" nogil:
     int pv_created(pv_handle *handle, void *object)
     void pv_mark_closing(pv_handle *handle)
     void pv_wait_for_callers(pv_handle *handle)
+    int64_t pv_now()
     int64_t pv_roughly_now()
 
 cdef extern from "base/loader.h" nogil:

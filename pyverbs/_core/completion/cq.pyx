@@ -28,6 +28,7 @@ cdef class CQResource(Resource):
     cdef int spare  # entries beyond the user's, so that a probe never overruns the CQ
     cdef int64_t next_check
     cdef int64_t spin  # of a wait that names none
+    cdef int64_t spun_in_vain  # when the last cq.spin() began, if it found nothing
     cdef bint has_allocator
 
     def __cinit__(self):
@@ -284,6 +285,38 @@ cdef class CQ(Handle):
             raise res.poll_error(count)
         res.after_poll()
         return count
+
+    def spin(self, out, timeout=None):
+        """The first half of wait(), for a caller that sleeps elsewhere, and calls this again when it wakes.
+
+        It polls for as long as wait() would, or for `timeout` seconds if that is less, and returns 0 if nothing came.
+        """
+        without_big_lock()
+        expect(out, Completions, "out")
+        cdef Completions into = <Completions>out
+        cdef int64_t most = as_nanoseconds(timeout, "timeout")
+        cdef CQResource res = self.res()
+        cdef pv_wait wait = pv_wait(min(most, res.spin), res.spin, 0, 0)
+        cdef int count = 0
+        into.claim(res)
+        try:
+            if res.watched:
+                with cython.critical_section(big_lock):
+                    check_peers(res)
+            with nogil:
+                count = pv_wait_completions(&res.c, into.wcs, into.capacity, &wait)
+        finally:
+            into.count = max(count, 0)
+            pv_unclaim(&into.busy)
+        if most and (res.spun_in_vain or count == PV_TIMED_OUT):
+            wait.started, res.spun_in_vain = res.spun_in_vain, wait.started if count == PV_TIMED_OUT else 0
+            wait.slept_until = pv_now() if count > 0 else 0
+            if wait.started:
+                res.adapt_spin(&wait, count)
+        if count < 0 and count != PV_TIMED_OUT:
+            raise res.poll_error(count)
+        res.after_poll()
+        return max(count, 0)
 
     def req_notify(self, bint solicited_only=False):
         """Asks for one event on the CQ's channel, at the next completion."""

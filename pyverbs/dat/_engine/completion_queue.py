@@ -52,13 +52,14 @@ class CompletionQueue:
         self._on_failure.pop(qp_num, None)
 
     def poll(self, spin: float | None) -> bool:
-        """Queues a batch, and returns whether there was any. With `spin`, even 0, the core also probes quiet peers."""
+        """Queues a batch, and returns whether there was any.
+
+        With `spin`, it spins as cq.wait() does, for at most that long. Even with 0, that probes quiet peers.
+        """
         found = self._found
         try:
-            if not (self.cq.poll_into(found) if spin is None else self.cq.wait(found, spin, spin=spin)):
+            if not (self.cq.poll_into(found) if spin is None else self.cq.spin(found, spin)):
                 return False
-        except pyverbs.WaitTimeoutError:
-            return False
         except pyverbs.PyverbsError as error:
             raise translate(error) from error
         for wc in found:

@@ -1,5 +1,6 @@
 """A dispatcher's queue of events: filling it, its overflow, and its one waiter."""
 
+import math
 from collections import deque
 from typing import NoReturn
 
@@ -13,8 +14,6 @@ from pyverbs.dat.constants import EventNumber, HandleType, ReturnSubtype
 from pyverbs.dat.errors import AbortError, DATError, InvalidStateError, TimeoutExpiredError
 from pyverbs.dat.events import Event
 from pyverbs.dat.requests import UNSIGNALLED
-
-_SPIN = 50e-6
 
 
 class EventQueue(Resource):
@@ -62,7 +61,8 @@ class EventQueue(Resource):
         try:
             found = self._lock.call(self._begin_wait, deadline, threshold, deadline.timeout != 0)
             while isinstance(found, Wakeup):
-                found = self._lock.call(self._take, deadline, threshold, False, found.sleep(deadline.end))
+                notified = found.sleep(deadline.end)
+                found = self._lock.call(self._take, deadline, threshold, notified, notified)
             return found
         finally:
             self._end_wait(deadline)
@@ -120,7 +120,7 @@ class EventQueue(Resource):
     def _reaches(self, threshold: int, spin: bool) -> bool:
         events = self._events
         while len(events) < threshold or (events[0].flags & UNSIGNALLED and all(e.flags & UNSIGNALLED for e in events)):
-            if self._cq is None or not self._cq.poll(_SPIN if spin else None):
+            if self._cq is None or not self._cq.poll(math.inf if spin else None):
                 return False
             self._arrived()
         return True

@@ -60,6 +60,17 @@ def test_wait_times_out(ctx, timeout):
     assert caught.value.errno == caught.value.error_code == errno.ETIMEDOUT
 
 
+def test_a_spin_never_sleeps_and_gives_what_came(pair):
+    a, b = pair
+    out = pyverbs.Completions(4)
+    assert [a.cq.spin(out, timeout) for timeout in (None, 0, 3600)] == [0, 0, 0]
+    a.qp.write(a.mr[:8], b.remote, wr_id=7)
+    while not a.cq.spin(out):
+        pass
+    assert [wc.wr_id for wc in out] == [7]
+    assert (a.cq.spin(out), len(out)) == (0, 0)
+
+
 def test_many_cqs_share_channels_and_all_wake(pd):
     sides = [Side(pd, size=8, cqe=4, max_send_wr=1, max_recv_wr=1) for _ in range(20)]
     out = pyverbs.Completions()
