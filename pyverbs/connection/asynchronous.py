@@ -6,9 +6,9 @@ import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from pyverbs import MR, WC, MRSlice, PyverbsError, RemoteBuffer
+from pyverbs import ECE, MR, WC, MRSlice, PyverbsError, RemoteBuffer
 from pyverbs import librdmacm_enums as ce
-from pyverbs.cmid import AddressError, CMEventChannel, Deadline, lookup
+from pyverbs.cmid import AddressError, CMEventChannel, ConnOptions, Deadline, lookup
 from pyverbs.connection import base
 from pyverbs.connection.handshake import MAX_MESSAGE_SIZE, Acceptor, Address, Options, dial
 from pyverbs.connection.link import Link
@@ -266,9 +266,14 @@ async def listen(
     backlog: int = 1024,
     max_message_size: int = MAX_MESSAGE_SIZE,
     keepalive: float | None = 1.0,
+    traffic_class: int | None = None,
+    ack_timeout: int | None = None,
+    retry_cnt: int | None = None,
+    ece: bool | ECE | None = False,
 ) -> Listener:
     """As pyverbs.listen()."""
-    options = Options(max_message_size, keepalive)
+    fabric = ConnOptions(traffic_class=traffic_class, ack_timeout=ack_timeout, retry_cnt=retry_cnt, ece=ece)
+    options = Options(max_message_size, keepalive, fabric)
     return Listener(Acceptor(await _lookup(host, port, ce.RAI_PASSIVE, None), backlog, options))
 
 
@@ -279,9 +284,14 @@ async def connect(
     *,
     max_message_size: int = MAX_MESSAGE_SIZE,
     keepalive: float | None = 1.0,
+    traffic_class: int | None = None,
+    ack_timeout: int | None = None,
+    retry_cnt: int | None = None,
+    ece: bool | ECE | None = False,
 ) -> Connection:
     """As pyverbs.connect()."""
-    deadline, options = Deadline(timeout), Options(max_message_size, keepalive)
+    fabric = ConnOptions(traffic_class=traffic_class, ack_timeout=ack_timeout, retry_cnt=retry_cnt, ece=ece)
+    deadline, options = Deadline(timeout), Options(max_message_size, keepalive, fabric)
     addresses = await _lookup(host, port, 0, timeout)
     channel = CMEventChannel()
     try:

@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
-from pyverbs import MR, WC, MRSlice, PyverbsError, RemoteBuffer
+from pyverbs import ECE, MR, WC, MRSlice, PyverbsError, RemoteBuffer
 from pyverbs import librdmacm_enums as ce
-from pyverbs.cmid import CMEventChannel, Deadline, lookup
+from pyverbs.cmid import CMEventChannel, ConnOptions, Deadline, lookup
 from pyverbs.connection import base
 from pyverbs.connection.handshake import MAX_MESSAGE_SIZE, Acceptor, Options, dial
 from pyverbs.connection.session import Session, Steps, flat_view
@@ -279,9 +279,14 @@ def listen(
     backlog: int = 1024,
     max_message_size: int = MAX_MESSAGE_SIZE,
     keepalive: float | None = 1.0,
+    traffic_class: int | None = None,
+    ack_timeout: int | None = None,
+    retry_cnt: int | None = None,
+    ece: bool | ECE | None = False,
 ) -> Listener:
     """Listens on an address of an RDMA device, or on all with "0.0.0.0" or "::". Port 0 picks a free one."""
-    options = Options(max_message_size, keepalive)
+    fabric = ConnOptions(traffic_class=traffic_class, ack_timeout=ack_timeout, retry_cnt=retry_cnt, ece=ece)
+    options = Options(max_message_size, keepalive, fabric)
     return Listener(Acceptor(lookup(host, port, ce.RAI_PASSIVE), backlog, options))
 
 
@@ -292,9 +297,14 @@ def connect(
     *,
     max_message_size: int = MAX_MESSAGE_SIZE,
     keepalive: float | None = 1.0,
+    traffic_class: int | None = None,
+    ack_timeout: int | None = None,
+    retry_cnt: int | None = None,
+    ece: bool | ECE | None = False,
 ) -> Connection:
     """Connects to a listener, through the device that leads to `host`. `timeout` is for this call only."""
-    deadline, options = Deadline(timeout), Options(max_message_size, keepalive)
+    fabric = ConnOptions(traffic_class=traffic_class, ack_timeout=ack_timeout, retry_cnt=retry_cnt, ece=ece)
+    deadline, options = Deadline(timeout), Options(max_message_size, keepalive, fabric)
     addresses = lookup(host, port, timeout=timeout)
     channel = CMEventChannel()
     try:

@@ -5,7 +5,7 @@ import errno
 import logging
 import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from pyverbs import ArgumentTypeError, ClosedError, PyverbsError, RangeError
@@ -16,6 +16,7 @@ from pyverbs.cmid import (
     AddrInfo,
     CMEvent,
     CMEventChannel,
+    ConnOptions,
     ConnParam,
     Deadline,
     RefusedError,
@@ -51,6 +52,7 @@ def _check_count(value: object, name: str, least: int, most: int) -> None:
 class Options:
     max_message_size: int
     keepalive: float | None
+    fabric: ConnOptions = field(default_factory=ConnOptions)
 
     def __post_init__(self) -> None:
         _check_count(self.max_message_size, "max_message_size", 0, (1 << 63) - 1)
@@ -96,7 +98,7 @@ def dial(channel: CMEventChannel, addresses: list[Address], options: Options) ->
 def _dial_one(channel: CMEventChannel, address: Address, options: Options) -> Steps[Session]:
     peer = format_address(address)
     with contextlib.ExitStack() as undo:
-        cmid = undo.enter_context(CMID(channel))
+        cmid = undo.enter_context(CMID(channel, options=options.fabric))
         cmid.resolve_addr(AddrInfo(dst=address[0], dst_service=address[1]))
         yield from _await_event(channel, ce.RDMA_CM_EVENT_ADDR_RESOLVED)
         cmid.resolve_route()
@@ -134,7 +136,7 @@ class Acceptor:
         self.address: Address = self._id.local_address or addresses[0]
 
     def _bind(self, addresses: list[Address]) -> CMID:
-        cmid = CMID(self.channel)
+        cmid = CMID(self.channel, options=self._options.fabric)
         try:
             cmid.bind_addr(AddrInfo(src=addresses[0][0], src_service=addresses[0][1]))
         except AddressError as error:
