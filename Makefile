@@ -95,7 +95,7 @@ lint: setup
 	python_headers=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))'); \
 	for file in $(C_FILES); do \
 		echo "#include \"$$file\"" | $(CC) -O2 -D_GNU_SOURCE -Wall -Wextra -Werror \
-			-isystem "$$python_headers" -Ipyverbs/_core -Ipyverbs/shm -x c -c -o /dev/null - || exit; \
+			-isystem "$$python_headers" -Ipyverbs/_core -Ipyverbs/include -Ipyverbs/shm -x c -c -o /dev/null - || exit; \
 	done
 	$(BIN)/python tools/build_shm.py --out build/lint -- -Werror
 	$(BIN)/mypy --strict pyverbs pytest_pyverbs tools setup.py

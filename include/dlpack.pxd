@@ -21,6 +21,9 @@ cdef struct DLManagedTensorVersioned:
 cdef enum:
     DL_READ_ONLY = 1
     DL_IS_COPIED = 2
+    DL_INT = 0
+    DL_UINT = 1
+    DL_BOOL = 6
     DL_CPU = 1
     DL_CUDA_HOST = 3
     DL_ROCM_HOST = 11

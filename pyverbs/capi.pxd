@@ -9,6 +9,8 @@ cdef extern from "pyverbs_api.h":
         PYVERBS_WRITE, PYVERBS_WRITE_WITH_IMM, PYVERBS_SEND, PYVERBS_SEND_WITH_IMM, PYVERBS_READ
         PYVERBS_COMPARE_SWAP, PYVERBS_FETCH_ADD
         PYVERBS_FENCE, PYVERBS_SIGNALED, PYVERBS_SOLICITED, PYVERBS_INLINE
+        PYVERBS_CLOSED, PYVERBS_FORKED, PYVERBS_NOT_READY, PYVERBS_FULL, PYVERBS_DEVICE_GONE, PYVERBS_FULL_UNSIGNALED
+        PYVERBS_MOST_AT_ONCE
 
     ctypedef struct pyverbs_queue
     ctypedef struct pyverbs_cq
@@ -40,5 +42,14 @@ cdef extern from "pyverbs_api.h":
                     uint32_t *posted) noexcept nogil
         int (*poll)(pyverbs_cq *cq, pyverbs_wc *wcs, int most) noexcept nogil
         int (*wait)(pyverbs_cq *cq, pyverbs_wc *wcs, int most, int64_t timeout_ns) noexcept nogil
+        object (*view)(object source)
+        object (*error)(object cq, const pyverbs_wc *wc)
+        int (*collect)(object cq) except -1
+        int (*state)(pyverbs_queue *queue) noexcept nogil
+        int (*post_all)(pyverbs_queue *sends, const pyverbs_request *requests, uint32_t count) noexcept nogil
+        int (*probe)(pyverbs_queue *sends) noexcept nogil
+        int (*arm)(pyverbs_cq *cq) noexcept nogil
+        int (*take_event)(pyverbs_cq *cq) noexcept nogil
+        int64_t (*next_spin)(int64_t spin_ns, int64_t waited_ns) noexcept nogil
 
     const pyverbs_api *pyverbs_import() except NULL

@@ -1,5 +1,11 @@
 # The table of functions that other extensions get from pyverbs_import().
 
+cdef extern from "c_api.h" nogil:
+    int api_state(pyverbs_queue *queue)
+    int api_arm(pyverbs_cq *cq)
+    int api_take_event(pyverbs_cq *cq)
+    bint api_stays_full(const pv_queue *queue, uint32_t count)
+
 cdef dict API_REFUSALS = {
     PV_PROVIDER: "the provider refused the call; see dmesg",
     PV_NOT_READY: "the QP is not ready; call qp.connect() first",
@@ -44,12 +50,30 @@ cdef pyverbs_cq *api_cq(object cq) except NULL:
 
 
 cdef int api_buffer(object memory, pyverbs_buffer *result) except -1:
-    if isinstance(memory, RemoteBuffer):
-        result[0] = pyverbs_buffer(memory.addr, memory.length, memory.rkey)
+    cdef RemoteBuffer remote
+    cdef MRResource whole
+    cdef MRSlice part
+    if type(memory) is RemoteBuffer:
+        remote = <RemoteBuffer>memory
+        result[0] = pyverbs_buffer(remote.addr, remote.length, remote.rkey)
+    elif isinstance(memory, MR):
+        whole = (<MR>memory).res()
+        result[0] = pyverbs_buffer(whole.base, whole.length, whole.region.span.key)
     else:
         part = as_slice(memory)
-        result[0] = pyverbs_buffer(part.addr, part.length, part.lkey)
+        result[0] = pyverbs_buffer(part.resource.base + part.offset, part.length, part.resource.region.span.key)
     return 0
+
+
+cdef object api_error(object cq, const pyverbs_wc *wc):
+    expect(cq, CQ, "cq")
+    with cython.critical_section(big_lock):
+        return (<CQ>cq).res().completion_error(wc_of(<const ibv_wc *>wc))
+
+
+cdef int api_collect(object cq) except -1:
+    expect(cq, CQ, "cq")
+    return 0 if (<CQ>cq).resource is None else (<CQResource>(<CQ>cq).resource).after_poll()
 
 
 cdef int api_post(pyverbs_queue *target, const pyverbs_request *requests, uint32_t count,
@@ -70,6 +94,33 @@ cdef int api_post(pyverbs_queue *target, const pyverbs_request *requests, uint32
     if posted != NULL:
         posted[0] = done
     return outcome
+
+
+cdef int api_post_all(pyverbs_queue *target, const pyverbs_request *requests, uint32_t count) noexcept nogil:
+    cdef pv_queue *queue = <pv_queue *>target
+    cdef pv_request window[PYVERBS_MOST_AT_ONCE]
+    cdef ibv_sge sges[PYVERBS_MOST_AT_ONCE]
+    cdef pv_post_status report
+    cdef uint32_t n
+    cdef int outcome
+    if queue.receives or count > PYVERBS_MOST_AT_ONCE:
+        return PV_BAD_OPCODE if queue.receives else PV_FULL_UNSIGNALED
+    for n in range(count):
+        outcome = api_request(&requests[n], False, &window[n], &sges[n])
+        if outcome:
+            return outcome
+    if count == 1:
+        outcome = pv_post(queue, window, 1, PV_KNOWN_KEY, &report)
+    else:
+        outcome = pv_post_whole(queue, window, count, PV_KNOWN_KEY, &report, &n)
+    return PV_FULL_UNSIGNALED if outcome == PV_FULL and api_stays_full(queue, count) else outcome
+
+
+cdef int api_probe(pyverbs_queue *target) noexcept nogil:
+    cdef pv_queue *queue = <pv_queue *>target
+    if queue.receives or queue.datagram:
+        return PV_BAD_OPCODE
+    return pv_state(queue.handle) or pv_post_probe(queue)
 
 
 cdef inline int api_request(const pyverbs_request *given, bint receive, pv_request *request,
@@ -100,6 +151,7 @@ cdef int api_wait(pyverbs_cq *cq, pyverbs_wc *wcs, int most, int64_t timeout_ns)
     return 0 if count == PV_TIMED_OUT else count
 
 
-cdef pyverbs_api api_table = pyverbs_api(PYVERBS_API_VERSION, api_sends, api_receives, api_cq, api_buffer, api_check,
-                                         api_post, api_poll, api_wait)
+cdef pyverbs_api api_table = pyverbs_api(
+    PYVERBS_API_VERSION, api_sends, api_receives, api_cq, api_buffer, api_check, api_post, api_poll, api_wait,
+    view_of, api_error, api_collect, api_state, api_post_all, api_probe, api_arm, api_take_event, next_spin)
 _C_API = PyCapsule_New(&api_table, PYVERBS_API_NAME, NULL)

@@ -12,7 +12,7 @@ class _Tensor(Protocol):
 
 _Int: TypeAlias = SupportsIndex
 _Gid: TypeAlias = GID | str | bytes | bytearray
-_Column: TypeAlias = _Int | Buffer | Sequence[int]
+_Column: TypeAlias = _Int | Buffer | _Tensor | Sequence[int]
 _Local: TypeAlias = MR | MRSlice | Sequence[MR | MRSlice]
 
 class PyverbsObject:
@@ -490,7 +490,7 @@ class MR(Handle):
     def __buffer__(self, flags: int, /) -> memoryview: ...
     def remote(self) -> RemoteBuffer: ...
     def read(self, length: _Int, offset: _Int = 0) -> bytes: ...
-    def write(self, data: Buffer | str, length: _Int | None = None, offset: _Int = 0) -> None: ...
+    def write(self, data: Buffer | _Tensor | str, length: _Int | None = None, offset: _Int = 0) -> None: ...
 
 @final
 class MRSlice(PyverbsObject):
@@ -995,7 +995,7 @@ class QP(QueueHandle):
     def query_data_in_order(self, op: _Int, flags: _Int = 0) -> int: ...
     def send(
         self,
-        local: _Local | Buffer,
+        local: _Local | Buffer | _Tensor,
         *,
         wr_id: _Int = 0,
         imm: _Int | None = None,
@@ -1007,7 +1007,7 @@ class QP(QueueHandle):
     ) -> None: ...
     def write(
         self,
-        local: _Local | Buffer,
+        local: _Local | Buffer | _Tensor,
         remote: RemoteBuffer,
         *,
         wr_id: _Int = 0,
@@ -1151,7 +1151,7 @@ class DM(Handle):
     def handle(self) -> int: ...
     def unimport(self) -> None: ...
     def export_dmabuf_fd(self, *args: object, **kwargs: object) -> NoReturn: ...
-    def copy_to_dm(self, dm_offset: _Int, data: Buffer | str, length: _Int) -> None: ...
+    def copy_to_dm(self, dm_offset: _Int, data: Buffer | _Tensor | str, length: _Int) -> None: ...
     def copy_from_dm(self, dm_offset: _Int, length: _Int) -> bytes: ...
 
 @disjoint_base

@@ -3,7 +3,9 @@
 """The verbs objects. One extension, so that they reach each other's C state directly; a file for each."""
 
 cimport cython
-from cpython.buffer cimport PyBUF_FORMAT, PyBUF_ND, PyBUF_STRIDES, PyBUF_WRITABLE, PyObject_CheckBuffer
+from cpython.buffer cimport (
+    PyBUF_FORMAT, PyBUF_ND, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_FillInfo, PyObject_CheckBuffer,
+)
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.list cimport PyList_New, PyList_SET_ITEM
@@ -68,6 +70,7 @@ include "device/async_event.pyx"
 # Protection domains and memory
 include "memory/pd.pyx"
 include "memory/parent_domain.pyx"
+include "memory/tensors.pyx"
 include "memory/backing.pyx"
 include "memory/mr.pyx"
 include "memory/mr_foreign.pyx"

@@ -46,6 +46,12 @@ def integers_of(source: Any, name: str) -> memoryview | None:
 
 
 def capsule_of(tensor: Any) -> object:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(tensor, torch.Tensor):
+        if tensor.is_neg():  # it would export the values without their sign
+            raise ArgumentError("this tensor is a negated view; use tensor.resolve_neg()")
+        if tensor.requires_grad:
+            tensor = tensor.detach()
     try:
         try:
             return tensor.__dlpack__(max_version=(1, 0), copy=False)

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 /* A later version only adds members at the end of the table. */
-#define PYVERBS_API_VERSION 1
+#define PYVERBS_API_VERSION 2
 #define PYVERBS_API_NAME "pyverbs._core.verbs._C_API"
 
 /* The numbers are those of libibverbs. */
@@ -16,6 +16,13 @@ enum {
 	PYVERBS_COMPARE_SWAP, PYVERBS_FETCH_ADD,
 };
 enum { PYVERBS_FENCE = 1, PYVERBS_SIGNALED = 2, PYVERBS_SOLICITED = 4, PYVERBS_INLINE = 8 };
+
+/* The negative results that a caller may want to tell from the others. */
+enum {
+	PYVERBS_CLOSED = -1, PYVERBS_FORKED = -2, PYVERBS_NOT_READY = -4, PYVERBS_FULL = -5, PYVERBS_DEVICE_GONE = -15,
+	PYVERBS_FULL_UNSIGNALED = -21,	/* and no completion will ever make room */
+};
+enum { PYVERBS_MOST_AT_ONCE = 64 };	/* requests in one post_all() */
 
 /* Each is good for as long as the Python object that it came from lives, closed or not. */
 typedef struct pv_queue pyverbs_queue;
@@ -56,6 +63,20 @@ typedef struct {
 	int (*post)(pyverbs_queue *queue, const pyverbs_request *requests, uint32_t count, uint32_t *posted);
 	int (*poll)(pyverbs_cq *cq, pyverbs_wc *wcs, int most);
 	int (*wait)(pyverbs_cq *cq, pyverbs_wc *wcs, int most, int64_t timeout_ns);	/* 0 if none came */
+
+	/* From version 2 on. With the GIL. */
+	PyObject *(*view)(PyObject *buffer_or_tensor);	/* a memoryview of contiguous memory */
+	PyObject *(*error)(PyObject *cq, const pyverbs_wc *wc);	/* the CompletionError for a failed completion */
+	int (*collect)(PyObject *cq);	/* frees the dropped MRs whose requests poll() has since reaped */
+
+	/* Without it. */
+	int (*state)(pyverbs_queue *queue);	/* 0, PYVERBS_CLOSED or PYVERBS_FORKED; takes no lock */
+	int (*post_all)(pyverbs_queue *sends, const pyverbs_request *requests, uint32_t count);	/* or none */
+	int (*probe)(pyverbs_queue *sends);	/* 1 if a probe went out; if it fails, the receives are flushed */
+	int (*arm)(pyverbs_cq *cq);	/* the next completion makes the CQ's channel readable */
+	int (*take_event)(pyverbs_cq *cq);	/* from that channel, if there is one */
+	/* How long to poll before sleeping, after a wait that spun for `spin_ns`, slept, and took `waited_ns` in all. */
+	int64_t (*next_spin)(int64_t spin_ns, int64_t waited_ns);
 } pyverbs_api;
 
 static inline const pyverbs_api *pyverbs_import(void)

@@ -11,6 +11,11 @@ cdef inline int spare_for(int size) noexcept nogil:
     return min(max(size // 4, <int>LEAST_SPARE), INT32_MAX - size)
 
 
+cdef int64_t next_spin(int64_t spin, int64_t waited) noexcept nogil:
+    """Where waking takes longer than the spin, as in a VM, two peers would put each other to sleep for ever."""
+    return min(2 * spin, <int64_t>MOST_SPIN_NS) if waited < MOST_SPIN_NS else DEFAULT_SPIN_NS
+
+
 cdef int as_entries(object cqe) except? 0xbad:
     """Programs for rdma-core's pyverbs pass max_cqe / 2, and it drops the half."""
     return as_int(int(cqe) if isinstance(cqe, float) and 1 <= cqe <= INT32_MAX else cqe, "cqe")
@@ -76,10 +81,9 @@ cdef class CQResource(Resource):
             return pv_poll(&self.c, wcs, most)
 
     cdef inline void adapt_spin(self, const pv_wait *wait, int count) noexcept:
-        """Where waking takes longer than the spin, as in a VM, two peers would put each other to sleep for ever."""
-        if wait.slept_until and wait.slept_until - wait.started < MOST_SPIN_NS:
-            self.spin = min(2 * self.spin, <int64_t>MOST_SPIN_NS)
-        elif wait.slept_until or count == PV_TIMED_OUT:
+        if wait.slept_until:
+            self.spin = next_spin(self.spin, wait.slept_until - wait.started)
+        elif count == PV_TIMED_OUT:
             self.spin = DEFAULT_SPIN_NS
 
     cdef int let_go(self) except -1:

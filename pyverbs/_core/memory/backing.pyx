@@ -42,50 +42,19 @@ cdef Memory new_memory(uint64_t length, bint huge):
 
 
 cdef Memory borrow_memory(object source):
-    cdef Memory memory = Memory.__new__(Memory)
-    cdef Py_buffer *exported
-    if PyObject_CheckBuffer(source) or not hasattr(source, "__dlpack__"):
-        keeper = buffers.view_of(source)
-        exported = PyMemoryView_GET_BUFFER(keeper)
-        memory.address, memory.length, memory.writable = <char *>exported.buf, exported.len, not exported.readonly
-    else:
-        keeper = buffers.capsule_of(source)
-        read_capsule(keeper, memory)
-    if not memory.length:
+    keeper = view_of(source)
+    cdef Py_buffer *exported = PyMemoryView_GET_BUFFER(keeper)
+    if not exported.len:
         raise ArgumentError(f"this {type_name(source)} is empty; an MR needs at least one byte")
-    memory.source = source
+    cdef Memory memory = bare_memory(<uintptr_t>exported.buf, exported.len)
+    memory.source, memory.writable = source, not exported.readonly
     memory.guards = [keeper, *buffers.resize_guards(source)]
     return memory
 
 
-cdef int read_capsule(object capsule, Memory memory) except -1:
-    """The capsule is left unconsumed, so its own destructor frees the tensor."""
-    cdef DLManagedTensorVersioned *managed
-    cdef DLTensor *tensor
-    memory.writable = True
-    if PyCapsule_IsValid(capsule, "dltensor_versioned"):
-        managed = <DLManagedTensorVersioned *>PyCapsule_GetPointer(capsule, "dltensor_versioned")
-        if managed.major != 1:
-            raise ArgumentError(f"the tensor uses DLPack {managed.major}; only version 1 is understood")
-        if managed.flags & DL_IS_COPIED:
-            raise ArgumentError("the tensor exported a copy of itself, which transfers would not share with it")
-        tensor, memory.writable = &managed.dl_tensor, not managed.flags & DL_READ_ONLY
-    elif PyCapsule_IsValid(capsule, "dltensor"):
-        tensor = <DLTensor *>PyCapsule_GetPointer(capsule, "dltensor")
-    else:
-        raise ArgumentTypeError(f"__dlpack__() gave {type_name(capsule)}, not an unused DLPack capsule")
-    if tensor.device_type not in (DL_CPU, DL_CUDA_HOST, DL_ROCM_HOST):
-        raise ArgumentError("the tensor is not in CPU memory; move it there, as with tensor.cpu()")
-    shape = [tensor.shape[i] for i in range(tensor.ndim)]
-    strides = None if tensor.strides == NULL else [tensor.strides[i] for i in range(tensor.ndim)]
-    memory.length = buffers.dense_size(shape, strides, tensor.bits * tensor.lanes)
-    memory.address = <char *>tensor.data + tensor.byte_offset
-    return 0
-
-
 cdef object data_view(object data):
     try:
-        return buffers.view_of(data.encode() if isinstance(data, str) else data)
+        return view_of(data.encode() if isinstance(data, str) else data)
     except UnicodeEncodeError as error:
         raise ArgumentError(f"data has no UTF-8 form ({error.reason}); pass bytes") from None
 

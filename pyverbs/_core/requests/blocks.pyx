@@ -18,6 +18,8 @@ cdef class Column:
 cdef Column column_of(object source, str name):
     cdef Column column = Column.__new__(Column)
     cdef size_t i
+    if is_tensor(source):
+        source = integers_in(source, name)
     if not PyObject_CheckBuffer(source) or (view := buffers.integers_of(source, name)) is None:
         column.is_array = isinstance(source, (list, tuple, range))
         items = tuple(source[:MAX_ITEMS + 1]) if column.is_array else (source,)

@@ -255,8 +255,10 @@ cdef int post_datagrams(QP qp, Batch batch, uint32_t count) except -1:
         free(requests)
 
 
-cdef inline bint is_bare_buffer(object local) noexcept:
-    return type(local) is not MRSlice and PyObject_CheckBuffer(local) and not isinstance(local, MR)
+cdef inline bint is_bare_buffer(object local) except -1:
+    if type(local) is MRSlice or isinstance(local, MR):
+        return False
+    return PyObject_CheckBuffer(local) or is_tensor(local)
 
 
 cdef object gather_bare(StackWR *wr, object local):
@@ -264,6 +266,6 @@ cdef object gather_bare(StackWR *wr, object local):
     if type(local) is bytes:
         add_sge(wr, <uintptr_t><char *><bytes>local, len(<bytes>local), 0)
         return local
-    view = buffers.view_of(local)
+    view = view_of(local)
     add_sge(wr, <uintptr_t>PyMemoryView_GET_BUFFER(view).buf, PyMemoryView_GET_BUFFER(view).len, 0)
     return view

@@ -10,21 +10,7 @@ import pytest
 
 import pyverbs
 from pyverbs import enums as e
-
-
-class Tensor:
-    """Offers its memory through DLPack alone, as PyTorch does."""
-
-    def __init__(self, values):
-        self.values = values
-
-    def __dlpack__(self, **options):
-        return self.values.__dlpack__(**options)
-
-
-class OldTensor(Tensor):
-    def __dlpack__(self, stream=None):
-        return self.values.__dlpack__()
+from tests.support.tensors import OldTensor, Tensor
 
 
 def read_only(values):
