@@ -75,6 +75,8 @@ class _Aliases:
         for home in map(import_module, reversed(MOVED[module.__name__])):
             vars(module).update((name, value) for name, value in vars(home).items() if not name.startswith("__"))
             module.__doc__ = home.__doc__
+            if hasattr(home, "__all__"):
+                vars(module)["__all__"] = home.__all__
 
 
 def install() -> None:

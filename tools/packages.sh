@@ -7,7 +7,7 @@ packages_of() {
     case $1 in
     build) echo gcc libc6-dev python3-dev python3-venv libibverbs-dev librdmacm-dev ibverbs-providers ;;
     guest) echo qemu-system-x86 busybox-static cpio kmod xz-utils zstd iproute2 make libelf1 ;;
-    test) echo perftest ibverbs-utils rdmacm-utils dapl2-utils libdapl-dev ;;
+    test) echo python3-pyverbs perftest ibverbs-utils rdmacm-utils dapl2-utils libdapl-dev ;;
     mad) echo libibumad3 ibsim-utils libumad2sim0 opensm infiniband-diags graphviz ;;
     fuzz) echo clang libclang-rt-dev ;;
     bench) echo python3-pyverbs perftest ;;
