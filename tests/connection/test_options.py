@@ -9,7 +9,7 @@ from tests.connection.peers import deliver, join
 
 def test_both_queue_pairs_get_the_options(host, need):
     need("retries")
-    with pyverbs.listen(host, 0, ack_timeout=17, retry_cnt=4, ece=True) as listener:
+    with pyverbs.listen(host, 0, traffic_class=104, ack_timeout=17, retry_cnt=4, ece=True) as listener:
         client, server = join(listener, traffic_class=104, ack_timeout=18, retry_cnt=5, ece=True)
     with client, server:
         near, far = (end.qp.query(e.IBV_QP_TIMEOUT | e.IBV_QP_RETRY_CNT | e.IBV_QP_AV)[0] for end in (client, server))
