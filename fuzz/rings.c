@@ -129,6 +129,7 @@ static void set_up(void)
 	struct ibv_pd *pd = ibv_alloc_pd(ibv_open_device(devices[0]));
 
 	ibv_free_device_list(devices);
+	setenv("PYVERBS_SHM_CATCH_FAULTS", "0", 1);
 	lock();	/* for good: the progress thread never runs, so an input always does the same */
 	NEED(!engine_start());
 	self.number = OUR_NODE;

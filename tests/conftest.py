@@ -26,6 +26,9 @@ settings.register_profile(
 settings.load_profile("quick")
 set_hypothesis_home_dir(os.path.join(tempfile.gettempdir(), f"pyverbs-hypothesis-{os.getuid()}"))
 
+# A touch of freed memory must crash a test, which shm0 would otherwise turn into a failed request.
+os.environ.setdefault("PYVERBS_SHM_CATCH_FAULTS", "0")
+
 # A run started in the background inherits an ignored SIGINT, and tests of Ctrl-C would hang.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -21,6 +21,7 @@ FLAGS = [
     "-O2",
     "-fPIC",
     "-pthread",
+    "-fno-plt",
     "-fno-semantic-interposition",
     "-fno-strict-aliasing",
     "-Wall",

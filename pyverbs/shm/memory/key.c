@@ -2,6 +2,8 @@
 #include "memory/memory.h"
 #include "transport/transport.h"
 
+#define MIN_PAGE 4096
+
 struct key_table key_table;
 CLEAR_ON_FORK(key_table)
 
@@ -52,14 +54,14 @@ struct key *key_slot(uint32_t value)
 	return value >> 8 < key_table.size ? key_table.slots[value >> 8] : NULL;
 }
 
-struct key *key_find(struct ibv_pd *pd, uint32_t value)
+inline struct key *key_find(struct ibv_pd *pd, uint32_t value)
 {
 	struct key *key = key_slot(value);
 
 	return key && key->value == value && same_domain(key->pd, pd) ? key : NULL;
 }
 
-char *key_translate(const struct key *key, uint64_t addr, uint64_t length, unsigned access)
+inline char *key_translate(const struct key *key, uint64_t addr, uint64_t length, unsigned access)
 {
 	if (!key || (key->is_window && !key->region) || (key->access & access) != access || addr < key->start ||
 	    length > key->length || addr - key->start > key->length - length)
@@ -68,7 +70,8 @@ char *key_translate(const struct key *key, uint64_t addr, uint64_t length, unsig
 }
 
 /* The whole range must be granted, but only the `size` bytes at `offset` need be there. */
-static char *part_of(const struct key *key, uint64_t addr, uint64_t length, uint32_t offset, uint32_t size, unsigned access)
+static inline char *part_of(const struct key *key, uint64_t addr, uint64_t length, uint32_t offset, uint32_t size,
+			    unsigned access)
 {
 	char *memory = key_translate(key, addr, length, access);
 
@@ -102,7 +105,8 @@ void place(void *to, const void *from, size_t size)
 	}
 }
 
-static char *local_memory(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t offset, uint32_t size, unsigned access)
+static inline char *local_memory(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t offset, uint32_t size,
+				 unsigned access)
 {
 	struct key *key = key_find(pd, sge->lkey);
 
@@ -123,12 +127,8 @@ static bool copy_list(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t cou
 		}
 		part = MIN(size, sge->length - offset);
 		memory = local_memory(pd, sge, offset, part, access);
-		if (!memory)
+		if (!memory || !(access ? try_access(place, memory, packet, part) : try_access(ring_fill, packet, memory, part)))
 			return false;
-		if (access)
-			place(memory, packet, part);
-		else
-			ring_fill(packet, memory, part);
 		packet += part;
 		size -= part;
 		offset = 0;
@@ -136,12 +136,25 @@ static bool copy_list(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t cou
 	return !size;
 }
 
-/* The bytes at `offset`, if one valid entry holds them all. */
+static void touch_pages(void *unused, const void *from, size_t size)
+{
+	const volatile char *bytes = from;
+
+	for (size_t at = 0; at < size; at += MIN_PAGE)
+		(void)bytes[at];
+	(void)bytes[size - 1];
+}
+
+/* The bytes at `offset`, if one valid entry holds them all. They are tried now: a later fault would
+ * be taken for the destination's. */
 const void *sge_contiguous(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t count, uint64_t offset, uint32_t size)
 {
+	const char *memory;
+
 	for (; count && offset >= sge->length; count--)
 		offset -= sge++->length;
-	return count && size <= sge->length - offset ? local_memory(pd, sge, offset, size, 0) : NULL;
+	memory = count && size <= sge->length - offset ? local_memory(pd, sge, offset, size, 0) : NULL;
+	return memory && try_access(touch_pages, NULL, memory, size) ? memory : NULL;
 }
 
 bool sge_gather(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t count, uint64_t offset, void *to, uint32_t size)

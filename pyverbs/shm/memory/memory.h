@@ -77,6 +77,12 @@ bool sge_scatter(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t count, u
 		 uint32_t size);
 void place(void *to, const void *from, size_t size);
 
+/* fault.c. Registered memory is only ever touched through try_access(), which is false if it is gone. */
+typedef void memory_access(void *to, const void *from, size_t size);
+bool try_access(memory_access *access, void *to, const void *from, size_t size);
+void catch_faults(void);
+void unblock_faults(void);	/* in this thread; needs no lock */
+
 /* region.c, device_memory.c and pages.c */
 int check_access(unsigned access);
 struct ibv_mr *region_new(struct ibv_pd *pd, void *addr, const struct key *wanted);

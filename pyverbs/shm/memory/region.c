@@ -57,6 +57,7 @@ struct ibv_mr *region_new(struct ibv_pd *pd, void *addr, const struct key *wante
 		free(mr);
 		return fail_null(ENOMEM);
 	}
+	catch_faults();
 	grant(key, wanted);
 	key->mapping = wanted->mapping;
 	if ((key->block = wanted->block))

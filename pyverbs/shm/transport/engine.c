@@ -7,6 +7,7 @@
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 
+#include "memory/memory.h"
 #include "transport/transport.h"
 
 #define TICK_MS 1
@@ -170,7 +171,7 @@ static bool spin_for_packets(unsigned polls)
 {
 	for (int64_t end = now_ns() + SPIN; LOAD_RELAXED(engine.polls) == polls && now_ns() < end;)
 		for (struct link *link = self.links; link; link = link->next)
-			if (link->rings && link->in->head != link->tail)
+			if (link->rings && ring_has_packets(link))
 				return true;
 	return false;
 }
@@ -190,6 +191,7 @@ static void *run(void *unused)
 	unsigned polls = 0, rest = 0, backoff = 0;
 	int64_t streaming_until = 0;
 
+	unblock_faults();
 	for (int count = 0;;) {
 		int timeout = 0;
 		bool moved, polled, same_cpu, spin = false;

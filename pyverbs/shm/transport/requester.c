@@ -18,7 +18,7 @@ static const struct { uint8_t op, flags, completion; } opcodes[] = {
 	[IBV_WR_BIND_MW] = { .completion = IBV_WC_BIND_MW },
 };
 
-static void retire(struct qp *qp, enum ibv_wc_status status)
+static inline void retire(struct qp *qp, enum ibv_wc_status status)
 {
 	struct send_wqe *send = send_at(qp, qp->sq.done++);
 
@@ -78,7 +78,7 @@ static struct packet header_of(struct qp *qp, const struct send_wqe *send)
 	};
 }
 
-static bool copy_payload(struct qp *qp, struct send_wqe *send, uint32_t offset, void *to, uint32_t size)
+static inline bool copy_payload(struct qp *qp, struct send_wqe *send, uint32_t offset, void *to, uint32_t size)
 {
 	if (send->flags & IBV_SEND_INLINE)
 		memcpy(to, (char *)send->sge + offset, size);
@@ -99,7 +99,7 @@ static bool peer_stalled(struct link *link)
 	return now_ns() - link->full_since > MIN_SILENCE;
 }
 
-static void advance(struct qp *qp, struct send_wqe *send)
+static inline void advance(struct qp *qp, struct send_wqe *send)
 {
 	qp->attr.sq_psn = psn_after(qp, send->psn, qp->ibv.qp_type == IBV_QPT_UD ? 0 : send->length);
 	qp->sq.sent = 0;

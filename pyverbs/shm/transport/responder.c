@@ -111,8 +111,8 @@ static int serve_write(struct qp *qp, const struct packet *packet, const void *p
 	}
 	if (notifies && !recv_take(qp))
 		return NOT_READY;
-	if (packet->size)
-		place(memory, payload, packet->size);
+	if (packet->size && !try_access(place, memory, payload, packet->size))
+		return IBV_WC_REM_ACCESS_ERR;
 	if (notifies)
 		deliver(qp, packet);
 	return 0;
@@ -131,17 +131,31 @@ static int serve_read(struct link *link, struct qp *qp, const struct packet *pac
 		return IBV_WC_REM_ACCESS_ERR;
 	if (!(payload = ring_reserve(link, size)))
 		return RING_FULL;
-	if (size)
-		ring_fill(payload, memory, size);
+	if (size && !try_access(ring_fill, payload, memory, size))
+		return IBV_WC_REM_ACCESS_ERR;
 	respond(link, packet, OP_DATA, 0, link->served, size);
 	link->served += size;
 	return link->served == packet->total ? 0 : UNFINISHED;
 }
 
+struct atomic { const struct packet *packet; uint64_t *word, before; };
+
+static void run_atomic(void *to, const void *unused, size_t size)
+{
+	struct atomic *atomic = to;
+	const struct packet *packet = atomic->packet;
+
+	if (packet->op == OP_FETCH_ADD)
+		atomic->before = __atomic_fetch_add(atomic->word, packet->operand, __ATOMIC_SEQ_CST);
+	else
+		__atomic_compare_exchange_n(atomic->word, &atomic->before, packet->swap, false, __ATOMIC_SEQ_CST,
+					    __ATOMIC_SEQ_CST);
+}
+
 static int serve_atomic(struct link *link, struct qp *qp, const struct packet *packet, void *result)
 {
 	void *memory = remote_memory(qp, packet, 0, packet->total, IBV_ACCESS_REMOTE_ATOMIC);
-	uint64_t before = packet->operand;
+	struct atomic atomic = { packet, memory, packet->operand };
 
 	if (!(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_ATOMIC))
 		return IBV_WC_REM_INV_REQ_ERR;
@@ -149,12 +163,9 @@ static int serve_atomic(struct link *link, struct qp *qp, const struct packet *p
 		return IBV_WC_REM_ACCESS_ERR;
 	if ((packet->addr | (uintptr_t)memory) % 8)
 		return IBV_WC_REM_INV_REQ_ERR;
-	if (packet->op == OP_FETCH_ADD)
-		before = __atomic_fetch_add((uint64_t *)memory, packet->operand, __ATOMIC_SEQ_CST);
-	else
-		__atomic_compare_exchange_n((uint64_t *)memory, &before, packet->swap, false, __ATOMIC_SEQ_CST,
-					    __ATOMIC_SEQ_CST);
-	memcpy(result, &before, 8);
+	if (!try_access(run_atomic, &atomic, NULL, 8))
+		return IBV_WC_REM_ACCESS_ERR;
+	memcpy(result, &atomic.before, 8);
 	respond(link, packet, OP_DATA, 0, 0, 8);
 	return 0;
 }
@@ -241,7 +252,7 @@ bool serve_requests(struct link *link)
 	const void *payload;
 	uint32_t taken = 0;
 
-	while (taken < RING_BYTES && (payload = ring_peek(link, &packet))) {
+	while (taken < RING_BYTES && ring_has_packets(link) && (payload = ring_peek(link, &packet))) {
 		int outcome = serve_packet(link, &packet, payload);
 
 		if (outcome == RING_FULL)

@@ -76,12 +76,13 @@ bool take_responses(struct link *link)
 	const void *payload;
 	uint32_t taken = 0;
 
-	for (; taken < RING_BYTES && (payload = ring_peek(link, &packet)); taken += packet_span(packet.size)) {
+	while (taken < RING_BYTES && ring_has_packets(link) && (payload = ring_peek(link, &packet))) {
 		struct qp *qp = qp_find(packet.dest);
 
 		if (qp && qp->link == link && is_reliable(qp->ibv.qp_type) && packet.attempt == qp->sq.attempt)
 			take_response(qp, &packet, payload);
 		ring_consume(link, &packet);
+		taken += packet_span(packet.size);
 	}
 	return taken;
 }

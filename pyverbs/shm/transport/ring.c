@@ -83,11 +83,11 @@ static void copy_past_cache(void *to, const void *from, size_t size)
 
 /* Between cores that share no cache, taking each line back from the reader is several times slower than a trip
  * through memory. Threads move, so a slow copy sends only the next few that way. */
-void ring_fill(void *payload, const void *data, size_t size)
+__attribute__((noinline)) static void fill_large(void *payload, const void *data, size_t size)
 {
 	static unsigned streams_left;
 
-	if (size < STREAM_FROM || self.peer_cpu == sched_getcpu()) {
+	if (self.peer_cpu == sched_getcpu()) {
 		memcpy(payload, data, size);
 	} else if (streams_left) {
 		streams_left--;
@@ -99,6 +99,14 @@ void ring_fill(void *payload, const void *data, size_t size)
 		if ((size_t)(now_ns() - start) * SLOW_BYTES_PER_NS > size)
 			streams_left = STREAMS;
 	}
+}
+
+void ring_fill(void *payload, const void *data, size_t size)
+{
+	if (size < STREAM_FROM)
+		memcpy(payload, data, size);
+	else
+		fill_large(payload, data, size);
 }
 
 /* The reader may not see the packet before ring_announce(). */
@@ -121,7 +129,7 @@ void ring_announce(struct link *link)
 	wake_peer(link);
 }
 
-static void move_tail(struct link *link, uint32_t tail)
+static inline void move_tail(struct link *link, uint32_t tail)
 {
 	STORE_RELAXED(link->tail, tail);
 	STORE_RELAXED(link->in->reader_cpu, sched_getcpu());

@@ -80,6 +80,7 @@ void link_leave(struct link *link);
 void link_free(struct link *link);
 
 /* ring.c */
+static inline bool ring_has_packets(struct link *link) { return link->in->head != LOAD_RELAXED(link->tail); }
 void *ring_reserve(struct link *link, uint32_t payload);
 void ring_fill(void *payload, const void *data, size_t size);
 void ring_commit(struct link *link, const struct packet *packet);

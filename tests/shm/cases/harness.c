@@ -311,6 +311,7 @@ void join_over(int fd, struct end *end)
 int main(int argc, char **argv)
 {
 	alarm(3 * PATIENCE);
+	setenv("PYVERBS_SHM_CATCH_FAULTS", "0", 1);	/* so that touching a guard page fails the case */
 	for (int i = 0; i < case_count; i++)
 		if (argc == 2 && !strcmp(argv[1], cases[i].name)) {
 			cases[i].run();
