@@ -17,11 +17,10 @@ static int ignore(void) { return 0; }
 #define NONE(name) void *name(void) __attribute__((alias("refuse_null")));
 #define IGNORE(name) int name(void) __attribute__((alias("ignore")));
 
-/* DMA handles, enhanced connection establishment and sysfs. */
+/* DMA handles and sysfs. */
 NONE(ibv_alloc_dmah) NONE(ibv_reg_mr_ex) IGNORE(ibv_dontfork_range) IGNORE(ibv_dofork_range)
-ERRNO(ibv_set_ece) ERRNO(ibv_query_ece) ERRNO(ibv_resolve_eth_l2_from_gid) ERRNO(ibv_dealloc_dmah)
-MINUS(rdma_set_local_ece) MINUS(rdma_get_remote_ece) MINUS(rdma_reject_ece) MINUS(ibv_read_sysfs_file)
-MINUS(rdma_resolve_addrinfo) MINUS(rdma_query_addrinfo) MINUS(rdma_write_cm_event)
+ERRNO(ibv_resolve_eth_l2_from_gid) ERRNO(ibv_dealloc_dmah)
+MINUS(ibv_read_sysfs_file) MINUS(rdma_resolve_addrinfo) MINUS(rdma_query_addrinfo) MINUS(rdma_write_cm_event)
 
 const char *ibv_get_sysfs_path(void) { return "/sys"; }
 

@@ -40,10 +40,10 @@ struct event {
 	int type;
 };
 
-/* A queue whose fds[0] is readable exactly while it holds an event. */
+/* A queue whose `fd` is readable exactly while it holds an event. */
 struct events {
 	TAILQ_HEAD(, event) queue;
-	_Atomic int fds[2];
+	_Atomic int fd;
 	unsigned epoch;
 };
 

@@ -1,17 +1,29 @@
 /* Event queues with a pollable descriptor. */
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #include "base/base.h"
 
 /* A socket, because peeking at one blocks, restarts and obeys O_NONBLOCK as a device's read() does,
- * yet lets us withdraw events. */
+ * yet lets us withdraw events. Connected to itself, it takes one descriptor and hears no one else. */
 int events_open(struct events *events)
 {
-	int fds[2];
+	struct sockaddr_un name = { .sun_family = AF_UNIX };
+	socklen_t size = sizeof(name);
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), error;
 
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds))
+	if (fd < 0)
 		return errno;
-	*events = (struct events){ TAILQ_HEAD_INITIALIZER(events->queue), { fds[0], fds[1] }, epoch };
+	/* Given no name, the kernel picks one. */
+	if (bind(fd, (struct sockaddr *)&name, sizeof(name.sun_family)) || getsockname(fd, (struct sockaddr *)&name, &size) ||
+	    connect(fd, (struct sockaddr *)&name, size)) {
+		error = errno;
+		close(fd);
+		return error;
+	}
+	while (recv(fd, NULL, 0, MSG_DONTWAIT) >= 0)	/* what a stranger sent before it was connected */
+		;
+	*events = (struct events){ TAILQ_HEAD_INITIALIZER(events->queue), fd, epoch };
 	return 0;
 }
 
@@ -19,14 +31,13 @@ void events_close(struct events *events)
 {
 	for (struct event *event; (event = TAILQ_FIRST(&events->queue)); free(event))
 		TAILQ_REMOVE(&events->queue, event, entry);
-	close(atomic_exchange(&events->fds[0], -1));
-	close(events->fds[1]);
+	close(atomic_exchange(&events->fd, -1));
 }
 
 void events_push(struct events *events, struct event *event)
 {
 	if (TAILQ_EMPTY(&events->queue))
-		send(events->fds[1], "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+		send(events->fd, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 	TAILQ_INSERT_TAIL(&events->queue, event, entry);
 }
 
@@ -36,7 +47,7 @@ void events_remove(struct events *events, struct event *event)
 
 	TAILQ_REMOVE(&events->queue, event, entry);
 	if (TAILQ_EMPTY(&events->queue))
-		recv(events->fds[0], &byte, 1, MSG_DONTWAIT);
+		recv(events->fd, &byte, 1, MSG_DONTWAIT);
 }
 
 void events_post(struct events *events, void *subject, int type)
@@ -67,10 +78,10 @@ struct event *events_take(struct events *events)
 	for (;;) {
 		struct event *event;
 		char byte;
-		ssize_t size = recv(events->fds[0], &byte, 1, MSG_PEEK);
+		ssize_t size = recv(events->fd, &byte, 1, MSG_PEEK);
 
 		/* Closing a device's channel does not wake its reader, and programs exit with one blocked. */
-		if (!size || (size < 0 && errno == EBADF && events->fds[0] < 0))
+		if (size < 0 && errno == EBADF && events->fd < 0)
 			for (;;)
 				pause();
 		if (size < 0)

@@ -164,9 +164,10 @@ void cm_set_route(struct cm_id *id)
 	attach_device(id);
 	ends->dgid = address_gid(&dest_of(id)->any);
 	id->path = (struct ibv_sa_path_rec){
-		.dgid = ends->dgid, .sgid = ends->sgid, .hop_limit = 64, .traffic_class = id->tos, .reversible = 1,
+		.dgid = ends->dgid, .sgid = ends->sgid, .hop_limit = 64, .traffic_class = id->ours.path.tos, .reversible = 1,
 		.numb_path = 1, .pkey = 0xffff, .mtu_selector = 2, .mtu = IBV_MTU_4096, .rate_selector = 2,
-		.rate = IBV_RATE_100_GBPS, .packet_life_time_selector = 2, .packet_life_time = CM_ACK_TIMEOUT - 1,
+		.rate = IBV_RATE_100_GBPS, .packet_life_time_selector = 2,
+		.packet_life_time = (id->ours.path.ack_timeout ?: CM_ACK_TIMEOUT) - 1,
 	};
 	id->rdma.route.path_rec = &id->path;
 	id->rdma.route.num_paths = 1;
@@ -192,7 +193,8 @@ int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
 struct ibv_ah_attr cm_path_to(const struct cm_id *id, const union ibv_gid *gid)
 {
 	return (struct ibv_ah_attr){
-		.grh = { .dgid = *gid, .sgid_index = gid_is_ipv4(gid), .hop_limit = 64, .traffic_class = id->tos },
+		.grh = { .dgid = *gid, .sgid_index = gid_is_ipv4(gid), .hop_limit = 64,
+			 .traffic_class = id->ours.path.tos },
 		.is_global = 1, .port_num = 1,
 	};
 }

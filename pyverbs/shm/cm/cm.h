@@ -31,6 +31,9 @@ struct cm_message {
 	uint8_t responder_resources, initiator_depth, flow_control, retry_count, rnr_retry_count, srq;
 	union address source, dest;
 	uint8_t private_data[MAX_PRIVATE_DATA];
+	/* The first release of this wire version ends here: it sends none of the rest, and ignores it. */
+	struct { uint8_t tos, ack_timeout; } path;
+	struct ibv_ece ece;
 };
 
 struct cm_channel { struct rdma_event_channel rdma; struct events events; };
@@ -59,7 +62,6 @@ struct cm_id {
 	LIST_HEAD(, membership) memberships;
 	struct ibv_qp_init_attr *qp_template;	/* for rdma_get_request() */
 	unsigned epoch, unacked, connect_tries;
-	uint8_t tos, ack_timeout;
 	bool synchronous, one_family, passive;
 };
 
@@ -96,6 +98,7 @@ int cm_establish(struct cm_id *id);
 /* qp.c */
 int cm_move_qp(struct cm_id *id, enum ibv_qp_state state);
 int cm_connect_qp(struct cm_id *id);
+void cm_agree_ece(struct cm_id *id);
 
 /* multicast.c */
 int cm_attach(struct cm_id *id, const union ibv_gid *gid);

@@ -9,7 +9,7 @@
 #define CONNECT_TRIES 15
 
 /* Reasons for a rejection, from the specification's CM chapter. */
-enum { NO_SUCH_SERVICE = 8, BY_CONSUMER = 28 };
+enum { NO_SUCH_SERVICE = 8, BY_CONSUMER = 28, VENDOR_OPTION_UNSUPPORTED = 35 };
 
 /* Private data is padded to these sizes, by message type, for connections and for datagrams. */
 static const uint8_t private_size[2][4] = { { 56, 196, 0, 148 }, { 180, 136, 0, 136 } };
@@ -61,7 +61,8 @@ static void rejected(struct cm_id *id, uint32_t reason)
 	if (is_datagram(id))	/* a datagram service answers "unsupported" or "rejected" */
 		report(id, RDMA_CM_EVENT_UNREACHABLE, reason == BY_CONSUMER ? 2 : 1);
 	else
-		report(id, RDMA_CM_EVENT_REJECTED, reason == BY_CONSUMER ? BY_CONSUMER : NO_SUCH_SERVICE);
+		report(id, RDMA_CM_EVENT_REJECTED,
+		       reason == BY_CONSUMER || reason == VENDOR_OPTION_UNSUPPORTED ? reason : NO_SUCH_SERVICE);
 }
 
 static void peer_left(struct cm_id *id)
@@ -139,6 +140,7 @@ static bool handle_message(struct cm_id *id, const struct cm_message *message)
 		id->theirs = *message;
 		id->ours.responder_resources = MIN(message->initiator_depth, MAX_RD_ATOMIC);
 		id->ours.initiator_depth = MIN(message->responder_resources, MAX_RD_ATOMIC);
+		id->ours.path = message->path;	/* as in the kernel, and not the listener's */
 		*source_of(id) = message->dest;
 		*dest_of(id) = message->source;
 		cm_set_route(id);
@@ -164,12 +166,13 @@ static bool handle_message(struct cm_id *id, const struct cm_message *message)
 
 static void read_messages(struct cm_id *id)
 {
-	struct cm_message message;
+	struct cm_message message = { .path.ack_timeout = CM_ACK_TIMEOUT };
+	const ssize_t shortest = offsetof(struct cm_message, path);
 	ssize_t size;
 
 	do
 		size = recv(id->socket.fd, &message, sizeof(message), 0);
-	while (size < 0 ? errno == ECONNRESET : size == sizeof(message) && handle_message(id, &message));
+	while (size < 0 ? errno == ECONNRESET : size >= shortest && handle_message(id, &message));
 	if (size < 0 && errno == EAGAIN)
 		return;
 	if (id->state == INCOMING)
@@ -192,8 +195,6 @@ static void accept_requests(struct cm_id *listener)
 			id->passive = true;
 			id->listener = listener;
 			id->rdma.qp_type = listener->rdma.qp_type;
-			id->tos = listener->tos;
-			id->ack_timeout = listener->ack_timeout;
 			LIST_INSERT_HEAD(&listener->pending, id, entry);
 		}
 	}
@@ -293,17 +294,26 @@ int rdma_accept(struct rdma_cm_id *rdma, struct rdma_conn_param *param)
 	return is_datagram(id) ? fail_minus(error) : cm_finish(id, error);
 }
 
-int rdma_reject(struct rdma_cm_id *rdma, const void *data, uint8_t size)
+static int reject(struct cm_id *id, uint32_t reason, const void *data, uint8_t size)
 {
-	struct cm_id *id = (struct cm_id *)rdma;
 	CM_ENTER(id);
 
-	id->ours.reason = BY_CONSUMER;
+	id->ours.reason = reason;
 	if (fail(id->state != REQUESTED && id->state != ANSWERED ? EINVAL : compose(id, REJECT, data, size)))
 		return -1;
 	send_message(id);
 	hang_up(id, FINISHED);
 	return 0;
+}
+
+int rdma_reject(struct rdma_cm_id *id, const void *data, uint8_t size)
+{
+	return reject((struct cm_id *)id, BY_CONSUMER, data, size);
+}
+
+int rdma_reject_ece(struct rdma_cm_id *id, const void *data, uint8_t size)
+{
+	return reject((struct cm_id *)id, VENDOR_OPTION_UNSUPPORTED, data, size);
 }
 
 /* If the peer has left already, that event follows this one. */

@@ -11,7 +11,7 @@ struct rdma_event_channel *rdma_create_event_channel(void)
 		free(channel);
 		return fail_null(error);
 	}
-	channel->rdma.fd = channel->events.fds[0];
+	channel->rdma.fd = channel->events.fd;
 	return &channel->rdma;
 }
 
@@ -104,6 +104,7 @@ static void act_on(struct rdma_cm_event *event)
 		break;
 	case RDMA_CM_EVENT_CONNECT_RESPONSE:
 		if (id->rdma.qp) {
+			cm_agree_ece(id);
 			event->status = -(cm_connect_qp(id) ?: cm_establish(id));
 			event->event = event->status ? RDMA_CM_EVENT_CONNECT_ERROR : RDMA_CM_EVENT_ESTABLISHED;
 		}

@@ -48,7 +48,7 @@ struct cm_id *cm_id_new(struct rdma_event_channel *channel, void *context, enum 
 	id->rdma.qp_type = ps == RDMA_PS_UDP || ps == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
 	id->socket.fd = id->timer.fd = -1;
 	id->ours.psn = random32() & MASK24;
-	id->ack_timeout = CM_ACK_TIMEOUT;
+	id->ours.path.ack_timeout = CM_ACK_TIMEOUT;
 	id->epoch = epoch;
 	return id;
 }
@@ -118,13 +118,13 @@ int rdma_set_option(struct rdma_cm_id *rdma, int level, int name, void *value, s
 	if (size != (flag ? sizeof(int) : 1) || (flag && id->state > BOUND))
 		return fail_minus(EINVAL);
 	if (name == RDMA_OPTION_ID_TOS)
-		id->tos = *(uint8_t *)value;
+		id->ours.path.tos = *(uint8_t *)value;
 	if (name == RDMA_OPTION_ID_AFONLY)
 		id->one_family = *(int *)value;
 	if (name == RDMA_OPTION_ID_ACK_TIMEOUT) {
 		if (is_datagram(id))
 			return fail_minus(EINVAL);
-		id->ack_timeout = MIN(*(uint8_t *)value, 31);
+		id->ours.path.ack_timeout = MIN(*(uint8_t *)value, 31);
 	}
 	return 0;	/* REUSEADDR has nothing to do: a port is free as soon as its id is destroyed */
 }

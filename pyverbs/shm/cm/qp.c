@@ -20,7 +20,7 @@ int rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attr, int *ma
 		.ah_attr = cm_path_to(id, &id->path.dgid), .path_mtu = IBV_MTU_4096,
 		.dest_qp_num = id->theirs.qpn & MASK24, .rq_psn = id->theirs.psn, .sq_psn = id->ours.psn,
 		.max_dest_rd_atomic = id->ours.responder_resources, .max_rd_atomic = id->ours.initiator_depth,
-		.timeout = id->ack_timeout, .rnr_retry = id->theirs.rnr_retry_count,
+		.timeout = id->ours.path.ack_timeout, .rnr_retry = id->theirs.rnr_retry_count,
 		.retry_cnt = (id->passive ? &id->theirs : &id->ours)->retry_count,
 	};
 	*mask = IBV_QP_STATE;
@@ -50,6 +50,36 @@ int cm_move_qp(struct cm_id *id, enum ibv_qp_state state)
 int cm_connect_qp(struct cm_id *id)
 {
 	return cm_move_qp(id, IBV_QPS_INIT) ?: cm_move_qp(id, IBV_QPS_RTR) ?: cm_move_qp(id, IBV_QPS_RTS);
+}
+
+/* Has the id's QP take what it can of the peer's options, if they have come, and offers the result. */
+void cm_agree_ece(struct cm_id *id)
+{
+	if (id->theirs.ece.vendor_id)
+		ibv_set_ece(id->rdma.qp, &(struct ibv_ece){ id->theirs.ece.vendor_id, id->theirs.ece.options, 0 });
+	ibv_query_ece(id->rdma.qp, &id->ours.ece);
+}
+
+/* These two are for a QP that the program drives itself. */
+int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
+{
+	CM_ENTER((struct cm_id *)id);
+
+	if (id->qp || !ece || !ece->vendor_id || ece->comp_mask)
+		return fail_minus(EINVAL);
+	((struct cm_id *)id)->ours.ece = *ece;
+	return 0;
+}
+
+int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
+{
+	CM_ENTER((struct cm_id *)id);
+	const struct ibv_ece *theirs = &((struct cm_id *)id)->theirs.ece;
+
+	if (id->qp || !ece)
+		return fail_minus(EINVAL);
+	*ece = (struct ibv_ece){ theirs->vendor_id, theirs->options, 0 };
+	return 0;
 }
 
 static int open_cq(struct rdma_cm_id *id, uint32_t size, struct ibv_comp_channel **channel, struct ibv_cq **cq)
@@ -113,6 +143,7 @@ int rdma_create_qp_ex(struct rdma_cm_id *rdma, struct ibv_qp_init_attr_ex *wante
 		rdma_destroy_qp(rdma);
 		return fail_minus(error);
 	}
+	cm_agree_ece(id);
 	rdma->pd = init.pd;
 	wanted->cap = init.cap;
 	return 0;

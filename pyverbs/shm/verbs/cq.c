@@ -15,7 +15,7 @@ struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 		free(channel);
 		return fail_null(error);
 	}
-	channel->ibv = (struct ibv_comp_channel){ context, channel->events.fds[0], 0 };
+	channel->ibv = (struct ibv_comp_channel){ context, channel->events.fd, 0 };
 	return &channel->ibv;
 }
 
@@ -110,7 +110,7 @@ int ibv_destroy_cq(struct ibv_cq *ibv)
 	return 0;
 }
 
-static struct cqe *take(struct cq *cq)
+static inline struct cqe *take(struct cq *cq)
 {
 	struct cqe *cqe = entry_at(cq, 0);
 

@@ -46,7 +46,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
 	*attr = (struct ibv_device_attr){
 		.fw_ver = "1.0.0", .node_guid = htobe64(GUID), .sys_image_guid = htobe64(GUID),
-		.max_mr_size = SIZE_MAX, .page_size_cap = 0xfffff000, .vendor_id = 0xffffff,
+		.max_mr_size = SIZE_MAX, .page_size_cap = 0xfffff000, .vendor_id = VENDOR_ID,
 		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
 				    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW |
 				    IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_XRC |
@@ -151,7 +151,7 @@ static struct ibv_context *context_new(int cmd_fd, ino_t family)
 		.create_rwq_ind_table = create_rwq_ind_table, .destroy_rwq_ind_table = destroy_rwq_ind_table,
 		.ibv_create_flow = create_flow, .ibv_destroy_flow = destroy_flow,
 		.context = {
-			.device = &device.ibv, .cmd_fd = cmd_fd, .async_fd = context->events.fds[0], .num_comp_vectors = 1,
+			.device = &device.ibv, .cmd_fd = cmd_fd, .async_fd = context->events.fd, .num_comp_vectors = 1,
 			.mutex = PTHREAD_MUTEX_INITIALIZER, .abi_compat = __VERBS_ABI_IS_EXTENDED,
 			.ops = { ._compat_query_device = ibv_query_device, ._compat_query_port = ibv_query_port,
 				 .alloc_mw = alloc_mw, .bind_mw = bind_mw, .dealloc_mw = dealloc_mw,

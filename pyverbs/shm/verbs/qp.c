@@ -70,6 +70,7 @@ static int take_init(struct qp *qp, struct ibv_context *context, const struct ib
 		return EINVAL;
 	qp->signal_all = init->sq_sig_all;
 	qp->send_ops = type->ops;
+	qp->ece_options = ECE_OPTIONS;
 	qp->rx.pd = ibv->pd;
 	qp->rx.cq = ibv->recv_cq;
 	qp->rx.srq = (struct srq *)ibv->srq;
@@ -179,6 +180,25 @@ int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask, struct 
 					   ibv->qp_type, qp->signal_all };
 	if (mask & IBV_QP_STATE && ibv->state != attr->qp_state)
 		ibv->state = attr->qp_state;
+	return 0;
+}
+
+int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+	ENTER(qp->context, fail(EIO));
+
+	*ece = (struct ibv_ece){ VENDOR_ID, ((struct qp *)qp)->ece_options, 0 };
+	return 0;
+}
+
+/* Leaves in `ece` the options that were accepted. */
+int ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+	ENTER(qp->context, fail(EIO));
+
+	if (ece->comp_mask || ece->vendor_id != VENDOR_ID)
+		return fail(EINVAL);
+	((struct qp *)qp)->ece_options = ece->options &= ECE_OPTIONS;
 	return 0;
 }
 

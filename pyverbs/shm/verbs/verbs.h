@@ -23,6 +23,8 @@
 #define GID_COUNT 2
 #define GID_SLOTS 4	/* a RoCE table has holes */
 #define GRH_BYTES 40
+#define VENDOR_ID 0xffffff
+#define ECE_OPTIONS 0xff	/* are negotiated, and change nothing */
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 
 #define OWNS(owner, object) ((object) && (object)->context == (owner))
@@ -131,7 +133,7 @@ struct qp {
 	TAILQ_ENTRY(qp) entry;
 	int64_t peer_died_at;
 	uint64_t send_ops, last_frame;
-	uint32_t create_flags;
+	uint32_t create_flags, ece_options;
 	unsigned groups, flows, unacked;
 	bool signal_all, busy, established, overran, has_windows;
 };

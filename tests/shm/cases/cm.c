@@ -336,3 +336,61 @@ CASE(cm_peer_is_killed_at_each_step)
 	}
 	free_id(listener);
 }
+
+static struct rdma_cm_id *routed_to(struct rdma_cm_id *listener, uint8_t tos, uint8_t ack_timeout)
+{
+	struct sockaddr_in6 address = parse("127.0.0.1", rdma_get_src_port(listener));
+	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+
+	OK(rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, 1));
+	OK(rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &ack_timeout, 1));
+	OK(rdma_resolve_addr(id, NULL, ANY(address), 1000));
+	EVENT(id, ADDR_RESOLVED);
+	OK(rdma_resolve_route(id, 1000));
+	EVENT(id, ROUTE_RESOLVED);
+	return id;
+}
+
+static void check_path(struct ibv_qp *qp, uint8_t tos, uint8_t ack_timeout, uint32_t ece_options)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+	struct ibv_ece ece;
+
+	OK(ibv_query_qp(qp, &attr, IBV_QP_AV | IBV_QP_TIMEOUT, &init));
+	EQUAL(attr.ah_attr.grh.traffic_class, tos);
+	EQUAL(attr.timeout, ack_timeout);
+	OK(ibv_query_ece(qp, &ece));
+	EQUAL(ece.options, ece_options);
+}
+
+CASE(a_server_follows_its_clients_path_and_ece)
+{
+	struct rdma_cm_id *listener = listen_on("127.0.0.1", RDMA_PS_TCP), *client = routed_to(listener, 104, 20), *server;
+	struct ibv_device_attr device;
+	struct ibv_ece ece;
+	struct ibv_qp *qp;
+
+	OK(ibv_query_device(client->verbs, &device));
+	FAILS(rdma_set_local_ece(client, &(struct ibv_ece){ 0, 1, 0 }), EINVAL);
+	OK(rdma_set_local_ece(client, &(struct ibv_ece){ device.vendor_id, 0x305, 0 }));
+	OK(rdma_connect(client, &(struct rdma_conn_param){ "hello", 6, 2, 3, .qp_num = 1 }));
+	qp = (server = take_call(listener))->qp;
+	OK(rdma_accept(server, NULL));
+	EVENT(client, CONNECT_RESPONSE);
+	check_path(qp, 104, 20, 5);
+	OK(rdma_get_remote_ece(client, &ece));
+	CHECK(ece.vendor_id == device.vendor_id && ece.options == 5);
+	FAILS(rdma_get_remote_ece(server, &ece), EINVAL);
+	EQUAL(ibv_set_ece(qp, &(struct ibv_ece){ 0x15b3, 1, 0 }), EINVAL);
+	free_id(client);
+	free_id(server);
+
+	client = routed_to(listener, 0, 14);
+	OK(rdma_connect(client, &(struct rdma_conn_param){ "hello", 6, 2, 3, .qp_num = 1 }));
+	OK(rdma_reject_ece(server = take_call(listener), NULL, 0));
+	EQUAL(EVENT(client, REJECTED)->status, 35);
+	free_id(client);
+	free_id(server);
+	free_id(listener);
+}
