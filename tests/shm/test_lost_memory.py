@@ -1,4 +1,4 @@
-"""Registered memory that vanishes fails a request, where it would end the interpreter. cases/faults.c has each access."""
+"""Registered memory that vanishes fails a request, and does not end the interpreter. See cases/faults.c too."""
 
 import os
 import signal
