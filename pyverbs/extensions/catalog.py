@@ -6,11 +6,11 @@ from operator import attrgetter
 
 import pyverbs
 from pyverbs import enums
-from pyverbs.extensions import trials
+from pyverbs.extensions import probes
 from pyverbs.extensions.channel import Command
 
 _RC, _UD, _RAW = enums.IBV_QPT_RC, enums.IBV_QPT_UD, enums.IBV_QPT_RAW_PACKET
-_Trial = Callable[[trials.Bench], None]
+_Probe = Callable[[probes.Scratch], None]
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,9 @@ class Capability:
 
 @dataclass(frozen=True)
 class Extension:
-    """The trial decides, or the capability if there is none. The rest tells who is at fault."""
+    """The probe decides, or the capability if there is none. The rest tells who is at fault."""
 
-    trial: _Trial | None = None
+    probe: _Probe | None = None
     capability: Capability | None = None
     command: Command | None = None
     needs: str = ""
@@ -37,7 +37,7 @@ class Extension:
 
 
 def _create_flag(flag: int, *qp_types: int, needs: str = "") -> Extension:
-    return Extension(lambda b: trials.qp(b, *qp_types, create_flags=flag), command=Command.EX_CREATE_QP, needs=needs)
+    return Extension(lambda s: probes.qp(s, *qp_types, create_flags=flag), command=Command.EX_CREATE_QP, needs=needs)
 
 
 def _basic(field: str, bits: int = -1) -> Capability:
@@ -51,33 +51,33 @@ def _odp(bits: int) -> Capability:
 _HAS_ATOMIC_WRITE = Capability("device_cap_flags_ex", "device_cap_flags_ex", 1 << 40)
 
 
-def _atomic_write(bench: trials.Bench) -> None:
+def _atomic_write(scratch: probes.Scratch) -> None:
     flag = getattr(enums, "IBV_QP_EX_WITH_ATOMIC_WRITE", None)
     if flag is None:
         raise pyverbs.UnsupportedError(
             "the libibverbs that pyverbs was built with lacks atomic writes", in_library=True
         )
-    trials.qp(bench, _RC, send_ops_flags=flag)
-    if not _HAS_ATOMIC_WRITE.is_in(bench.pd.context.query_device_ex()):  # the provider does not ask the kernel
+    probes.qp(scratch, _RC, send_ops_flags=flag)
+    if not _HAS_ATOMIC_WRITE.is_in(scratch.pd.context.query_device_ex()):  # the provider does not ask the kernel
         raise pyverbs.UnsupportedError("the device does not report atomic writes")
 
 
 # One that another needs comes first.
 CATALOG: dict[str, Extension] = {
-    "qp_ex": Extension(lambda b: trials.qp(b, _RC, _UD, send_ops_flags=enums.IBV_QP_EX_WITH_SEND), in_library=True),
+    "qp_ex": Extension(lambda s: probes.qp(s, _RC, _UD, send_ops_flags=enums.IBV_QP_EX_WITH_SEND), in_library=True),
     "atomic_write": Extension(_atomic_write, _HAS_ATOMIC_WRITE, needs="qp_ex"),
-    "raw_packet": Extension(lambda b: trials.qp(b, _RAW)),
+    "raw_packet": Extension(lambda s: probes.qp(s, _RAW)),
     "block_self_mcast_lb": _create_flag(enums.IBV_QP_CREATE_BLOCK_SELF_MCAST_LB, _UD, _RAW),
     "scatter_fcs": _create_flag(enums.IBV_QP_CREATE_SCATTER_FCS, _RAW, needs="raw_packet"),
     "cvlan_stripping": _create_flag(enums.IBV_QP_CREATE_CVLAN_STRIPPING, _RAW, needs="raw_packet"),
     "pci_write_end_padding": _create_flag(enums.IBV_QP_CREATE_PCI_WRITE_END_PADDING, _RC, _UD),
-    "source_qpn": Extension(trials.source_qpn, command=Command.EX_CREATE_QP),
+    "source_qpn": Extension(probes.source_qpn, command=Command.EX_CREATE_QP),
     "tso": Extension(capability=Capability("tso_caps.max_tso")),
     "packet_pacing": Extension(capability=Capability("packet_pacing_caps.qp_rate_limit_max")),
-    "ece": Extension(trials.ece),
+    "ece": Extension(probes.ece),
     "multicast": Extension(capability=_basic("max_mcast_grp")),
-    "flow_steering": Extension(trials.flow, command=Command.EX_CREATE_FLOW, needs="raw_packet"),
-    "wq": Extension(trials.wq, Capability("max_wq_type_rq", "max_wq_type_rq"), Command.EX_CREATE_WQ),
+    "flow_steering": Extension(probes.flow, command=Command.EX_CREATE_FLOW, needs="raw_packet"),
+    "wq": Extension(probes.wq, Capability("max_wq_type_rq", "max_wq_type_rq"), Command.EX_CREATE_WQ),
     "rss": Extension(
         capability=Capability("rss_caps.max_rwq_indirection_tables", "max_rwq_indirection_tables"),
         command=Command.EX_CREATE_RWQ_IND_TBL,
@@ -85,23 +85,23 @@ CATALOG: dict[str, Extension] = {
     ),
     "srq": Extension(capability=_basic("max_srq")),
     "tag_matching": Extension(capability=Capability("tm_caps.max_num_tags", "max_num_tags")),
-    "xrc": Extension(trials.xrc, _basic("device_cap_flags", enums.IBV_DEVICE_XRC)),
+    "xrc": Extension(probes.xrc, _basic("device_cap_flags", enums.IBV_DEVICE_XRC)),
     "completion_timestamp": Extension(
-        lambda b: trials.cq(b, enums.IBV_WC_EX_WITH_COMPLETION_TIMESTAMP),
+        lambda s: probes.cq(s, enums.IBV_WC_EX_WITH_COMPLETION_TIMESTAMP),
         Capability("completion_timestamp_mask", "completion_timestamp_mask"),
         Command.EX_CREATE_CQ,
     ),
     "cq_moderation": Extension(
         capability=Capability("cq_mod_caps.max_cq_count", "max_cq_moderation_count"), command=Command.EX_MODIFY_CQ
     ),
-    "mw_type_1": Extension(lambda b: trials.window(b, enums.IBV_MW_TYPE_1)),
-    "mw_type_2": Extension(lambda b: trials.window(b, enums.IBV_MW_TYPE_2)),
-    "rereg_mr": Extension(trials.rereg, command=Command.REREG_MR),
+    "mw_type_1": Extension(lambda s: probes.window(s, enums.IBV_MW_TYPE_1)),
+    "mw_type_2": Extension(lambda s: probes.window(s, enums.IBV_MW_TYPE_2)),
+    "rereg_mr": Extension(probes.rereg, command=Command.REREG_MR),
     "odp": Extension(capability=_odp(enums.IBV_ODP_SUPPORT)),
     "implicit_odp": Extension(capability=_odp(enums.IBV_ODP_SUPPORT_IMPLICIT), needs="odp"),
-    "advise_mr": Extension(trials.advise, needs="odp"),
-    "dmabuf_mr": Extension(trials.dmabuf),
-    "device_memory": Extension(trials.device_memory, Capability("max_dm_size", "max_dm_size")),
-    "parent_domain": Extension(trials.parent_domain, in_library=True),
-    "import_objects": Extension(trials.import_pd, in_library=True),
+    "advise_mr": Extension(probes.advise, needs="odp"),
+    "dmabuf_mr": Extension(probes.dmabuf),
+    "device_memory": Extension(probes.device_memory, Capability("max_dm_size", "max_dm_size")),
+    "parent_domain": Extension(probes.parent_domain, in_library=True),
+    "import_objects": Extension(probes.import_pd, in_library=True),
 }

@@ -59,31 +59,31 @@ def query_device(channel: Channel, room: int = KNOWN_REPLY) -> dict[str, int]:
 
 
 @dataclass(frozen=True)
-class Answers:
-    """`silence` is why the kernel would not say, if it would not. A software device has no kernel part at all."""
+class Report:
+    """The device query's fields and the commands that exist, or the `failure` to get them. shm0 has no driver."""
 
-    involved: bool = True
-    silence: str = ""
+    has_driver: bool = True
+    failure: str = ""
     fields: Mapping[str, int] = field(default_factory=dict)
     commands: frozenset[Command] = frozenset()
 
 
-def ask(device_name: str) -> Answers:
-    """Puts every question to the kernel, on a context that is opened for this alone."""
+def query(device_name: str) -> Report:
+    """Uses a context that is opened for this alone."""
     with pyverbs.Context(name=device_name) as ctx:
-        return ask_on(ctx.cmd_fd)
+        return query_channel(ctx.cmd_fd)
 
 
-def ask_on(cmd_fd: int) -> Answers:
+def query_channel(cmd_fd: int) -> Report:
     if not is_channel(cmd_fd):
         if cmd_fd > 2 and stat.S_ISCHR(os.fstat(cmd_fd).st_mode) and not os.path.isdir("/sys/dev/char"):
-            return Answers(silence="/sys/dev is not mounted")
-        return Answers(involved=False)
+            return Report(failure="/sys/dev is not mounted")
+        return Report(has_driver=False)
     channel = Channel(cmd_fd)
     try:
         commands = frozenset(filter(channel.has, Command))
         if Command.QUERY_DEVICE not in commands:  # every device has that, so its absence tells nothing of the rest
-            return Answers(silence="this driver takes no written commands")
-        return Answers(fields=query_device(channel) if Command.EX_QUERY_DEVICE in commands else {}, commands=commands)
+            return Report(failure="this driver takes no written commands")
+        return Report(fields=query_device(channel) if Command.EX_QUERY_DEVICE in commands else {}, commands=commands)
     except pyverbs.PyverbsRDMAError as error:
-        return Answers(silence=os.strerror(error.error_code))
+        return Report(failure=os.strerror(error.error_code))

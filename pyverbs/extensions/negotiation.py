@@ -12,7 +12,7 @@ from pyverbs._support.checks import instance
 from pyverbs.extensions import kernel
 from pyverbs.extensions.catalog import CATALOG, Extension
 from pyverbs.extensions.channel import Command
-from pyverbs.extensions.trials import Bench
+from pyverbs.extensions.probes import Scratch
 
 NAMES = tuple(CATALOG)
 
@@ -60,20 +60,20 @@ class Extensions(frozenset[str]):
 def supported(ctx: pyverbs.Context) -> Extensions:
     """Finds out what works on the device of `ctx`. Everything is tried on other contexts, which are then closed."""
     attr = instance(ctx, pyverbs.Context, "ctx").query_device_ex()
-    answers = kernel.ask(ctx.name)
+    report = kernel.query(ctx.name)
     missing: dict[str, Missing] = {}
     with pyverbs.Context(name=ctx.name) as own:
-        bench = Bench(own)
+        scratch = Scratch(own)
         for name, extension in CATALOG.items():
             if base := missing.get(extension.needs):
                 missing[name] = Missing(base.lacking, f"it needs {extension.needs}, and {base.reason}")
-            elif extension.trial:
+            elif extension.probe:
                 try:
-                    extension.trial(bench)
+                    extension.probe(scratch)
                 except pyverbs.PyverbsRDMAError as error:
-                    missing[name] = blame(extension, answers, error)
+                    missing[name] = diagnose(extension, report, error)
             elif extension.capability and not extension.capability.is_in(attr):
-                missing[name] = blame(extension, answers, None)
+                missing[name] = diagnose(extension, report, None)
     return Extensions(CATALOG.keys() - missing, missing)
 
 
@@ -95,31 +95,31 @@ def _known(names: Iterable[str]) -> frozenset[str]:
     return frozenset(found)
 
 
-def blame(extension: Extension, answers: kernel.Answers, error: pyverbs.PyverbsRDMAError | None) -> Missing:
-    """Tells who lacks an extension whose trial ended in `error`, or whose capability is not reported."""
+def diagnose(extension: Extension, report: kernel.Report, error: pyverbs.PyverbsRDMAError | None) -> Missing:
+    """Tells who lacks an extension whose probe ended in `error`, or whose capability is not reported."""
     if error is not None:
         if error.error_code in (errno.EPERM, errno.EACCES):
             return Missing("unknown", "the kernel would not say: this process may not try it, and needs CAP_NET_RAW")
         if error.error_code not in _REFUSALS:
-            return Missing("unknown", f"its trial failed for another cause: {os.strerror(error.error_code)}")
+            return Missing("unknown", f"its probe failed for another cause: {os.strerror(error.error_code)}")
         if isinstance(error, pyverbs.UnsupportedError) and error.in_library:
             return Missing("library", "libibverbs lacks it; upgrade rdma-core")
-    if not answers.involved:
+    if not report.has_driver:
         return Missing("device", "the device lacks it")
     if extension.in_library:
         return Missing("library", "this device's provider in libibverbs lacks it")
-    if answers.silence:
-        return Missing("unknown", f"the library does not offer it, and the kernel would not say why: {answers.silence}")
+    if report.failure:
+        return Missing("unknown", f"the library does not offer it, and the kernel would not say why: {report.failure}")
 
     capability, command = extension.capability, extension.command
     if capability and capability.kernel_field:
-        if capability.kernel_field not in answers.fields:
+        if capability.kernel_field not in report.fields:
             return Missing("kernel", f"the kernel is too old to report {capability.kernel_field}")
-        if not answers.fields[capability.kernel_field] & capability.bits:
+        if not report.fields[capability.kernel_field] & capability.bits:
             return Missing("device", "the kernel reports that the device lacks it")
-    if command is not None and command not in answers.commands:
+    if command is not None and command not in report.commands:
         # A kernel refuses alike a command that it does not know, and one that the driver does not take.
-        if command is not Command.REREG_MR and "max_dm_size" not in answers.fields:
+        if command is not Command.REREG_MR and "max_dm_size" not in report.fields:
             return Missing("kernel", f"the kernel is old, and has no command {command.name} for this device")
         return Missing("device", f"the device's driver has no command {command.name}")
     if (capability and capability.kernel_field) or command is Command.REREG_MR:

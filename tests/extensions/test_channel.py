@@ -103,7 +103,7 @@ def test_what_the_header_cannot_hold_is_refused():
 def test_nothing_is_written_to_another_kind_of_descriptor(tmp_path):
     with open(tmp_path / "file", "wb") as file, open(os.devnull, "wb") as null:
         for fd in (file.fileno(), null.fileno(), -1):
-            assert kernel.ask_on(fd) == kernel.Answers(involved=False)
+            assert kernel.query_channel(fd) == kernel.Report(has_driver=False)
             with pytest.raises(ArgumentError, match="not the kernel's"):
                 Channel(fd)
     assert (tmp_path / "file").read_bytes() == b""

@@ -62,8 +62,8 @@ def test_the_commands_of_soft_roce(soft_roce, channel):
 @pytest.mark.isolated
 def test_after_a_change_of_credentials_the_kernel_would_not_say(channel, ctx):
     assert ctypes.CDLL(None).prctl(8, ctypes.c_ulong(1)) == 0  # PR_SET_KEEPCAPS: a change that any user may make
-    assert kernel.ask_on(ctx.cmd_fd) == kernel.Answers(silence=os.strerror(errno.EACCES))
-    assert Command.EX_QUERY_DEVICE in kernel.ask(ctx.name).commands
+    assert kernel.query_channel(ctx.cmd_fd) == kernel.Report(failure=os.strerror(errno.EACCES))
+    assert Command.EX_QUERY_DEVICE in kernel.query(ctx.name).commands
 
 
 def test_a_create_flag_is_refused_by_name(soft_roce, pd):

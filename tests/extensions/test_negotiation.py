@@ -12,31 +12,31 @@ from pyverbs.cli import main
 from pyverbs.extensions import NAMES, Extensions, Missing
 from pyverbs.extensions.catalog import CATALOG
 from pyverbs.extensions.channel import Command
-from pyverbs.extensions.kernel import Answers
-from pyverbs.extensions.negotiation import blame
+from pyverbs.extensions.kernel import Report
+from pyverbs.extensions.negotiation import diagnose
 
 ALL = frozenset(Command)
 RECENT = {"max_wq_type_rq": 0, "odp_general_caps": 0, "max_dm_size": 0}
 
 
 @pytest.mark.parametrize(
-    ("name", "answers", "code", "lacking", "words"),
+    ("name", "report", "code", "lacking", "words"),
     [
-        ("wq", Answers(fields=RECENT, commands=ALL), errno.EOPNOTSUPP, "device", "kernel reports"),
-        ("wq", Answers(fields={"odp_general_caps": 0}), errno.EOPNOTSUPP, "kernel", "too old"),
-        ("wq", Answers(fields=RECENT | {"max_wq_type_rq": 8}, commands=ALL), errno.EOPNOTSUPP, "library", "provider"),
-        ("odp", Answers(fields=RECENT | {"odp_general_caps": 1}), None, "library", "provider"),
-        ("implicit_odp", Answers(fields=RECENT | {"odp_general_caps": 1}), None, "device", "kernel reports"),
-        ("flow_steering", Answers(fields=RECENT), errno.EOPNOTSUPP, "device", "no command EX_CREATE_FLOW"),
-        ("flow_steering", Answers(), errno.ENOSYS, "kernel", "no command EX_CREATE_FLOW"),
-        ("wq", Answers(silence="no reason"), errno.EOPNOTSUPP, "unknown", "would not say why: no reason"),
-        ("wq", Answers(involved=False), errno.EOPNOTSUPP, "device", "device lacks"),
-        ("raw_packet", Answers(fields=RECENT, commands=ALL), errno.EPERM, "unknown", "CAP_NET_RAW"),
-        ("xrc", Answers(fields=RECENT, commands=ALL), errno.ENOMEM, "unknown", os.strerror(errno.ENOMEM)),
+        ("wq", Report(fields=RECENT, commands=ALL), errno.EOPNOTSUPP, "device", "kernel reports"),
+        ("wq", Report(fields={"odp_general_caps": 0}), errno.EOPNOTSUPP, "kernel", "too old"),
+        ("wq", Report(fields=RECENT | {"max_wq_type_rq": 8}, commands=ALL), errno.EOPNOTSUPP, "library", "provider"),
+        ("odp", Report(fields=RECENT | {"odp_general_caps": 1}), None, "library", "provider"),
+        ("implicit_odp", Report(fields=RECENT | {"odp_general_caps": 1}), None, "device", "kernel reports"),
+        ("flow_steering", Report(fields=RECENT), errno.EOPNOTSUPP, "device", "no command EX_CREATE_FLOW"),
+        ("flow_steering", Report(), errno.ENOSYS, "kernel", "no command EX_CREATE_FLOW"),
+        ("wq", Report(failure="no reason"), errno.EOPNOTSUPP, "unknown", "would not say why: no reason"),
+        ("wq", Report(has_driver=False), errno.EOPNOTSUPP, "device", "device lacks"),
+        ("raw_packet", Report(fields=RECENT, commands=ALL), errno.EPERM, "unknown", "CAP_NET_RAW"),
+        ("xrc", Report(fields=RECENT, commands=ALL), errno.ENOMEM, "unknown", os.strerror(errno.ENOMEM)),
     ],
 )
-def test_who_is_at_fault(name, answers, code, lacking, words):
-    missing = blame(CATALOG[name], answers, code and pyverbs.PyverbsRDMAError("refused", code))
+def test_who_is_at_fault(name, report, code, lacking, words):
+    missing = diagnose(CATALOG[name], report, code and pyverbs.PyverbsRDMAError("refused", code))
     assert missing.lacking == lacking
     assert words in missing.reason
 

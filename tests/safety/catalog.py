@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyverbs as v
 from pyverbs import enums as e
-from pyverbs.extensions.trials import memory_file
+from pyverbs.extensions.probes import memory_file
 from pyverbs.flow import FlowAttr
 from tests.safety.world import World
 

@@ -9,7 +9,7 @@ import pyverbs as v
 from pyverbs import enums as e
 from pyverbs import mem_alloc
 from pyverbs._core.providers import quirks
-from pyverbs.extensions.trials import memory_file
+from pyverbs.extensions.probes import memory_file
 from tests.support.pairs import Side, connect
 
 OPEN = e.IBV_ACCESS_LOCAL_WRITE | e.IBV_ACCESS_REMOTE_WRITE | e.IBV_ACCESS_REMOTE_READ

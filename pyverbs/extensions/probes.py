@@ -1,4 +1,4 @@
-"""The surest test of a feature: use it once, on a small scale. Each trial raises if that fails."""
+"""The surest test of a feature: use it once, on a small scale. Each probe raises if that fails."""
 
 import ctypes
 import errno
@@ -20,8 +20,8 @@ _ON_DEMAND = enums.IBV_ACCESS_LOCAL_WRITE | enums.IBV_ACCESS_ON_DEMAND
 _MFD_CLOEXEC = 1
 
 
-class Bench:
-    """The objects that trials start from, on a context that is ours alone."""
+class Scratch:
+    """The objects that probes start from, on a context that is ours alone."""
 
     def __init__(self, ctx: pyverbs.Context) -> None:
         self.ctx = ctx
@@ -37,76 +37,77 @@ class Bench:
         return (QPEx if "send_ops_flags" in extended else pyverbs.QP)(self.ctx, attr)
 
 
-def qp(bench: Bench, *qp_types: int, **extended: int) -> None:
+def qp(scratch: Scratch, *qp_types: int, **extended: int) -> None:
     """Passes if a QP of any of the types can be made."""
     try:
-        bench.qp(qp_types[0], **extended).close()
+        scratch.qp(qp_types[0], **extended).close()
     except pyverbs.PyverbsRDMAError as first:
         if len(qp_types) == 1:
             raise
         try:
-            qp(bench, *qp_types[1:], **extended)
+            qp(scratch, *qp_types[1:], **extended)
         except pyverbs.PyverbsRDMAError:
             raise first from None
 
 
-def source_qpn(bench: Bench) -> None:
-    with bench.qp(enums.IBV_QPT_UD) as source:
-        qp(bench, enums.IBV_QPT_UD, create_flags=enums.IBV_QP_CREATE_SOURCE_QPN, source_qpn=source.qp_num)
+def source_qpn(scratch: Scratch) -> None:
+    with scratch.qp(enums.IBV_QPT_UD) as source:
+        qp(scratch, enums.IBV_QPT_UD, create_flags=enums.IBV_QP_CREATE_SOURCE_QPN, source_qpn=source.qp_num)
 
 
-def ece(bench: Bench) -> None:
-    with bench.qp(enums.IBV_QPT_RC) as pair:
+def ece(scratch: Scratch) -> None:
+    with scratch.qp(enums.IBV_QPT_RC) as pair:
         pair.query_ece()
 
 
-def flow(bench: Bench) -> None:
-    with bench.qp(enums.IBV_QPT_RAW_PACKET) as pair:
-        pair.to_init(pyverbs.QPAttr(port_num=bench.ctx.port_num))
+def flow(scratch: Scratch) -> None:
+    with scratch.qp(enums.IBV_QPT_RAW_PACKET) as pair:
+        pair.to_init(pyverbs.QPAttr(port_num=scratch.ctx.port_num))
         # A made-up local address, so that the rule takes nobody's packets.
         pair.steer(dst_mac=b"\x02" + os.urandom(5)).close()
 
 
-def cq(bench: Bench, wc_flags: int) -> None:
-    CQEX(bench.ctx, CqInitAttrEx(cqe=16, wc_flags=wc_flags)).close()
+def cq(scratch: Scratch, wc_flags: int) -> None:
+    CQEX(scratch.ctx, CqInitAttrEx(cqe=16, wc_flags=wc_flags)).close()
 
 
-def xrc(bench: Bench) -> None:
-    XRCD(bench.ctx, XRCDInitAttr(enums.IBV_XRCD_INIT_ATTR_FD | enums.IBV_XRCD_INIT_ATTR_OFLAGS, os.O_CREAT, -1)).close()
+def xrc(scratch: Scratch) -> None:
+    mask = enums.IBV_XRCD_INIT_ATTR_FD | enums.IBV_XRCD_INIT_ATTR_OFLAGS
+    XRCD(scratch.ctx, XRCDInitAttr(mask, os.O_CREAT, -1)).close()
 
 
-def wq(bench: Bench) -> None:
-    WQ(bench.ctx, WQInitAttr(wq_pd=bench.pd, wq_cq=bench.cq, max_wr=1)).close()
+def wq(scratch: Scratch) -> None:
+    WQ(scratch.ctx, WQInitAttr(wq_pd=scratch.pd, wq_cq=scratch.cq, max_wr=1)).close()
 
 
-def window(bench: Bench, mw_type: int) -> None:
-    MW(bench.pd, mw_type).close()
+def window(scratch: Scratch, mw_type: int) -> None:
+    MW(scratch.pd, mw_type).close()
 
 
-def rereg(bench: Bench) -> None:
-    with pyverbs.MR(bench.pd, 64) as mr:
+def rereg(scratch: Scratch) -> None:
+    with pyverbs.MR(scratch.pd, 64) as mr:
         mr.rereg(enums.IBV_REREG_MR_CHANGE_ACCESS, access=enums.IBV_ACCESS_LOCAL_WRITE)
 
 
-def advise(bench: Bench) -> None:
-    with pyverbs.MR(bench.pd, 64, _ON_DEMAND) as mr:
+def advise(scratch: Scratch) -> None:
+    with pyverbs.MR(scratch.pd, 64, _ON_DEMAND) as mr:
         sge = pyverbs.SGE(mr.buf, mr.length, mr.lkey)
-        bench.pd.advise_mr(enums.IBV_ADVISE_MR_ADVICE_PREFETCH, enums.IBV_ADVISE_MR_FLAG_FLUSH, [sge])
+        scratch.pd.advise_mr(enums.IBV_ADVISE_MR_ADVICE_PREFETCH, enums.IBV_ADVISE_MR_FLAG_FLUSH, [sge])
 
 
 def memory_file(size: int) -> int:
     """Through libc, because conda's Python lacks os.memfd_create."""
-    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"pyverbs-trial", _MFD_CLOEXEC)
+    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"pyverbs-probe", _MFD_CLOEXEC)
     if fd < 0:
         raise pyverbs.PyverbsRDMAError("Failed to create a file in memory", ctypes.get_errno())
     os.ftruncate(fd, size)
     return fd
 
 
-def dmabuf(bench: Bench) -> None:
+def dmabuf(scratch: Scratch) -> None:
     fd = memory_file(mmap.PAGESIZE)
     try:
-        DmaBufMR(bench.pd, mmap.PAGESIZE, 0, fd).close()
+        DmaBufMR(scratch.pd, mmap.PAGESIZE, 0, fd).close()
     except pyverbs.PyverbsRDMAError as error:
         # This is no dma-buf. A driver that gets as far as noticing can register one.
         if error.error_code not in (errno.EINVAL, errno.EBADF):
@@ -115,13 +116,13 @@ def dmabuf(bench: Bench) -> None:
         os.close(fd)
 
 
-def device_memory(bench: Bench) -> None:
-    DM(bench.ctx, AllocDmAttr(64)).close()
+def device_memory(scratch: Scratch) -> None:
+    DM(scratch.ctx, AllocDmAttr(64)).close()
 
 
-def parent_domain(bench: Bench) -> None:
-    ParentDomain(bench.ctx, ParentDomainInitAttr(bench.pd)).close()
+def parent_domain(scratch: Scratch) -> None:
+    ParentDomain(scratch.ctx, ParentDomainInitAttr(scratch.pd)).close()
 
 
-def import_pd(bench: Bench) -> None:
-    pyverbs.PD(bench.ctx, handle=bench.pd.handle).unimport()
+def import_pd(scratch: Scratch) -> None:
+    pyverbs.PD(scratch.ctx, handle=scratch.pd.handle).unimport()
