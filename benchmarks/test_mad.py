@@ -1,5 +1,6 @@
-"""Discovery beside ibnetdiscover, and a MAD's round trip beside libibmad, on ibsim."""
+"""Discovery beside ibnetdiscover, a check beside ibqueryerrors, and a MAD's round trip beside libibmad, on ibsim."""
 
+import contextlib
 import sys
 from functools import partial
 from time import perf_counter
@@ -49,6 +50,28 @@ def test_discovery(benchmark, ratios, tmp_path, size):
         work, target = f"{len(nodes):,} nodes, {name}", None if benchmark.disabled else TARGET
         ratios.add(work, time / len(nodes) * 1e6, "ibnetdiscover", theirs / len(nodes) * 1e6, "us/node", target)
     ratios.note("Discovery grows linearly if its time per node is the same at each size. Commands count start to exit.")
+
+
+@pytest.mark.timeout(900)
+def test_check(benchmark, ratios, tmp_path_factory):
+    commands = ["ibqueryerrors", "pyverbs mad check", "pyverbs mad check --format prometheus"]
+    sizes, contenders, per_node = [], [], []
+    with contextlib.ExitStack() as stack:
+        for tree in (QUICK_TREES if benchmark.disabled else TREES).values():
+            nodes, links = fat_tree(*tree)
+            fabric = stack.enter_context(Simulator(tmp_path_factory.mktemp("fabric"), netlist(nodes, links)))
+            fabric.start_subnet_manager("--sweep", "0", seconds=600)
+            sizes.append(len(nodes))
+            contenders += [partial(command, fabric, *each.split()) for each in commands]
+        times = iter(best(benchmark, contenders))
+    for size in sizes:
+        theirs, check, metrics = (next(times) / size * 1e6 for _ in commands)
+        work, target = f"{size:,} nodes, pyverbs mad check", None if benchmark.disabled else TARGET
+        ratios.add(work, check, "ibqueryerrors", theirs, "us/node", target)
+        ratios.add(f"{work} --format prometheus", metrics, "ibqueryerrors", theirs, "us/node")
+        per_node.append(check)
+    small, large = per_node
+    ratios.add("check, on the larger fabric", large, "on the smaller", small, "us/node", target and 1)
 
 
 def test_round_trip(benchmark, ratios, tmp_path):

@@ -15,9 +15,12 @@ packages_of() {
     esac
 }
 
-apt_get() {
-    set -- env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@"
+as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+apt_get() {
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@"
 }
 
 updated=
@@ -46,3 +49,20 @@ for group in "$@"; do
         [ "$group" != build ] || exit 1
     fi
 done
+
+# Installing Debian's prometheus would start a server, so promtool alone is taken out of the package.
+case " $* " in *" mad "*)
+    if command -v apt-get >/dev/null && ! command -v promtool >/dev/null; then
+        echo "Installing promtool"
+        [ -n "$updated" ] || apt_get update || true
+        scratch=$(mktemp -d)
+        trap 'rm -rf "$scratch"' EXIT
+        cd "$scratch"
+        {
+            { apt-get -qq download promtool || apt-get -qq download prometheus; } 2>/dev/null &&
+                dpkg-deb --fsys-tarfile ./*.deb | tar -x ./usr/bin/promtool &&
+                as_root install usr/bin/promtool /usr/local/bin/
+        } || echo "Could not install it. Put promtool, of the package prometheus, on PATH." >&2
+    fi
+    ;;
+esac

@@ -2,9 +2,29 @@
 
 from pyverbs.mad.fabric.counters import ERROR_COUNTERS, Counters, read_counters
 from pyverbs.mad.fabric.discovery import discover
+from pyverbs.mad.fabric.health.check import Report, check
+from pyverbs.mad.fabric.health.findings import End, Finding, Severity
+from pyverbs.mad.fabric.health.snapshot import Snapshot
+from pyverbs.mad.fabric.managers import subnet_managers
+from pyverbs.mad.fabric.names import find_ports, read_node_names
 from pyverbs.mad.fabric.queries import Fabric, unpack_table
 from pyverbs.mad.fabric.routing import Hop, RouteError, trace_route
 from pyverbs.mad.fabric.topology import Node, Port, Problem, Topology
+from pyverbs.mad.formats.communication import (
+    CmApr,
+    CmDrep,
+    CmDreq,
+    CmLap,
+    CmMra,
+    CmRej,
+    CmRep,
+    CmReq,
+    CmRtu,
+    CmSidrRep,
+    CmSidrReq,
+    RdmaCmHeader,
+    RejectReason,
+)
 from pyverbs.mad.formats.constants import (
     GSI_Q_KEY,
     MAD_SIZE,
@@ -26,7 +46,7 @@ from pyverbs.mad.formats.fields import Array, Bytes, Choice, Field, Gid, Hex, Re
 from pyverbs.mad.formats.general import ClassPortInfo, GlobalNotice, Notice
 from pyverbs.mad.formats.headers import DirectedSmp, MadHeader, RmppHeader, SaHeader, Smp, VendorHeader
 from pyverbs.mad.formats.layout import Include, Layout
-from pyverbs.mad.formats.performance import PortCounters, PortCountersExtended
+from pyverbs.mad.formats.performance import AdditionalPortCounters, PortCounters, PortCountersExtended
 from pyverbs.mad.formats.rates import LinkRate, link_rate
 from pyverbs.mad.formats.records import (
     LinkRecord,
@@ -81,16 +101,30 @@ __all__ = [
     "STATUS_BAD_VALUE",
     "STATUS_BUSY",
     "STATUS_REDIRECT",
+    "AdditionalPortCounters",
     "Address",
     "Agent",
     "Array",
     "Bytes",
     "Choice",
     "ClassPortInfo",
+    "CmApr",
+    "CmDrep",
+    "CmDreq",
+    "CmLap",
+    "CmMra",
+    "CmRej",
+    "CmRep",
+    "CmReq",
+    "CmRtu",
+    "CmSidrRep",
+    "CmSidrReq",
     "Counters",
     "DirectedSmp",
+    "End",
     "Fabric",
     "Field",
+    "Finding",
     "FormatError",
     "Gid",
     "GlobalNotice",
@@ -135,7 +169,10 @@ __all__ = [
     "Problem",
     "QPType",
     "Rate",
+    "RdmaCmHeader",
     "RedirectedAgent",
+    "RejectReason",
+    "Report",
     "Reserved",
     "RmppError",
     "RmppHeader",
@@ -147,8 +184,10 @@ __all__ = [
     "SaHeader",
     "Selector",
     "ServiceRecord",
+    "Severity",
     "SmState",
     "Smp",
+    "Snapshot",
     "Statistics",
     "Status",
     "SwitchInfo",
@@ -157,12 +196,16 @@ __all__ = [
     "TruncatedTableWarning",
     "UInt",
     "VendorHeader",
+    "check",
     "decode",
     "discover",
+    "find_ports",
     "link_rate",
     "read_counters",
+    "read_node_names",
     "redirect",
     "register",
+    "subnet_managers",
     "trace_route",
     "unpack_table",
 ]

@@ -64,6 +64,14 @@ def fat_tree(leaves, hosts_per_leaf, spines, uplinks):
     return nodes | {f"spine{spine}": ("Switch", count) for spine, count in enumerate(used)}, links
 
 
+def report_of(done):
+    assert done.stdout.startswith("{"), done.stderr
+    report = json.loads(done.stdout)
+    assert done.returncode == (report["status"] != "healthy"), done.stderr
+    assert bool(report["findings"]) == (report["status"] == "findings")
+    return report
+
+
 class Simulator:
     """Programs attach to the first node of `net`, which is the text or the bytes of ibsim's input."""
 
@@ -81,11 +89,16 @@ class Simulator:
             self._ibsim = self._start([program("ibsim"), "-s", *sizes, "fabric.net"], self._log)
             self._wait_for_prompt(1)
             if subnet_manager:
-                self._start(self.command("opensm", "-f", folder / "opensm.log", "-d", "2"), folder / "opensm.out")
-                wait_until(lambda: "SUBNET UP" in self._read(folder / "opensm.log"), "opensm to bring the subnet up")
+                self.start_subnet_manager()
         except BaseException:
             self.close()
             raise
+
+    def start_subnet_manager(self, *options, host=None, seconds=60):
+        log = self.folder / f"opensm-{uuid.uuid4().hex[:8]}.log"
+        command = self.command("opensm", "-f", log, "-d", "2", *options)
+        self._start(["env", f"SIM_HOST={host}", *command] if host else command, log.with_suffix(".out"))
+        wait_until(lambda: "SUBNET UP" in self._read(log), "opensm to bring the subnet up", seconds)
 
     def _start(self, command, log):
         command = [program("setpriv"), "--pdeathsig", "KILL", *command]  # so that a crashed run leaves nothing behind
@@ -138,6 +151,48 @@ class Simulator:
 
     def python(self, source):
         return self.output(sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(source))
+
+    def check(self, *options):
+        """The report of `pyverbs mad check`, whose exit status must agree with it."""
+        return report_of(self.run("pyverbs", "mad", "check", "--json", *options))
+
+    def check_twice(self, meanwhile, *options):
+        """check(), with an interval that lasts just as long as ibsim takes over the commands in `meanwhile`."""
+        source = (
+            "import sys, time; from pyverbs.cli import main;"
+            "time.sleep = lambda seconds: (print('waiting', flush=True), input()); sys.exit(main())"
+        )
+        command = self.command(sys.executable, "-c", source, "mad", "check", "--json", "--interval", 1, *options)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, cwd=self.folder, env=self.env, **pipes) as process:
+            assert process.stdout.readline() == "waiting\n", process.stderr.read()
+            for line in meanwhile:
+                self.tell(line)
+            streams = process.communicate("\n", timeout=60)
+        return report_of(subprocess.CompletedProcess(command, process.returncode, *streams))
+
+    def rewriting(self, rewrite, *arguments):
+        """Runs `pyverbs mad` while rewrite(header, attribute, lid), given as source, changes each response."""
+        source = textwrap.dedent("""
+            import sys
+            from pyverbs import mad
+            from pyverbs.cli import main
+            from pyverbs.mad.transport.libumad import UmadFile
+
+            def receive(self, timeout_ms, real=UmadFile.receive):
+                if arrival := real(self, timeout_ms):
+                    header, attributes, _ = mad.decode(arrival[1])
+                    if isinstance(attributes[0], mad.PortCountersExtended):  # ibsim leaves rubbish after it
+                        attributes = [mad.AdditionalPortCounters.from_bytes(bytes(attributes[0])[:72] + bytes(112))]
+                    rewrite(header, attributes[0], self.source().lid)
+                    arrival[1][: header.SIZE] = bytes(header)
+                    arrival[1][64 : 64 + attributes[0].SIZE] = bytes(attributes[0])
+                return arrival
+
+            UmadFile.receive = receive
+            sys.exit(main())
+        """)
+        return self.run(sys.executable, "-c", textwrap.dedent(rewrite) + source, "mad", *arguments)
 
     def close(self):
         while self._processes:

@@ -1,11 +1,12 @@
-"""The programs in docs/mad.md that need a fabric."""
+"""The programs in the manual that need a fabric."""
 
 import re
 
+from pyverbs.mad.fabric.health.findings import KINDS
 from tests.mad.simulator import ROOT
 
-PAGE = (ROOT / "docs/mad.md").read_text()
-FABRIC, AGENT = re.findall("(?s)<!-- on a simulated fabric -->\n```python\n(.*?)```", PAGE)
+PAGE = "".join(next(ROOT.glob(f"docs/**/{name}")).read_text() for name in ("fabric-check.md", "mad.md"))
+CHECK, FABRIC, AGENT = re.findall("(?s)<!-- on a simulated fabric -->\n```python\n(.*?)```", PAGE)
 
 
 def test_asking_the_fabric(subnet):
@@ -16,3 +17,12 @@ def test_asking_the_fabric(subnet):
 
 def test_an_agent_with_handlers(subnet):
     assert subnet.python(AGENT) == "ours 0\n"
+
+
+def test_checking_from_python(subnet):
+    lines = subnet.python(CHECK).splitlines()
+    assert "degraded_link s1 2 h2 1" in lines and lines[-1] == "[]"
+
+
+def test_each_kind_of_finding_is_explained():
+    assert [kind for kind in KINDS if f"`{kind}`" not in PAGE] == []

@@ -13,6 +13,7 @@ from pyverbs.cli.doctor import host, system
 from pyverbs.cli.doctor.finding import Finding
 from pyverbs.cli.doctor.loopback import check_loopback
 from pyverbs.cli.doctor.nodes import explain_unusable
+from pyverbs.cli.doctor.planes import check_management_device
 from pyverbs.cli.doctor.ports import check_port
 
 _Ports = list[tuple[str, int]]
@@ -23,7 +24,7 @@ def _check_device(name: str, iwarp: bool) -> Iterator[Finding]:
     try:
         ctx = pyverbs.Context(name=name)
     except pyverbs.PyverbsError as error:
-        yield explain_unusable(name, error).at(name)
+        yield (check_management_device(name) or explain_unusable(name, error)).at(name)
         return
     try:
         with ctx:

@@ -4,19 +4,18 @@ import argparse
 
 from pyverbs.cli.common.output import CommandError, print_json
 from pyverbs.cli.mad import export
-from pyverbs.cli.mad.shared import note_problems, open_fabric, show_table, sweep
+from pyverbs.cli.mad.shared import chosen_format, node_names, note_problems, open_fabric, show_table, sweep
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.json and args.format not in (None, "json"):
-        raise CommandError(f"--json and --format {args.format} contradict each other; give one")
+    form = chosen_format(args)
     with open_fabric(args) as fabric:
-        topology = sweep(fabric)
-    if args.json or args.format == "json":
+        topology = sweep(fabric, node_names(args))
+    if form == "json":
         print_json(export.as_json(topology))
-    elif args.format == "topology":
+    elif form == "topology":
         print("\n".join(export.as_topology(topology)))
-    elif args.format == "dot":
+    elif form == "dot":
         print("\n".join(export.as_dot(topology)))
     else:
         show_table(export.COLUMNS, export.as_rows(topology))

@@ -1,11 +1,12 @@
-"""A topology in each format of `pyverbs mad discover`."""
+"""A topology in each format that the commands write."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from pyverbs.cli.common.output import printable
-from pyverbs.mad import Node, NodeInfo, NodeType, Port, PortInfo, Topology
-from pyverbs.mad.fabric.topology import show_path
+from pyverbs.mad import Finding, Node, NodeInfo, NodeType, Port, PortInfo, Severity, Topology
+from pyverbs.mad.fabric.topology import show_guid, show_path
 
 COLUMNS = ("node", "LID", "port", "rate", "peer", "peer LID", "peer port")
 # In ibnetdiscover's order: the keyword, the letter before a GUID, and the name of the GUID's line.
@@ -16,33 +17,25 @@ _KINDS: dict[int, tuple[str, str, str]] = {
 }
 
 
-def _guid(value: int) -> str:
-    return f"{value:#018x}"
-
-
-def _name(node: Node) -> str:
-    return node.description or _guid(node.guid)
-
-
 def as_rows(topology: Topology) -> list[list[object]]:
     """One a link. A node with no link, which only the local one can be, gets one too."""
     rows: list[list[object]] = [
-        [_name(port.node), port.lid, port.number, port.rate or "?", _name(peer.node), peer.lid, peer.number]
+        [port.node.name, port.lid, port.number, port.rate or "?", peer.node.name, peer.lid, peer.number]
         for port, peer in topology.links()
     ]
     origin = topology.origin
-    return rows or [[_name(origin.node), origin.lid, origin.number, "-", "-", "-", "-"]]
+    return rows or [[origin.node.name, origin.lid, origin.number, "-", "-", "-", "-"]]
 
 
 def _end(port: Port) -> dict[str, object]:
-    return {"guid": _guid(port.node.guid), "port": port.number}
+    return {"guid": show_guid(port.node.guid), "port": port.number}
 
 
 def _port_json(port: Port) -> dict[str, object]:
     info, rate = port.info, port.rate if port.peer else None
     return {
         "port": port.number,
-        "guid": _guid(port.guid),
+        "guid": show_guid(port.guid),
         "lid": port.lid,
         "lmc": port.lmc,
         "state": PortInfo.state.plain(info.state) if info else None,
@@ -56,10 +49,11 @@ def _port_json(port: Port) -> dict[str, object]:
 def as_json(topology: Topology) -> dict[str, object]:
     nodes = [
         {
-            "guid": _guid(node.guid),
+            "guid": show_guid(node.guid),
             "type": NodeInfo.node_type.plain(node.info.node_type),
             "description": node.description,
-            "system_image_guid": _guid(node.info.system_image_guid),
+            "name": node.name,
+            "system_image_guid": show_guid(node.info.system_image_guid),
             "vendor_id": node.info.vendor_id,
             "device_id": node.info.device_id,
             "num_ports": node.info.num_ports,
@@ -69,7 +63,7 @@ def as_json(topology: Topology) -> dict[str, object]:
         for node in topology.nodes.values()
     ]
     problems = [
-        {"kind": problem.kind, "guid": _guid(problem.node.guid), "port": problem.port, "detail": problem.detail}
+        {"kind": problem.kind, "guid": show_guid(problem.node.guid), "port": problem.port, "detail": problem.detail}
         for problem in topology.problems
     ]
     return {"origin": _end(topology.origin), "complete": topology.complete, "nodes": nodes, "problems": problems}
@@ -81,7 +75,7 @@ def _kind(node: Node) -> tuple[str, str, str]:
 
 def _comment(node: Node) -> str:
     # Readers of this format know no escapes, and end a string at the next quote.
-    return '"' + printable(node.description or "").replace('"', r"\x22") + '"'
+    return '"' + printable(node.alias or node.description or "").replace('"', r"\x22") + '"'
 
 
 def _block(node: Node, labels: dict[Node, tuple[str, str]]) -> Iterator[str]:
@@ -126,17 +120,67 @@ def _dot_text(text: str) -> str:
     return printable(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
 
 
-def as_dot(topology: Topology) -> Iterator[str]:
-    """Switches are boxes. A node with a problem is red, and so is a dead link."""
-    troubled = {problem.node for problem in topology.problems if problem.kind != "dead_link"}
-    dead = {(problem.node, problem.port) for problem in topology.problems if problem.kind == "dead_link"}
+class _Mark(NamedTuple):
+    color: str
+    kinds: str = ""
+
+    def style(self, label: str) -> str:
+        lines = "\\n".join(filter(None, [label, self.kinds]))
+        return f'label="{lines}"' + (f", color={self.color}" if self.color else "") + ", penwidth=3" * bool(self.kinds)
+
+
+_Marks = dict[tuple[int, int | None], _Mark]
+_PLAIN = _Mark("")
+
+
+def _marks(topology: Topology, findings: Sequence[Finding] | None) -> _Marks:
+    """Each port that has something wrong, and each such node, under the port None."""
+    if findings is None:
+        return {(p.node.guid, p.port if p.kind == "dead_link" else None): _Mark("red") for p in topology.problems}
+    found: dict[tuple[int, int | None], list[Finding]] = {}
+    for finding in findings:
+        # The near end of a duplicate has another node's GUID.
+        if end := finding.far if finding.kind == "duplicate_guid" else finding.near:
+            found.setdefault((end.guid, end.port or None), []).append(finding)
+    return {
+        place: _Mark("orange" if each[0].severity == Severity.WARNING else "red", "\\n".join(f.kind for f in each))
+        for place, each in found.items()
+    }
+
+
+def _unseen_links(topology: Topology, findings: Sequence[Finding], marks: _Marks) -> Iterator[str]:
+    """The links of findings that are not in the topology, dashed, and the nodes that they would lead to."""
+    drawn = set()
+    for finding in findings:
+        near, far = (finding.far, finding.near) if finding.kind == "duplicate_guid" else (finding.near, finding.far)
+        if not (near and near.port) or near in drawn:
+            continue
+        node = topology.nodes.get(near.guid)
+        peer = node.ports[near.port].peer if node and near.port in node.ports else None
+        if peer and far and (peer.node.guid, peer.number) == (far.guid, far.port):
+            continue
+        drawn.add(near)
+        ids = []
+        for end in near, far:
+            known = end and not (end is far and finding.kind == "duplicate_guid")
+            ids.append(show_guid(end.guid) if end and known else f"behind {show_guid(near.guid)} {near.port}")
+            if not (end and known and end.guid in topology.nodes):
+                yield f'  "{ids[-1]}" [label="{_dot_text(end.name) if end else "?"}", style=dashed]'
+        ports = f"taillabel={near.port}" + (f", headlabel={far.port}" if far else "")
+        yield f'  "{ids[0]}" -- "{ids[1]}" [{ports}, style=dashed, {marks[near.guid, near.port].style("")}]'
+
+
+def as_dot(topology: Topology, findings: Sequence[Finding] | None = None) -> Iterator[str]:
+    """Switches are boxes. What has a finding, or without those a problem, is red; or orange, for a warning."""
+    marks = _marks(topology, findings)
     yield "graph fabric {\n  rankdir=LR\n  node [fontname=sans]\n  edge [fontname=sans, fontsize=9]"
     for node in topology.nodes.values():
         lids = ", ".join(map(str, sorted({port.lid for port in node.ports.values()})))
-        style = (", shape=box" if node.is_switch else "") + (", color=red" if node in troubled else "")
-        yield f'  "{_guid(node.guid)}" [label="{_dot_text(_name(node))}\\nLID {lids}"{style}]'
+        style = marks.get((node.guid, None), _PLAIN).style(f"{_dot_text(node.name)}\\nLID {lids}")
+        yield f'  "{show_guid(node.guid)}" [{style}{", shape=box" * node.is_switch}]'
     for port, peer in topology.links():
-        style = ", color=red" if dead & {(port.node, port.number), (peer.node, peer.number)} else ""
-        labels = f'label="{port.rate or "?"}", taillabel={port.number}, headlabel={peer.number}'
-        yield f'  "{_guid(port.node.guid)}" -- "{_guid(peer.node.guid)}" [{labels}{style}]'
+        mark = max(marks.get((end.node.guid, end.number), _PLAIN) for end in (port, peer))  # red sorts last
+        labels = f"{mark.style(str(port.rate or '?'))}, taillabel={port.number}, headlabel={peer.number}"
+        yield f'  "{show_guid(port.node.guid)}" -- "{show_guid(peer.node.guid)}" [{labels}]'
+    yield from _unseen_links(topology, findings or (), marks)
     yield "}"

@@ -15,9 +15,15 @@ _OFFSET = re.compile(r"\s*(?:0[xX])?([0-9a-fA-F]{2,16})(?::|\s|$)")
 _GROUP = re.compile(r"\s*((?:[0-9a-fA-F]{2})+)(?:\s|$)")
 # What the `hexdump` and `od -x` commands write unless told otherwise.
 _SWAPPED = re.compile(r"\s*0{6,7}( [0-9a-fA-F]{4})+\s*")
+# What infiniband-diags writes: rows of 16 bytes with no offsets, under headings, among lines of other things.
+_ROW = re.compile(r"\s*[0-9a-fA-F]{4}( [0-9a-fA-F]{4}){7}\s*")
+_PART_OF_A_ROW = re.compile(r"\s*(?:[0-9a-fA-F]{2}){1,2}( (?:[0-9a-fA-F]{2}){1,2}){0,7}\s*")
+_HEADINGS = ("send buf", "rcv buf")
+_UMAD_HEADER = 64
+_Lines = list[tuple[int, str]]
 
 
-def _bare(lines: list[tuple[int, str]]) -> bytes:
+def _bare(lines: _Lines) -> bytes:
     words: list[tuple[int, str, str]] = []
     for number, line in lines:
         for word in filter(None, _SEPARATORS.split(line)):
@@ -55,7 +61,7 @@ def _dump_line(number: int, text: str) -> bytes:
     return data
 
 
-def _dump(lines: list[tuple[int, str]]) -> bytes:
+def _dump(lines: _Lines) -> bytes:
     if _SWAPPED.fullmatch(lines[0][1]):
         raise FormatError("this dump is of 16-bit words, whose bytes may be swapped; use `hexdump -C` or `xxd`")
     data, row, repeats = bytearray(), b"", False
@@ -77,17 +83,53 @@ def _dump(lines: list[tuple[int, str]]) -> bytes:
     return bytes(data)
 
 
-def parse_hex(text: str) -> bytes:
-    """Takes digits in any case and spacing, C arrays, and the dumps of xxd, hexdump -C, tcpdump and Wireshark."""
+def _lines(text: str) -> _Lines:
     if len(text) > MAX_TEXT:
         raise FormatError(f"the input is longer than {MAX_TEXT} characters")
     if "\0" in text or "\ufffd" in text:
         raise FormatError("the input is not UTF-8 text; pass a binary file through `xxd`, and save text as UTF-8")
-    lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
-    offset = _OFFSET.match(lines[0][1]) if lines else None
+    numbered = enumerate(map(str.strip, text.splitlines()), 1)
+    return [(number, line) for number, line in numbered if line and not line.lower().startswith(("#", "smp status"))]
+
+
+def _bytes(lines: _Lines) -> bytes:
+    offset = _OFFSET.match(lines[0][1]) if lines and not _ROW.fullmatch(lines[0][1]) else None
     data = _dump(lines) if offset and not int(offset[1], 16) else _bare(lines)
     if not data:
         raise FormatError("there is nothing to decode; give a MAD in hexadecimal")
-    if data[0] != 1:
-        raise FormatError(f"a MAD starts with 01, its base version, not {data[0]:02x}; leave out the packet's headers")
     return data
+
+
+def _mad(lines: _Lines) -> bytes:
+    data = _bytes(lines)
+    # libibumad's header starts with an agent's small ID, in either byte order. No MAD has a class of 0.
+    if len(data) > _UMAD_HEADER and data[_UMAD_HEADER] == 1 and data[1:3] == b"\0\0" and not (data[0] and data[3]):
+        return data[_UMAD_HEADER:]
+    if data[0] != 1:
+        cure = "leave out the packet's headers, or name a lone attribute with --attribute"
+        raise FormatError(f"a MAD starts with 01, its base version, not {data[0]:02x}; {cure}")
+    return data
+
+
+def parse_attribute(text: str) -> bytes:
+    """Bytes with no header, as smpdump prints them."""
+    return _bytes(_lines(text))
+
+
+def parse_hex(text: str) -> bytes:
+    """Takes digits in any case and spacing, C arrays, and the dumps of xxd, hexdump -C, tcpdump and Wireshark."""
+    return _mad(_lines(text))
+
+
+def parse_mads(text: str) -> list[bytes]:
+    """One MAD, or all those in the debugging output of a tool of infiniband-diags."""
+    lines = _lines(text)
+    dumps: list[_Lines] = []
+    inside = False
+    for number, line in lines:
+        if line.lower() in _HEADINGS:
+            dumps.append([])
+            inside = True
+        elif inside := inside and bool(_PART_OF_A_ROW.fullmatch(line)):
+            dumps[-1].append((number, line))
+    return [_mad(dump) for dump in dumps or [lines]]

@@ -6,9 +6,11 @@ import warnings
 from pyverbs import mad
 from pyverbs.cli.common.output import CommandError, note, print_json, print_line
 from pyverbs.cli.mad.shared import fields_of, open_fabric, show_fields, show_table
-from pyverbs.cli.mad.values import RECORDS, parse_number
+from pyverbs.cli.mad.targets import Targets
+from pyverbs.cli.mad.values import RECORDS, guid_or_name, parse_number
 
 _MAX_COLUMNS = 6
+_LIDS = ("lid", "slid", "dlid", "from_lid", "to_lid")
 
 
 def _number(name: str, text: str) -> int:
@@ -35,11 +37,14 @@ def _value(field: mad.Field[object], text: str) -> object:
 
 def run(args: argparse.Namespace) -> None:
     layout: type[mad.Layout] = getattr(mad, RECORDS[args.record])
-    wanted = {name: _value(layout.field(name), text) for name, text in args.fields}
+    nodes = {name: found for name, text in args.fields if name in _LIDS and (found := guid_or_name(text))}
+    wanted = {name: _value(layout.field(name), "0" if name in nodes else text) for name, text in args.fields}
     if len(wanted) < len(args.fields):
         raise CommandError("a field is given twice; the SA matches one value of each")
     layout(**wanted)  # a bad value is reported even where there is no fabric
     with open_fabric(args) as fabric, warnings.catch_warnings(record=True) as caught:
+        targets = Targets(fabric, args)
+        wanted |= {name: targets.lid(node) for name, node in nodes.items()}
         warnings.simplefilter("always", mad.TruncatedTableWarning)
         records = [fields_of(record, args) for record in fabric.records(layout, args.sm_key, **wanted)]
     if args.json:

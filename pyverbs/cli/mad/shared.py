@@ -1,10 +1,11 @@
 """What the subcommands have in common."""
 
 import argparse
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 
 from pyverbs import mad
-from pyverbs.cli.common.output import note, print_table, progress
+from pyverbs.cli.common.output import CommandError, note, print_table, progress
 
 _SECRETS = ("m_key", "sm_key", "key")
 _MAX_NOTES = 20
@@ -32,9 +33,30 @@ def show_fields(fields: Mapping[str, object]) -> None:
     print_table([[name, str(value)] for name, value in fields.items()], header=False)
 
 
-def sweep(fabric: mad.Fabric) -> mad.Topology:
+def chosen_format(args: argparse.Namespace) -> str | None:
+    if args.json and args.format not in (None, "json"):
+        raise CommandError(f"--json and --format {args.format} contradict each other; give one")
+    return "json" if args.json else args.format
+
+
+@contextlib.contextmanager
+def using_file(verb: str, path: str | None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CommandError(f"cannot {verb} {path}: {error.strerror}") from None
+
+
+def node_names(args: argparse.Namespace) -> dict[int, str]:
+    with using_file("read", args.node_name_map):
+        return {} if args.node_name_map is None else mad.read_node_names(args.node_name_map)
+
+
+def sweep(fabric: mad.Fabric, names: Mapping[int, str]) -> mad.Topology:
     with progress() as say:
-        return mad.discover(fabric, progress=lambda nodes, asked: say(f"{nodes:,} nodes found, {asked:,} requests"))
+        return mad.discover(
+            fabric, names=names, progress=lambda nodes, asked: say(f"{nodes:,} nodes found, {asked:,} requests")
+        )
 
 
 def note_problems(problems: Sequence[object]) -> None:

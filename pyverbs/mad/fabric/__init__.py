@@ -1,4 +1,4 @@
-"""Reading a subnet: queries, discovery, routes and counters."""
+"""Reading a subnet: queries, discovery, routes, counters and its health."""
 
 from pyverbs.mad.fabric.queries import Fabric, unpack_table
 

@@ -1,9 +1,10 @@
 """Sweeping a subnet with directed routes, one hop further each round. It needs no subnet manager."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from pyverbs._support.checks import integer
+from pyverbs import ArgumentTypeError
+from pyverbs._support.checks import integer, type_name
 from pyverbs.mad.fabric.queries import Fabric, required
 from pyverbs.mad.fabric.topology import Node, Path, Port, Problem, Topology, show_path
 from pyverbs.mad.formats.constants import MAX_HOPS
@@ -44,8 +45,8 @@ class _Sweep:
         """Asks each by its paths in turn, until `patience` rounds in a row have brought no answer at all."""
         answers: dict[int, tuple[L | MadError, Path]] = {}
         unanswered: Sequence[int] = range(len(questions))
-        turn = barren = 0
-        while unanswered and barren < self.patience:
+        turn = fruitless = 0
+        while unanswered and fruitless < self.patience:
             where = [(paths[turn % len(paths)], modifier) for paths, modifier in map(questions.__getitem__, unanswered)]
             results = self.fabric.get_many(layout, where, self.report if self.progress else None)
             again = []
@@ -57,7 +58,7 @@ class _Sweep:
                     raise result
             self.asked += len(where)
             self.report()
-            turn, barren = turn + 1, barren + 1 if len(again) == len(unanswered) else 0
+            turn, fruitless = turn + 1, fruitless + 1 if len(again) == len(unanswered) else 0
             unanswered = again
         return list(answers.values())
 
@@ -124,18 +125,36 @@ class _Sweep:
                 continue
             known = self.nodes.get(info.node_guid)
             taken = known.ports.get(info.local_port) if known else None
-            if (taken and taken.peer not in (None, port)) or port.peer not in (None, taken):
-                detail = f"it leads to port {info.local_port} of {info.node_guid:#018x}, which is cabled elsewhere too"
-                self.problems.append(Problem("conflict", port.node, port.number, f"{detail}; is the GUID a duplicate?"))
-            else:
+            if port.peer not in (None, taken):
+                self.detach(port)
+            if taken and taken.peer not in (None, port):
+                self.conflict(port, taken)
+            elif not port.peer:
                 port.peer = self.enter(info, path)
                 port.peer.peer = port
+
+    def conflict(self, port: Port, claimed: Port) -> None:
+        guid = claimed.node.guid
+        detail = f"it leads to port {claimed.number} of {guid:#018x}, which is elsewhere too; is the GUID a duplicate?"
+        self.problems.append(Problem("conflict", port.node, port.number, detail, (guid, claimed.number)))
+
+    def detach(self, port: Port) -> None:
+        """The cable that seemed to end here ends at another node with the same GUID."""
+        peer, paths = port.peer, port.node.paths
+        assert peer is not None
+        paths[1:] = [path for path in paths[1:] if path[-1] != peer.number or path[:-1] not in peer.node.paths]
+        port.peer = peer.peer = None
+        self.conflict(peer, port)
 
     def run(self) -> Topology:
         origin = self.enter(required(self.ask(NodeInfo, [([()], 0)])[0][0]), ())
         while self.new_nodes or self.new_ports:
             ports = [port for port in self.describe() if port.number]
-            leaving = [port for port in ports if not port.peer and (port.node.is_switch or port is origin)]
+            # A second way into a switch is crossed back as well: it may have been the way into its twin.
+            leaving = [p for p in ports if p is origin or (p.node.is_switch and p.number != p.node.info.local_port)]
+            for port in leaving:
+                if port.peer and port.info and not _is_up(port):
+                    self.detach(port)
             self.cross([port for port in leaving if port.info is None or _is_up(port)])
         # A link that was silent from one end may have been crossed from the other.
         problems = [p for p in self.problems if not (p.kind == "silent" and p.node.ports[p.port or 0].peer)]
@@ -169,10 +188,17 @@ def _dead_link(port: Port) -> Problem | None:
     return Problem("dead_link", port.node, port.number, detail)
 
 
-def discover(fabric: Fabric, *, patience: int = 5, progress: Progress | None = None) -> Topology:
+def discover(
+    fabric: Fabric, *, patience: int = 5, progress: Progress | None = None, names: Mapping[int, str] | None = None
+) -> Topology:
     """Finds every node that answers, and reports the rest in `problems`.
 
     What times out is asked again, by other routes where there are any, until `patience` rounds in a row bring nothing.
-    `progress` is called with the numbers of nodes found and of requests made.
+    `progress` is called with the numbers of nodes found and of requests made. `names` are aliases, by node GUID.
     """
-    return _Sweep(fabric, integer(patience, "patience", 1000, least=1), progress).run()
+    if not isinstance(names, Mapping | None):
+        raise ArgumentTypeError(f"names must map GUIDs to names, as mad.read_node_names() does, not {type_name(names)}")
+    topology = _Sweep(fabric, integer(patience, "patience", 1000, least=1), progress).run()
+    for guid in topology.nodes.keys() & (names or {}).keys():
+        topology.nodes[guid].alias = (names or {})[guid]
+    return topology

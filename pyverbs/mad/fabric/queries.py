@@ -9,7 +9,18 @@ from typing import TypeVar
 
 from pyverbs import ArgumentError, ArgumentTypeError, ClosedError, Context, Device, RangeError
 from pyverbs._support.checks import integer
-from pyverbs.mad.formats.constants import MAD_SIZE, MAX_HOPS, MAX_UNICAST_LID, PERMISSIVE_LID, Method, MgmtClass, QPType
+from pyverbs.mad.formats.constants import (
+    GSI_Q_KEY,
+    MAD_SIZE,
+    MAX_HOPS,
+    MAX_UNICAST_LID,
+    PERMISSIVE_LID,
+    SMP_CLASSES,
+    STATUS_REDIRECT,
+    Method,
+    MgmtClass,
+    QPType,
+)
 from pyverbs.mad.formats.errors import FormatError
 from pyverbs.mad.formats.headers import SaHeader
 from pyverbs.mad.formats.layout import Layout
@@ -17,8 +28,8 @@ from pyverbs.mad.protocol.address import Address, find_p_key
 from pyverbs.mad.protocol.errors import MadError, TruncatedTableWarning
 from pyverbs.mad.protocol.message import MAX_TIMEOUT_MS, MadStatusError, Message, Status
 from pyverbs.mad.transport.kernel import KernelAgent, find_port, register, require_qp0
-from pyverbs.mad.transport.libumad import LocalPort
-from pyverbs.mad.transport.pipeline import SmpPipeline
+from pyverbs.mad.transport.libumad import LocalPort, port_for
+from pyverbs.mad.transport.pipeline import Pipeline
 
 L = TypeVar("L", bound=Layout)
 Target = int | Sequence[int]
@@ -26,7 +37,9 @@ Target = int | Sequence[int]
 
 # A sweep builds too many SMPs to go through the field table.
 _SMP = struct.Struct(">BBBB3xB8xH2xIQHH93x63s64x")
-_SMP_DATA = 64
+_PERFORMANCE = struct.Struct(">BBBB12xH46x192s")
+_SMP_DATA = _PERFORMANCE_DATA = 64
+_PIPELINED = {QPType.SMI: SMP_CLASSES, QPType.GSI: [MgmtClass.PERFORMANCE]}
 _DIRECTED = Address(0, 0, PERMISSIVE_LID)
 _SA_NO_RECORDS = 0x0300
 _SA_RMPP = {MgmtClass.SUBNET_ADMIN: (Method.GET_TABLE_RESP, Method.GET_MULTI, Method.GET_MULTI_RESP)}
@@ -65,41 +78,45 @@ class Fabric:
         self.retries = integer(retries, "retries", 1000)
         self.window = integer(window, "window", 4096, least=1)
         self.m_key = integer(m_key, "m_key", (1 << 64) - 1)
-        self._port = find_port(device, port)
+        self._chosen = find_port(device, port)
+        self._port = port_for(QPType.GSI, self._chosen)
         self._pkey_index = find_p_key(self._port.p_keys, 0xFFFF) or 0
         self._agents: dict[QPType, KernelAgent] | None = {}
-        self._pipeline: SmpPipeline | None = None
+        self._pipelines: dict[QPType, Pipeline] = {}
         self._lock = threading.Lock()
 
     @property
     def port(self) -> LocalPort:
+        """The local port as it is now."""
         return find_port(self._port.device, self._port.port)
 
     def agent(self, qp_type: QPType) -> KernelAgent:
+        """Its agent on QP0 or QP1."""
         with self._lock:
             if self._agents is None:
                 raise ClosedError("this Fabric is closed")
             if qp_type not in self._agents:
                 rmpp = _SA_RMPP if qp_type == QPType.GSI else None
-                self._agents[qp_type] = register(self._port.device, self._port.port, qp_type, rmpp=rmpp)
+                self._agents[qp_type] = register(self._chosen.device, self._chosen.port, qp_type, rmpp=rmpp)
             return self._agents[qp_type]
 
-    def _smps(self) -> SmpPipeline:
+    def _pipeline(self, qp_type: QPType) -> Pipeline:
         with self._lock:
             if self._agents is None:
                 raise ClosedError("this Fabric is closed")
-            if self._pipeline is None:
+            if qp_type not in self._pipelines:
                 require_qp0(self._port)
-                self._pipeline = SmpPipeline(self._port)
-            return self._pipeline
+                self._pipelines[qp_type] = Pipeline(port_for(qp_type, self._chosen), _PIPELINED[qp_type])
+            return self._pipelines[qp_type]
 
     def close(self) -> None:
+        """Closes its agents, and ends what other threads are asking."""
         with self._lock:
             agents, self._agents = self._agents or {}, None
         for agent in agents.values():
             agent.close()
-        if self._pipeline:
-            self._pipeline.close()
+        for pipeline in self._pipelines.values():
+            pipeline.close()
 
     def __enter__(self) -> "Fabric":
         return self
@@ -148,7 +165,7 @@ class Fabric:
             results = agent.request_many([self.smp(layout, *asked) for asked in where], self.window, progress)
             return [unpacked(result, layout) for result in results]
         requests = (self._smp(get, layout.ATTRIBUTE_ID, target, modifier) for target, modifier in where)
-        responses = self._smps().exchange(requests, self.window, self.timeout_ms, self.retries, progress)
+        responses = self._pipeline(QPType.SMI).exchange(requests, self.window, self.timeout_ms, self.retries, progress)
         return [
             # The status, less the direction bit.
             layout.from_bytes(response, _SMP_DATA)
@@ -175,6 +192,46 @@ class Fabric:
             timeout_ms=self.timeout_ms,
             retries=self.retries,
         )
+
+    def performance(
+        self,
+        method: int,
+        layout: type[L],
+        requests: Sequence[tuple[int, bytes]],
+        progress: Callable[[int], object] | None = None,
+    ) -> list[L | MadError]:
+        """Sends each LID's performance agent the bytes of a `layout`. Returns each response or error."""
+
+        def message(lid: int, data: bytes) -> Message:
+            return self.gmp(MgmtClass.PERFORMANCE, method, layout.from_bytes(data), lid)
+
+        results: dict[int, L | MadError] = {}
+        if not (self._port.is_ethernet or QPType.GSI in (self._agents or {})):
+            addresses = {
+                lid: Address(1, GSI_Q_KEY, integer(lid, "a LID", MAX_UNICAST_LID, least=1), self._pkey_index)
+                for lid, _ in requests
+            }
+            packets = {
+                data: _PERFORMANCE.pack(1, MgmtClass.PERFORMANCE, 1, method, layout.ATTRIBUTE_ID, data)
+                for data in {data for _, data in requests}
+            }
+            responses = self._pipeline(QPType.GSI).exchange(
+                ((packets[data], addresses[lid]) for lid, data in requests),
+                self.window,
+                self.timeout_ms,
+                self.retries,
+                progress,
+            )
+            for index, response in enumerate(responses):
+                if response and not (response[4] or response[5]):
+                    results[index] = layout.from_bytes(response, _PERFORMANCE_DATA)
+                elif not (response and response[5] & STATUS_REDIRECT):
+                    results[index] = self._failure(message(*requests[index]), response)
+        # Only an agent follows a redirect.
+        if rest := [index for index in range(len(requests)) if index not in results]:
+            ended = self.agent(QPType.GSI).request_many([message(*requests[i]) for i in rest], self.window, progress)
+            results.update(zip(rest, (unpacked(each, layout) for each in ended), strict=True))
+        return [results[index] for index in range(len(requests))]
 
     def sa_request(self, method: int, layout: type[Layout], /, sm_key: int = 0, **fields: object) -> Message:
         """Sends the SA a record with these fields and their component mask, and returns the response."""

@@ -1,6 +1,6 @@
 """Taking apart a MAD of which nothing is known beforehand."""
 
-from pyverbs.mad.formats import general, performance, records, subnet
+from pyverbs.mad.formats import communication, general, performance, records, subnet
 from pyverbs.mad.formats.constants import MAD_SIZE, SMP_CLASSES, Method, MgmtClass, RmppType, data_offset
 from pyverbs.mad.formats.errors import as_bytes
 from pyverbs.mad.formats.headers import MadHeader, RmppHeader, SaHeader, header_of
@@ -27,6 +27,7 @@ _SMP = _by_id(
 _ATTRIBUTES: dict[int, dict[int, type[Layout]]] = {
     **dict.fromkeys(SMP_CLASSES, _SMP),
     MgmtClass.PERFORMANCE: _EVERY_CLASS | _by_id(performance.PortCounters, performance.PortCountersExtended),
+    MgmtClass.COMMUNICATION: _EVERY_CLASS | _by_id(*communication.MESSAGES),
     MgmtClass.SUBNET_ADMIN: _EVERY_CLASS
     | _by_id(
         records.NodeRecord,
@@ -42,7 +43,8 @@ _ATTRIBUTES: dict[int, dict[int, type[Layout]]] = {
 def decode(mad: object) -> tuple[Layout, list[Layout], bytes]:
     """Returns the header, the attribute or records if they are standard ones, and the data that is left.
 
-    A MAD that is cut short after its first 24 bytes is taken to go on in zeros.
+    A MAD that is cut short after its first 24 bytes is taken to go on in zeros. A request of RDMA CM is followed by
+    its RdmaCmHeader.
     """
     raw = as_bytes(mad, "mad")
     start = MadHeader.from_bytes(raw)
@@ -63,4 +65,8 @@ def decode(mad: object) -> tuple[Layout, list[Layout], bytes]:
         stride = max(header.attribute_offset * 8, layout.SIZE)
         starts = range(offset, end - layout.SIZE + 1, stride)
         return header, [layout.from_bytes(raw, at) for at in starts], raw[offset + len(starts) * stride : end]
-    return header, [layout.from_bytes(padded, offset)], raw[offset + layout.SIZE : end]
+    if layout is performance.PortCountersExtended and any(raw[offset + layout.SIZE : MAD_SIZE]):
+        layout = performance.AdditionalPortCounters
+    attribute = layout.from_bytes(padded, offset)
+    addresses = communication.rdma_cm_header(attribute)
+    return header, [attribute, *filter(None, [addresses])], raw[offset + layout.SIZE : end]

@@ -115,7 +115,8 @@ class Layout(metaclass=_Slotted):
         mask = 0
         for name, value in values.items():
             field = cls.field(name)
-            count = field.components
+            if not (count := field.components):
+                raise ArgumentError(f"{name} has no bit in a component mask, so the SA cannot select by it")
             if isinstance(field, Array) and isinstance(value, Sized):
                 count = min(count, len(value))
             mask |= (1 << count) - 1 << field.first_component

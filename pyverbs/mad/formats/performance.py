@@ -35,7 +35,7 @@ class PortCountersExtended(Layout, attribute_id=0x1D, size=72):
     _1 = Reserved(8)
     port_select = UInt(8)
     counter_select = Hex(16)
-    _2 = Reserved(32)
+    counter_select2 = Hex(32)
     xmit_data = UInt(64)
     rcv_data = UInt(64)
     xmit_packets = UInt(64)
@@ -44,3 +44,22 @@ class PortCountersExtended(Layout, attribute_id=0x1D, size=72):
     unicast_rcv_packets = UInt(64)
     multicast_xmit_packets = UInt(64)
     multicast_rcv_packets = UInt(64)
+
+
+class AdditionalPortCounters(PortCountersExtended, size=184):
+    """PortCountersExtended as a port gives it that has bit 1 of ClassPortInfo's `capability_mask2`."""
+
+    symbol_errors = UInt(64)
+    link_error_recoveries = UInt(64)
+    link_downed = UInt(64)
+    rcv_errors = UInt(64)
+    rcv_remote_physical_errors = UInt(64)
+    rcv_switch_relay_errors = UInt(64)
+    xmit_discards = UInt(64)
+    xmit_constraint_errors = UInt(64)
+    rcv_constraint_errors = UInt(64)
+    local_link_integrity_errors = UInt(64)
+    excessive_buffer_overruns = UInt(64)
+    vl15_dropped = UInt(64)
+    xmit_wait = UInt(64)
+    qp1_dropped = UInt(64)

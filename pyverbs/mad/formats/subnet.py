@@ -138,7 +138,10 @@ class PortInfo(Layout, attribute_id=0x15, size=64):
     local_phy_errors = UInt(4)
     overrun_errors = UInt(4)
     max_credit_hint = UInt(16)
-    _3 = Reserved(8)
+    _3 = Reserved(1)
+    link_speed_ext2_active = Hex(2, components=0)  # to the SA, the whole byte is one reserved component
+    link_speed_ext2_supported = Hex(2, components=0)
+    link_speed_ext2_enabled = Hex(3, components=0)
     link_round_trip_latency = UInt(24)
     capability_mask2 = Hex(16)
     link_speed_ext_active = Hex(4)

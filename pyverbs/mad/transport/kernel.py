@@ -27,7 +27,7 @@ from pyverbs.mad.protocol.message import Status
 from pyverbs.mad.protocol.rmpp import Limits
 from pyverbs.mad.protocol.sends import Send
 from pyverbs.mad.transport.agent import Agent, Handler, check_options, log
-from pyverbs.mad.transport.libumad import LocalPort, UmadFile, local_port
+from pyverbs.mad.transport.libumad import LocalPort, UmadFile, local_port, port_for
 
 # A simulator's descriptor cannot be polled along with another, so the thread looks up this often instead.
 _TICK = 0.025
@@ -192,7 +192,7 @@ def register(
     pairs = rmpp_pairs(rmpp, mgmt_class)
     _check_rmpp(pairs, mgmt_class, served)
 
-    found = find_port(device, port)
+    found = port_for(qp_type, find_port(device, port))
     if qp_type is QPType.SMI:
         require_qp0(found)
     transport = _UmadTransport(found)

@@ -6,8 +6,9 @@ import errno
 import functools
 import os
 import struct
+import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from pyverbs import (
@@ -18,7 +19,8 @@ from pyverbs import (
     PyverbsRDMAError,
     UnsupportedError,
 )
-from pyverbs.mad.formats.constants import GSI_Q_KEY, MAD_SIZE, SMP_CLASSES
+from pyverbs.mad.formats.constants import GSI_Q_KEY, MAD_SIZE, SMP_CLASSES, QPType
+from pyverbs.mad.formats.subnet import PortState
 from pyverbs.mad.protocol.address import Address, Route
 
 _SONAME = "libibumad.so.3"
@@ -28,6 +30,8 @@ _NETWORK = struct.Struct(">IIH6B16sI")
 _TAIL = struct.Struct("=H6x")
 _ADDRESS_AT, _TAIL_AT, _MAD_AT = 20, 56, 64
 _ROOM = 4096  # Omni-Path's MADs are longer than ours; they are read, and then counted as malformed
+_MAX_DEVICES, _MAX_PORTS = 256, 10
+_SM_DISABLED = 1 << 10
 _NO_ROUTE = Route(bytes(16), 0, 0, 0, 0)
 
 
@@ -56,6 +60,8 @@ class _Registration(ctypes.Structure):
 
 @dataclass(frozen=True)
 class LocalPort:
+    """A port of this host, as it was when asked."""
+
     device: str
     port: int
     lid: int
@@ -64,6 +70,8 @@ class LocalPort:
     gid: bytes
     p_keys: tuple[int, ...]
     is_ethernet: bool
+    capability_mask: int = 0
+    is_up: bool = True
 
     def __str__(self) -> str:
         return f"port {self.port} of {self.device}"
@@ -103,9 +111,37 @@ def local_port(device: str | None, port: int | None) -> LocalPort:
             bytes(found.gid),
             tuple(found.pkeys[: found.pkeys_size]),
             found.link_layer == b"Ethernet",
+            int.from_bytes(found.caps.to_bytes(4, sys.byteorder), "big"),
+            found.state > PortState.DOWN,
         )
     finally:
         lib.umad_release_port(ctypes.byref(found))
+
+
+def _other_ports(port: LocalPort) -> Iterator[LocalPort]:
+    names = (ctypes.c_char * 20 * _MAX_DEVICES)()
+    for name in names[: max(0, library().umad_get_cas_names(names, _MAX_DEVICES))]:
+        if (device := os.fsdecode(name.value)) != port.device:
+            with contextlib.suppress(NoDeviceError):
+                for number in range(1, _MAX_PORTS):
+                    yield local_port(device, number)
+
+
+def port_for(qp_type: QPType, port: LocalPort) -> LocalPort:
+    """The port that has this QP.
+
+    An adapter of several planes, such as ConnectX-8, keeps QP0 on a second device, with a port a plane and the same
+    GUID. The first device has QP1, and says that it has no subnet management.
+    """
+    lacks_qp0 = bool(port.capability_mask & _SM_DISABLED)
+    if port.is_ethernet or not any(port.gid[8:]) or lacks_qp0 == (qp_type == QPType.GSI):
+        return port
+    partners = [
+        other
+        for other in _other_ports(port)
+        if other.gid[8:] == port.gid[8:] and (other.capability_mask ^ port.capability_mask) & _SM_DISABLED
+    ]
+    return max(partners, key=lambda other: other.is_up, default=port)
 
 
 @functools.lru_cache(maxsize=256)
@@ -153,6 +189,11 @@ class UmadFile:
         agent = self.register(mgmt_class, class_version, oui)
         if agent < 0 and mgmt_class not in SMP_CLASSES:
             agent = self.register(0, 0, 0)
+        if agent < 0 and mgmt_class in SMP_CLASSES and self._port.capability_mask & _SM_DISABLED:
+            raise UnsupportedError(
+                f"{self._port} has no subnet management. Use the host's physical function; or, on an adapter of "
+                f"several planes, run `rdma dev add smi1 type SMI parent {self._port.device}`"
+            )
         if agent < 0:
             raise PyverbsRDMAError(f"the kernel refuses an agent for class {mgmt_class:#04x} on {self._port}", -agent)
         return agent

@@ -1,6 +1,6 @@
-"""Many small questions to QP0, asked from the caller's own thread.
+"""Many small requests, sent and awaited in the caller's own thread.
 
-SMPs have neither RMPP nor redirection. Doing without those, and without a Message for each, halves a sweep's time.
+Doing without RMPP, redirection and a Message for each takes a fraction of an agent's time.
 """
 
 import os
@@ -9,21 +9,21 @@ from collections.abc import Callable, Iterable
 from time import monotonic
 
 from pyverbs import ClosedError
-from pyverbs.mad.formats.constants import MAD_SIZE, RESPONSE, SMP_CLASSES
+from pyverbs.mad.formats.constants import MAD_SIZE, RESPONSE
 from pyverbs.mad.protocol.address import Address
 from pyverbs.mad.transport.libumad import LocalPort, UmadFile
 
 _TICK_MS = 100
 
 
-class SmpPipeline:
-    def __init__(self, port: LocalPort) -> None:
+class Pipeline:
+    def __init__(self, port: LocalPort, classes: Iterable[int]) -> None:
         self._umad = UmadFile(port)
         self._lock = threading.RLock()
         self._closed, self._pid = False, os.getpid()
         self._next_id = int.from_bytes(os.urandom(4), "big")
         try:
-            self._agents = {each: self._umad.register_client(each, 1, 0) for each in SMP_CLASSES}
+            self._agents = {each: self._umad.register_client(each, 1, 0) for each in classes}
         except BaseException:
             self._umad.close()
             raise

@@ -140,6 +140,16 @@ def test_no_uverbs_and_a_name_that_stays_text(doctor, sysfs):
     assert result.stdout.replace("\n", "").isprintable()
 
 
+@pytest.mark.parametrize(("guid", "faults"), [("00aa", []), ("00bb", ["smi1"])])
+def test_a_device_for_subnet_management_needs_no_verbs(doctor, sysfs, guid, faults):
+    for device, port, mask, end in ("null0", 1, 0xA751EC48, "00aa"), ("smi1", 2, 0xA751E848, guid):
+        folder = f"class/infiniband/{device}/ports/{port}"
+        sysfs({f"{folder}/cap_mask": hex(mask), f"{folder}/gids/0": f"fe80:0000:0000:0000:0002:c903:0000:{end}"})
+    findings = doctor().findings
+    assert [found["device"] for found in findings if found["check"] == "kernel"] == faults
+    assert any("smi1: it carries the subnet management of null0" in f["message"] for f in findings) == (not faults)
+
+
 def test_each_step_to_a_provider(sysfs, tmp_path, monkeypatch):
     monkeypatch.setattr(system, "NODES", tmp_path)
     sysfs({"class/infiniband_verbs/uverbs3/ibdev": "x0", "class/infiniband_verbs/uverbs3/dev": "231:195"})

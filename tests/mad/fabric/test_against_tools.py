@@ -2,6 +2,7 @@
 
 import ast
 import ctypes
+import random
 import re
 from ipaddress import IPv6Address
 
@@ -14,6 +15,7 @@ ROUTER = "spine0", 9, "r", 1, "4xQDR"
 WIDTHS = {"1X": 1, "4X": 2, "8X": 4, "12X": 8, "2X": 16}
 SPEEDS = {"2.5 Gbps": 1, "5.0 Gbps": 2, "10.0 Gbps": 4, "14.0625 Gbps": 1, "25.78125 Gbps": 2, "53.125 Gbps": 4}
 MISREAD = "QP1Dropped"  # libibmad 44 reads the bits of VL15Dropped for it
+NEWER = re.compile("link_speed_ext2")  # than the tools; tests/mad/formats has the places of those fields
 WORDS = {
     "Channel Adapter": "CA",
     "Switch": "SWITCH",
@@ -32,6 +34,11 @@ WORDS = {
 def dotted(output):
     """The tools' `Name:.....value` lines, in order."""
     return re.findall(r"(?m)^\s*(\w[\w ]*?):?\.+(.*?)\s*$", output)
+
+
+def shown_by_the_tools(layout):
+    unused = ["counter_select2"] if layout is mad.PortCountersExtended else []  # ibsim has no wide error counters
+    return [name for name in layout.FIELDS if not NEWER.match(name) and name not in unused]
 
 
 def meaning(name, text):
@@ -72,7 +79,7 @@ def assert_same(ours, theirs):
 )
 def test_smpquery(subnet, ours, theirs):
     fields = subnet.json("query", *ours.split())
-    fields.pop("rate", None)
+    fields = {name: value for name, value in fields.items() if name != "rate" and not NEWER.match(name)}
     assert_same(fields, dotted(subnet.output("smpquery", *theirs.split())))
 
 
@@ -94,8 +101,9 @@ def test_forwarding_table(subnet):
     assert {lid: port for lid, port in enumerate(ours) if port != 255} == {int(a, 16): int(b) for a, b in rows}
 
 
-def test_sminfo(subnet):
-    ours = subnet.json("query", "sminfo", 1)
+@pytest.mark.parametrize("target", [[], [1], ["h1"]])
+def test_sminfo(subnet, target):
+    ours = subnet.json("query", "sminfo", *target)
     guid, count, priority = re.search(r"guid (\w+), .* (\d+) priority (\d+) state 3", subnet.output("sminfo")).groups()
     assert (int(ours["guid"], 16), ours["priority"], ours["state"]) == (int(guid, 16), int(priority), "MASTER")
     assert 0 < ours["activity_count"] <= int(count)
@@ -109,6 +117,7 @@ def test_perfquery(simulate):
     wide = [name for name, _ in dotted(fabric.output("perfquery", "-x", 3, 2))][2:]
     for value, name in enumerate(wide, 1):
         fabric.tell(f'PerformanceSet "s2"[2] PortCountersExtended.{name}={value << 33}')
+    (command,) = fabric.json("counters", 3, 2)["ports"]  # first, as it asks across the port for the far end
     basic, extended = (dotted(fabric.output("perfquery", *flag, 3, 2)) for flag in ([], ["-x"]))
     assert len({value for _, value in basic}) > 15 and len({value for _, value in extended[2:]}) > 4
     ours = ast.literal_eval(
@@ -120,10 +129,11 @@ def test_perfquery(simulate):
         """)
     )
     assert_same(ours[0] | {"qp1_dropped": dict(basic)[MISREAD]}, basic)
+    ours[1] = {name: ours[1][name] for name in shown_by_the_tools(mad.PortCountersExtended)}
     assert_same(ours[1], extended)
     merged = {name: value for name, value in (ours[0] | ours[1]).items() if "select" not in name}
     del merged["qp1_dropped"]  # which the port's capabilities disown
-    assert fabric.json("counters", 3, 2)["ports"][0]["counters"] == merged
+    assert command["counters"] == merged
 
 
 @pytest.mark.parametrize(
@@ -138,6 +148,7 @@ def test_perfquery(simulate):
 )
 def test_saquery(subnet, ours, theirs):
     (record,) = subnet.json("sa", *ours.split())
+    record = {name: value for name, value in record.items() if not NEWER.match(name)}
     assert_same(
         record, [field for field in dotted(subnet.output("saquery", *theirs.split())) if field[0] != "reserved"]
     )
@@ -227,8 +238,9 @@ def libibmad_fields():
     """The name, first bit and width of each field that the C tools know, found by setting all its bits."""
     library, found = ctypes.CDLL("libibmad.so.5"), set()
     library.mad_field_name.restype = ctypes.c_char_p
-    index, name = 0, b""
-    while name != b"QP1Dropped":  # the last that we need; the library does not say where its table ends
+    index = 0
+    # Its second QP1Dropped is the last that we need; the library does not say where its table ends.
+    while sum(each == "QP1Dropped" for each, _, _ in found) < 2:
         index += 1
         if name := library.mad_field_name(index):
             buffer = ctypes.create_string_buffer(512)
@@ -251,5 +263,41 @@ def libibmad_fields():
 def test_fields_lie_where_the_tools_read_them(subnet, layout, command):
     """The simulator leaves many fields at zero, where a misplaced one would go unseen."""
     names = [name for name, _ in dotted(subnet.output(*command.split()))]
-    ours = {(name, field.offset, field.bits) for name, field in zip(names, layout.FIELDS.values(), strict=True)}
+    fields = [layout.FIELDS[name] for name in shown_by_the_tools(layout)]
+    ours = {(name, field.offset, field.bits) for name, field in zip(names, fields, strict=True)}
     assert {name for name, _, _ in ours - libibmad_fields()} <= {MISREAD}
+
+
+def test_the_wide_error_counters_lie_where_perfquery_reads_them(subnet):
+    names = [name for name, _ in dotted(subnet.output("perfquery", 2, 1))]
+    theirs = dict(zip(mad.PortCounters.FIELDS, names, strict=True))
+    wide = {name: mad.AdditionalPortCounters.FIELDS[name] for name in (*mad.ERROR_COUNTERS, "xmit_wait")}
+    assert {(theirs[name], field.offset, field.bits) for name, field in wide.items()} <= libibmad_fields()
+
+
+def test_ibqueryerrors(simulate):
+    nodes, links = fat_tree(3, 4, 2, 2)
+    fabric, rng = simulate(netlist(nodes, links)), random.Random(1)
+    names = [name for name, _ in dotted(fabric.output("perfquery", 1, 1))]
+    theirs_for = dict(zip(mad.PortCounters.FIELDS, names, strict=True))
+    counters = [theirs_for[name] for name in mad.ERROR_COUNTERS if theirs_for[name] != MISREAD]
+    for counter in counters * 2:
+        node, port = rng.choice([end for link in links for end in (link[:2], link[2:4])])
+        fabric.tell(f'PerformanceSet "{node}"[{port}] PortCounters.{counter}={rng.randint(1, 14)}')
+    theirs = set()
+    for line in fabric.run("ibqueryerrors", "--skip-sl").stdout.splitlines():
+        if found := re.match(r'Errors for .*"(.*)"', line):
+            node = found[1]
+        elif found := re.search(r"port (\d+): (.*)", line):
+            theirs |= {(node, int(found[1]), name, int(n)) for name, n in re.findall(r"\[(\w+) == (\d+)", found[2])}
+    assert {name for _, _, name, _ in theirs} == set(counters)
+    assert theirs == {
+        (each["end"]["name"], each["end"]["port"], theirs_for[each["counter"]], each["count"])
+        for finding in fabric.check("--threshold", 0)["findings"]
+        for each in finding["details"].get("counters", ())
+    }
+    assert theirs == {
+        (port["name"], port["port"], theirs_for[name], count)
+        for port in fabric.json("counters", "--errors")["ports"]
+        for name, count in port["counters"].items()
+    }

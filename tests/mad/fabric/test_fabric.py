@@ -114,7 +114,10 @@ def test_counters_change_only_with_reset(simulate):
     fabric.tell('PerformanceSet "s2"[2] PortCounters.SymbolErrorCounter=7')
     fabric.tell('PerformanceSet "h3"[1] PortCounters.LinkDownedCounter=2')
     rows = [line.split() for line in fabric.output("pyverbs", "mad", "counters", "--errors").splitlines()]
-    assert rows[1:] == [["3", "2", "s2", "symbol_errors=7"], ["6", "1", "h3", "link_downed=2"]]
+    assert rows[1:] == [
+        ["3", "2", "s2", "0x0000000000200001", "h2", "2", "symbol_errors=7"],
+        ["6", "1", "h3", "0x0000000000100005", "s2", "1", "link_downed=2"],
+    ]
     assert fabric.json("counters", 3, "--errors", "--reset")["ports"][0]["counters"] == {"symbol_errors": 7}
     assert [port["lid"] for port in fabric.json("counters", "--errors")["ports"]] == [6]
 
@@ -182,7 +185,7 @@ ESCAPED = r"\x1b[2J\xff\x07[/b][red]\x9b"
 
 
 def test_a_description_stays_text_in_every_command(hostile):
-    commands = ["query nodedesc 6", "route 1 6", "counters", "discover", "discover --format topology"]
+    commands = ["query nodedesc 6", "route 1 6", "counters", "counters 3 1", "discover", "discover --format topology"]
     for command in commands:
         output = hostile.output("pyverbs", "mad", *command.split())
         assert ESCAPED in output and re.sub("[\n\t]", "", output).isprintable(), command

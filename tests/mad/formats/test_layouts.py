@@ -14,8 +14,8 @@ LAYOUTS = [each for each in vars(mad).values() if isinstance(each, type) and iss
 def values_of(field):
     if isinstance(field, mad.UInt):
         return st.integers(0, (1 << field.bits) - 1)
-    if isinstance(field, mad.Gid):
-        return st.ip_addresses(v=6)
+    if isinstance(field, mad.Gid) or field.name in ("source", "destination"):
+        return st.ip_addresses(network="8000::/1") | st.ip_addresses(v=6).filter(lambda each: int(each) >> 32)
     if isinstance(field, mad.Text):
         return st.text(st.sampled_from('a "\\\n\x1bé\U0001f600'), max_size=field.bits // 32)
     raw = st.binary(min_size=field.bits // 8, max_size=field.bits // 8)
@@ -85,6 +85,7 @@ def test_a_bad_value_is_named(fields, error):
         (mad.ServiceRecord, {"lease": 4, "name": 6, "data8": 7, "data16": 23, "data32": 31, "data64": 35}),
         (mad.NodeRecord, {"node_type": 4, "port_guid": 8, "description": 14}),
         (mad.PortInfoRecord, {"port": 1, "base_lid": 5, "capability_mask": 7, "state": 15, "lmc": 20}),
+        (mad.PortInfoRecord, {"max_credit_hint": 50, "capability_mask2": 53, "link_speed_ext_active": 54}),
     ],
 )
 def test_component_masks_are_those_of_the_specification(layout, bits):
@@ -113,7 +114,7 @@ def test_link_rates(width, speed, extended, name, gbps):
 
 @settings(max_examples=200)
 @given(
-    st.sampled_from([0x01, 0x81, 0x03, 0x03, 0x04, 0x06, 0x30, 0x09]),
+    st.sampled_from([0x01, 0x81, 0x03, 0x03, 0x04, 0x06, 0x07, 0x30, 0x09]),
     st.sampled_from([0x01, 0x81, 0x92]),
     st.sampled_from([0x01, 0x02, 0x11, 0x12, 0x15, 0x20, 0x35]),
     st.binary(max_size=600),
@@ -123,3 +124,35 @@ def test_anything_with_a_header_decodes(mgmt_class, method, attribute_id, rest):
     header, attributes, data = mad.decode(bytes(start) + rest)
     assert header.attribute_id == attribute_id and data in rest
     assert {each.ATTRIBUTE_ID for each in attributes} <= {attribute_id}
+
+
+@pytest.mark.parametrize(
+    ("mask2", "byte_56", "older", "rate"),
+    [
+        (0x1800, 0b0_01_01_001, 0, "4xXDR"),
+        (0x1800, 0b0_01_01_001, 8, "4xXDR"),
+        (0x1800, 0b0_00_01_001, 8, "4xNDR"),
+        (0x0400, 0b0_01_01_001, 8, "4xNDR"),
+        (0x1800, 0b0_10_11_011, 8, "4x?"),
+    ],
+)
+def test_xdr_and_what_comes_after(mask2, byte_56, older, rate):
+    mask = 3 << 14
+    raw = bytearray(bytes(mad.PortInfo(link_width_active=2, link_speed_active=1, link_speed_ext_active=older)))
+    raw[56] = byte_56
+    outer, end = mad.PortInfo.from_bytes(raw), mad.PortInfo.from_bytes(raw)
+    end.capability_mask, end.capability_mask2 = mask, mask2
+    assert str(mad.link_rate(end)) == str(mad.link_rate(outer, mask, capability_mask2=mask2)) == rate
+    assert mad.link_rate(end).gbps == {"4xXDR": 800, "4xNDR": 400, "4x?": 0}[rate]
+    assert mask2 != 0x1800 or str(mad.link_rate(outer, mask)) == rate
+
+
+def test_the_wide_error_counters_are_decoded_where_there_are_any():
+    for counters in mad.PortCountersExtended(xmit_data=1), mad.AdditionalPortCounters(symbol_errors=70000):
+        message = mad.Message.build(mad.MgmtClass.PERFORMANCE, mad.Method.GET_RESP, counters)
+        assert mad.decode(message.buf.ljust(256, b"\0"))[1] == [counters]
+
+
+def test_a_field_that_the_sa_cannot_select_by_is_refused():
+    with pytest.raises(ValueError, match="link_speed_ext2_active has no bit"):
+        mad.PortInfoRecord.component_mask(link_speed_ext2_active=1)

@@ -1,6 +1,5 @@
 """What `pyverbs mad` reads and writes, where no fabric is needed."""
 
-import contextlib
 import io
 import json
 import re
@@ -36,6 +35,8 @@ SPELLINGS = {
     "one number": lambda data: f"\t0X{data.hex()}\xa0",
     "C": lambda data: "{" + ", ".join(map(hex, data)) + "};",
     "escapes": lambda data: '"' + "".join(f"\\x{byte:02x}" for byte in data) + '"',
+    "infiniband-diags": lambda data: "\n".join(data[at : at + 16].hex(" ", -2) for at in range(0, len(data), 16)),
+    "with comments": lambda data: f"# from the log\r\n\r\n{data[:1].hex()}\r\n  # the rest\r\n{data[1:].hex()}",
     "xxd": lambda data: dump(data, lambda at, row, text: f"{at:08x}: {row.hex(' ', -2):39}  {text}"),
     "hexdump -C": lambda data: dump(data, lambda at, row, text: f"{at:08x}  {row.hex(' '):48}  |{text}|"),
     "Wireshark": lambda data: dump(data, lambda at, row, text: f"{at:04x}   {row.hex(' '):47}   {text}"),
@@ -55,10 +56,16 @@ def test_a_real_dump_with_squeezed_lines():
     assert "*" in text and parse_hex(text) == MAD
 
 
-@given(st.text("01ax\\ \n:*|", max_size=40))
-def test_any_text_gives_a_mad_or_a_format_error(text):
-    with contextlib.suppress(mad.FormatError):
-        assert parse_hex(text)[0] == 1
+@given(st.binary(max_size=20), st.data())
+def test_a_stray_character_is_harmless_or_its_line_is_named(rest, data):
+    lines = (b"\1" + rest).hex("\n").split()
+    at, stray = data.draw(st.integers(0, len(lines) - 1)), data.draw(st.sampled_from(" \t:,;gx*|"))
+    lines[at] += stray
+    if stray in "gx*|":
+        with pytest.raises(mad.FormatError, match=f"line {at + 1}:"):
+            parse_hex("\n".join(lines))
+    else:
+        assert parse_hex("\n".join(lines)) == b"\1" + rest
 
 
 @pytest.fixture
@@ -76,6 +83,28 @@ def test_decode(cli, decode):
     assert cli("mad", "decode", *MAD.hex(" ", 8).split()).stdout == text
     parts = json.loads(cli("mad", "--json", "decode", MAD.hex()).stdout)
     assert parts["attributes"] == [{"format": "NodeDescription", "fields": ATTRIBUTE.to_dict()}]
+
+
+@pytest.mark.parametrize("agent", ["00000000", "01000000", "00000002"])
+def test_decode_leaves_out_the_header_of_libibumad(decode, agent):
+    dumped = SPELLINGS["infiniband-diags"](bytes.fromhex(agent).ljust(64, b"\0") + MAD)
+    assert decode(dumped).stdout == decode(f"send buf\n{dumped}").stdout == decode(MAD.hex()).stdout != ""
+
+
+@pytest.mark.parametrize("command", ["smpquery -dd nodeinfo 2", "smpquery -ddd -D nodeinfo 0,1"])
+def test_decode_reads_the_debugging_output_of_the_tools(decode, subnet, command):
+    done = subnet.run(*command.split())
+    request, response = json.loads(decode(done.stderr + done.stdout, "--json").stdout)["mads"]
+    assert [each["header"]["fields"]["method"] for each in (request, response)] == ["GET", "GET_RESP"]
+    assert response["attributes"][0]["fields"]["node_guid"] == "0x0000000000200000"
+    assert "MAD 2 of 2" in decode(done.stderr).stdout
+
+
+def test_decode_reads_smpdump_when_told_the_attribute(decode, subnet):
+    dumped = subnet.output("smpdump", "-D", "0,1", "0x11")
+    (attribute,) = json.loads(decode(dumped, "--attribute", "NodeInfo", "--json").stdout)["attributes"]
+    assert attribute["fields"] == subnet.json("query", "nodeinfo", "0,1")
+    assert "--attribute" in decode(dumped).stderr
 
 
 def test_decode_says_what_is_missing_and_what_a_status_means(decode):
@@ -111,11 +140,16 @@ def test_decode_refuses(decode, text, error):
         ("route 1 0xc000", "from 1 to 49151", 2),
         ("sa node lid", "not FIELD=VALUE", 2),
         ("sa node colour=1", "has no field 'colour'", 1),
-        ("sa node lid=x", "lid takes a number", 1),
+        ("sa node num_ports=x", "num_ports takes a number", 1),
         ("sa node lid=65536", "between 0 and 65535", 1),
         ("sa node lid=1 lid=2", "given twice", 1),
         ("sa path mtu=big", "one of MTU_256", 1),
         ("sa path dgid=12", "GID", 1),
+        ("check --interval 0", "number of seconds", 2),
+        ("check --threshold symbol_errors=many", "not a number", 2),
+        ("check --ignore error", "no kind of finding 'error'; there are no_master_sm", 1),
+        ("check --against /no/such", "cannot read /no/such: No such file", 1),
+        ("check --node-name-map /", "cannot read /: Is a directory", 1),
         ("discover --json --format dot", "contradict", 1),
         ("discover -d no_such", "cannot find a port of 'no_such'", 1),
     ],
