@@ -13,7 +13,7 @@ trap 'rm -rf "$work"' EXIT
 "$python" -m venv "$work/venv"
 "$work/venv/bin/pip" install --quiet --disable-pip-version-check "$package" \
     pytest pytest-timeout hypothesis numpy cython setuptools
-cp -R "$root/tests" "$root/docs" "$root/README.md" "$root/pyproject.toml" "$work"
+cp -R "$root/tests" "$root/fuzz" "$root/docs" "$root/README.md" "$root/pyproject.toml" "$work"
 cd "$work"
 # shellcheck disable=SC2086
 env -u CFLAGS -u PYTHONPATH PATH="$work/venv/bin:$PATH" ${RUN_WITH:-} python -m pytest -q "$@"

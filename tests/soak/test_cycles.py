@@ -1,5 +1,10 @@
 """Creating and closing each kind of object leaves memory and descriptors flat: 100,000 times with --soak."""
 
+import ctypes
+import itertools
+import mmap
+import os
+
 import pytest
 
 import pyverbs as v
@@ -15,16 +20,41 @@ pytestmark = pytest.mark.isolated
 
 
 def assert_flat(cycle, cycles):
-    """The same allowance for any number of cycles: caches, and what shm0's thread has yet to close."""
-    blocks, size, descriptors, mappings = gained = [round(each * cycles) for each in growth(cycle, cycles)]
-    print(f"{cycles} cycles left {blocks} blocks, {size} bytes, {descriptors} descriptors and {mappings} mappings")
-    assert blocks < 250 and size < 128 << 10 and descriptors <= 8 and mappings <= 8, gained
+    """The same small allowance for any number of cycles. A cache that fills shows once, and a leak each time."""
+    for _ in range(4):
+        blocks, size, descriptors, mappings = gained = [round(each * cycles) for each in growth(cycle, cycles)]
+        print(f"{cycles} cycles left {blocks} blocks, {size} bytes, {descriptors} descriptors and {mappings} mappings")
+        if blocks < 25 and size < 4096 and descriptors <= 0 and mappings <= 1:
+            return
+    raise AssertionError(gained)
 
 
 @pytest.fixture
 def cycles(pytestconfig, monkeypatch):
     monkeypatch.setenv("PYVERBS_BACKEND", "shm")
     return 100_000 if pytestconfig.getoption("soak") else 300
+
+
+@pytest.mark.parametrize(
+    ("leak", "every"),
+    [
+        (object, 10),
+        (lambda: ctypes.CDLL(None).malloc(1) * 0, 2),
+        (lambda: os.dup(0), 300),
+        (lambda: mmap.mmap(-1, 1), 100),
+    ],
+    ids=["an object", "a byte of malloc's", "a descriptor", "a mapping"],
+)
+def test_a_small_leak_is_seen(leak, every):
+    kept, numbers = [None] * 2000, itertools.count()
+
+    def cycle():
+        v.PD(ctx).close()
+        if not (number := next(numbers)) % every:
+            kept[number] = leak()
+
+    with v.open_device("shm0") as ctx, pytest.raises(AssertionError):
+        assert_flat(cycle, 300)
 
 
 @pytest.mark.parametrize("kind", HANDLES, ids=lambda kind: kind.__name__)

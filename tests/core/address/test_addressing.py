@@ -1,7 +1,7 @@
 """How connect() chooses addresses, on the port types and GID tables that only the null device can show."""
 
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 import pyverbs
@@ -102,10 +102,13 @@ def tables(host):
 @given(tables(1), tables(2))
 def test_both_ends_choose_the_same_pair(ours, theirs):
     said_here, said_there = ([row.gid for row in routes.offer(table, None, [], "port")] for table in (ours, theirs))
-    try:
-        here, there_as_seen = routes.pair(ours, said_here, said_there, None, True)
-    except pyverbs.PyverbsRDMAError:
-        assume(False)
+    our_families, their_families = ({":" in routes.show(row.gid) for row in table} for table in (ours, theirs))
+    if not our_families & their_families:
+        for arguments in (ours, said_here, said_there), (theirs, said_there, said_here):
+            with pytest.raises(pyverbs.PyverbsRDMAError, match="different IP families"):
+                routes.pair(*arguments, None, True)
+        return
+    here, there_as_seen = routes.pair(ours, said_here, said_there, None, True)
     there, here_as_seen = routes.pair(theirs, said_there, said_here, None, True)
     assert (here.gid, there.gid) == (here_as_seen, there_as_seen)
 

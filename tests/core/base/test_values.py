@@ -1,6 +1,5 @@
 """Endpoints, remote buffers, GIDs, attribute sets and errors, none of which needs a device."""
 
-import contextlib
 import errno
 import pickle
 
@@ -9,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyverbs
+from fuzz import values
 from pyverbs import GID, Endpoint, RemoteBuffer
 from pyverbs import enums as e
 
@@ -62,8 +62,14 @@ def test_wrong_bytes_are_refused_with_the_reason(value):
 
 @given(st.binary(min_size=Endpoint.SIZE - 2, max_size=Endpoint.SIZE - 2))
 def test_any_bytes_give_the_same_endpoint_back_or_our_error(body):
-    with contextlib.suppress(pyverbs.ArgumentError):
-        assert Endpoint.from_bytes(b"E\1" + body).to_bytes() == b"E\1" + body
+    values.check(b"E\1" + body)  # which reads the bytes itself, to know which it must be
+
+
+@given(endpoints | remotes, st.integers(0, 255))
+def test_one_changed_byte_gives_another_value_or_our_error(value, byte):
+    data = value.to_bytes()
+    for position in range(len(data)):
+        values.check(data[:position] + bytes([byte]) + data[position + 1 :])
 
 
 @given(st.none() | st.integers(-12, 12), st.none() | st.integers(-12, 12))
