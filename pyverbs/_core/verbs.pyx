@@ -22,12 +22,13 @@ from libc.stdint cimport (
 )
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memmove, memset
-from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlclose, dlerror, dlopen
+from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlclose, dlerror, dlopen, dlsym
 from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_HUGETLB, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 
 from dlpack cimport *
 from libibverbs cimport *
 from librdmacm cimport *
+from mlx5dv cimport *
 from pyverbs._core.base.base cimport *
 from pyverbs._core.cm.cm cimport *
 from pyverbs._core.datapath.datapath cimport *
@@ -66,6 +67,10 @@ include "device/device.pyx"
 include "device/device_attr.pyx"
 include "device/context.pyx"
 include "device/async_event.pyx"
+
+# How providers differ
+include "providers/limits.pyx"
+include "providers/mlx5.pyx"
 
 # Protection domains and memory
 include "memory/pd.pyx"
@@ -107,6 +112,7 @@ include "queues/wq.pyx"
 include "queues/qp_attr.pyx"
 include "queues/qp_resource.pyx"
 include "queues/qp_create.pyx"
+include "queues/qp_state.pyx"
 include "queues/qp.pyx"
 include "queues/qp_ex.pyx"
 include "queues/multicast.pyx"

@@ -109,6 +109,10 @@ class QueueFullError(PyverbsRDMAError):
     """A send or receive queue has no room. `posted` says how many requests of the call went in."""
 
 
+class NotConnectedError(PyverbsRDMAError, ConnectionError):
+    """The provider refused a request because the QP's connection has ended. Others flush such a request."""
+
+
 class CQOverrunError(PyverbsRDMAError):
     """More completions came than the CQ holds, and some were lost."""
 
@@ -125,6 +129,8 @@ class CompletionError(PyverbsRDMAError):
     opcode: int
     qp_num: int
     vendor_err: int
+    peer: str | None = None
+    """Whom the QP was connected to, by qp.connect() or by RDMA CM."""
 
 
 class PeerLostError(CompletionError, ConnectionError):

@@ -27,7 +27,7 @@ class Capability:
 
 @dataclass(frozen=True)
 class Extension:
-    """The probe decides, or the capability if there is none. The rest tells who is at fault."""
+    """The device must report the capability, and pass the probe. The rest tells who is at fault."""
 
     probe: _Probe | None = None
     capability: Capability | None = None
@@ -58,8 +58,6 @@ def _atomic_write(scratch: probes.Scratch) -> None:
             "the libibverbs that pyverbs was built with lacks atomic writes", in_library=True
         )
     probes.qp(scratch, _RC, send_ops_flags=flag)
-    if not _HAS_ATOMIC_WRITE.is_in(scratch.pd.context.query_device_ex()):  # the provider does not ask the kernel
-        raise pyverbs.UnsupportedError("the device does not report atomic writes")
 
 
 # One that another needs comes first.
@@ -72,10 +70,10 @@ CATALOG: dict[str, Extension] = {
     "cvlan_stripping": _create_flag(enums.IBV_QP_CREATE_CVLAN_STRIPPING, _RAW, needs="raw_packet"),
     "pci_write_end_padding": _create_flag(enums.IBV_QP_CREATE_PCI_WRITE_END_PADDING, _RC, _UD),
     "source_qpn": Extension(probes.source_qpn, command=Command.EX_CREATE_QP),
-    "tso": Extension(capability=Capability("tso_caps.max_tso")),
-    "packet_pacing": Extension(capability=Capability("packet_pacing_caps.qp_rate_limit_max")),
+    "tso": Extension(probes.tso, Capability("tso_caps.max_tso")),
+    "packet_pacing": Extension(probes.pacing, Capability("packet_pacing_caps.qp_rate_limit_max")),
     "ece": Extension(probes.ece),
-    "multicast": Extension(capability=_basic("max_mcast_grp")),
+    "multicast": Extension(probes.multicast, _basic("max_mcast_grp")),
     "flow_steering": Extension(probes.flow, command=Command.EX_CREATE_FLOW, needs="raw_packet"),
     "wq": Extension(probes.wq, Capability("max_wq_type_rq", "max_wq_type_rq"), Command.EX_CREATE_WQ),
     "rss": Extension(
@@ -83,8 +81,8 @@ CATALOG: dict[str, Extension] = {
         command=Command.EX_CREATE_RWQ_IND_TBL,
         needs="wq",
     ),
-    "srq": Extension(capability=_basic("max_srq")),
-    "tag_matching": Extension(capability=Capability("tm_caps.max_num_tags", "max_num_tags")),
+    "srq": Extension(probes.srq, _basic("max_srq")),
+    "tag_matching": Extension(probes.tag_matching, Capability("tm_caps.max_num_tags", "max_num_tags")),
     "xrc": Extension(probes.xrc, _basic("device_cap_flags", enums.IBV_DEVICE_XRC)),
     "completion_timestamp": Extension(
         lambda s: probes.cq(s, enums.IBV_WC_EX_WITH_COMPLETION_TIMESTAMP),
@@ -92,13 +90,15 @@ CATALOG: dict[str, Extension] = {
         Command.EX_CREATE_CQ,
     ),
     "cq_moderation": Extension(
-        capability=Capability("cq_mod_caps.max_cq_count", "max_cq_moderation_count"), command=Command.EX_MODIFY_CQ
+        probes.moderation, Capability("cq_mod_caps.max_cq_count", "max_cq_moderation_count"), Command.EX_MODIFY_CQ
     ),
     "mw_type_1": Extension(lambda s: probes.window(s, enums.IBV_MW_TYPE_1)),
     "mw_type_2": Extension(lambda s: probes.window(s, enums.IBV_MW_TYPE_2)),
     "rereg_mr": Extension(probes.rereg, command=Command.REREG_MR),
-    "odp": Extension(capability=_odp(enums.IBV_ODP_SUPPORT)),
-    "implicit_odp": Extension(capability=_odp(enums.IBV_ODP_SUPPORT_IMPLICIT), needs="odp"),
+    "odp": Extension(probes.on_demand, _odp(enums.IBV_ODP_SUPPORT)),
+    "implicit_odp": Extension(
+        lambda s: probes.on_demand(s, implicit=True), _odp(enums.IBV_ODP_SUPPORT_IMPLICIT), needs="odp"
+    ),
     "advise_mr": Extension(probes.advise, needs="odp"),
     "dmabuf_mr": Extension(probes.dmabuf),
     "device_memory": Extension(probes.device_memory, Capability("max_dm_size", "max_dm_size")),

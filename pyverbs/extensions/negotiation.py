@@ -67,13 +67,15 @@ def supported(ctx: pyverbs.Context) -> Extensions:
         for name, extension in CATALOG.items():
             if base := missing.get(extension.needs):
                 missing[name] = Missing(base.lacking, f"it needs {extension.needs}, and {base.reason}")
-            elif extension.probe:
-                try:
+                continue
+            try:
+                if extension.probe:
                     extension.probe(scratch)
-                except pyverbs.PyverbsRDMAError as error:
-                    missing[name] = diagnose(extension, report, error)
-            elif extension.capability and not extension.capability.is_in(attr):
-                missing[name] = diagnose(extension, report, None)
+            except pyverbs.PyverbsRDMAError as error:
+                missing[name] = diagnose(extension, report, error)
+            else:
+                if extension.capability and not extension.capability.is_in(attr):
+                    missing[name] = diagnose(extension, report, None)
     return Extensions(CATALOG.keys() - missing, missing)
 
 

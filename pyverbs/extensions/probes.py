@@ -32,6 +32,7 @@ class Scratch:
         mask: int = enums.IBV_QP_INIT_ATTR_PD
         mask |= enums.IBV_QP_INIT_ATTR_CREATE_FLAGS if "create_flags" in extended else 0
         mask |= enums.IBV_QP_INIT_ATTR_SEND_OPS_FLAGS if "send_ops_flags" in extended else 0
+        mask |= enums.IBV_QP_INIT_ATTR_MAX_TSO_HEADER if "max_tso_header" in extended else 0
         cap = pyverbs.QPCap(max_recv_wr=1)
         attr = QPInitAttrEx(qp_type, scq=self.cq, rcq=self.cq, cap=cap, comp_mask=mask, pd=self.pd, **extended)
         return (QPEx if "send_ops_flags" in extended else pyverbs.QP)(self.ctx, attr)
@@ -57,7 +58,43 @@ def source_qpn(scratch: Scratch) -> None:
 
 def ece(scratch: Scratch) -> None:
     with scratch.qp(enums.IBV_QPT_RC) as pair:
-        pair.query_ece()
+        pair.set_ece(pair.query_ece())  # libmlx5 answers the query on any adapter
+
+
+def tso(scratch: Scratch) -> None:
+    qp(scratch, enums.IBV_QPT_RAW_PACKET, enums.IBV_QPT_UD, max_tso_header=64)
+
+
+def pacing(scratch: Scratch) -> None:
+    """The capability names the types of QP that can be paced, and this port may have none of them."""
+    types = scratch.ctx.query_device_ex().packet_pacing_caps.supported_qpts
+    kinds = [kind for kind in (enums.IBV_QPT_RC, enums.IBV_QPT_UD) if types >> kind & 1]
+    qp(scratch, *kinds, enums.IBV_QPT_RAW_PACKET)
+
+
+def multicast(scratch: Scratch) -> None:
+    qp(scratch, enums.IBV_QPT_UD)
+
+
+def srq(scratch: Scratch) -> None:
+    scratch.pd.create_srq(max_wr=1).close()
+
+
+def tag_matching(scratch: Scratch) -> None:
+    attr = pyverbs.SrqInitAttrEx(max_wr=16)
+    attr.comp_mask = enums.IBV_SRQ_INIT_ATTR_TYPE | enums.IBV_SRQ_INIT_ATTR_TM
+    attr.srq_type, attr.pd, attr.max_num_tags, attr.max_ops = enums.IBV_SRQT_TM, scratch.pd, 1, 1
+    with CQEX(scratch.ctx, CqInitAttrEx(cqe=16, wc_flags=enums.IBV_WC_EX_WITH_TM_INFO)) as attr.cq:
+        pyverbs.SRQ(scratch.ctx, attr).close()
+
+
+def moderation(scratch: Scratch) -> None:
+    with pyverbs.CQ(scratch.ctx, 16) as queue:
+        queue.moderate(1, 1)
+
+
+def on_demand(scratch: Scratch, *, implicit: bool = False) -> None:
+    pyverbs.MR(scratch.pd, 0 if implicit else 64, _ON_DEMAND, implicit=implicit).close()
 
 
 def flow(scratch: Scratch) -> None:

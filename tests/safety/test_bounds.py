@@ -51,8 +51,10 @@ def test_read_and_write_lie_inside_or_raise(fenced):
                 with pytest.raises((v.BoundsError, v.RangeError)):
                     call(length, offset)
         assert whole == expected
-    with pytest.raises(v.BoundsError, match="data that has 2"):
-        mr.write(b"ab", 16)
+    with pytest.raises(v.BoundsError, match="17 bytes"):
+        mr.write(b"ab", 17)
+    mr.write(memoryview(b"ab"), 14, 1)
+    assert whole[15:33] == bytes([15, 16]) + b"ab" + bytes(12) + bytes([31, 32])
     mr.close()
     with pytest.raises(v.BoundsError, match="no open MR"):
         sge.read(1)
@@ -75,10 +77,10 @@ def test_an_sge_outside_its_mr_is_not_posted(world):
 def test_inline_data_is_never_read_from_a_wild_address(world):
     with v.MR(world.pd, 8) as mr:
         stale = v.SGE(mr.buf, 8, mr.lkey)
-        world.qp.recv(world.local)
+        world.peer.recv(world.local)
         world.qp.post_send(v.SendWR(num_sge=1, sg=[stale]))  # so that the queue remembers the key
-        for _ in range(2):
-            world.cq.wait(v.Completions(1), 30)
+        for cq in (world.cq, world.peer.recv_cq):
+            cq.wait(v.Completions(1), 30)
     for sge in (stale, v.SGE(8, 8, 0)):
         with pytest.raises(v.PyverbsError, match="outside the MR"):
             world.qp.post_send(v.SendWR(num_sge=1, sg=[sge], send_flags=e.IBV_SEND_INLINE))

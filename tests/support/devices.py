@@ -12,6 +12,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "device: needs an RDMA device; set by the device fixture")
+    config.addinivalue_line("markers", "need(*names): as the fixture, for a whole test or one of its cases")
     config.addinivalue_line("markers", "kernel: depends on the kernel's version; worth running on each guest kernel")
 
 
@@ -36,6 +37,12 @@ def pytest_collection_modifyitems(config, items):
         raise pytest.UsageError(f"--device: there is no RDMA device {named!r}; found {names}")
     config.stash[DEVICE] = named or names[0]
     config.stash[NOTICE] = f"device tests run on {config.stash[DEVICE]}"
+    for item in needy:
+        if wanted := [name for marker in item.iter_markers("need") for name in marker.args]:
+            from tests.support import features
+
+            if reason := features.why_not(config.stash[DEVICE], wanted):
+                item.add_marker(pytest.mark.skip(reason))
 
 
 def pytest_report_collectionfinish(config):
@@ -74,23 +81,18 @@ def pd(ctx):
 @pytest.fixture(scope="session")
 def lacks(device):
     """The reason for each extension, and each feature of features.py, that the device lacks."""
-    import pyverbs
     from tests.support import features
 
-    with pyverbs.open_device(device) as context:
-        return {**context.extensions.missing, **features.lacking(context)}
+    return features.lacking(device)
 
 
 @pytest.fixture(scope="session")
 def need(device, lacks):
     """need(*names) skips the test, saying why, unless the device has all those extensions and features."""
-    from pyverbs import extensions
     from tests.support import features
 
     def need(*names):
-        for name in names:
-            assert name in extensions.NAMES or name in features.NAMES, f"there is no feature {name!r}"
-            if name in lacks:
-                pytest.skip(f"{device} lacks {name}: {lacks[name]}")
+        if reason := features.why_not(device, names):
+            pytest.skip(reason)
 
     return need

@@ -1,5 +1,9 @@
 """Parts of the verbs that are no extension, and that a kind of device lacks all the same."""
 
+import functools
+
+import pytest
+
 import pyverbs
 from pyverbs import enums as e
 
@@ -19,18 +23,38 @@ NAMES = (*_NOT_IN_IWARP, "atomics", "resize_cq")
 
 
 def is_iwarp(ctx):
-    kinds = {device.name.decode(): device.transport_type for device in pyverbs.get_device_list()}
-    return kinds.get(ctx.name) == e.IBV_TRANSPORT_IWARP
+    return _transport(ctx.name) == e.IBV_TRANSPORT_IWARP
 
 
-def lacking(ctx):
-    """The reason for each feature that the device lacks."""
-    found = dict(_NOT_IN_IWARP) if is_iwarp(ctx) else {}
-    if not ctx.query_device().atomic_caps:
-        found["atomics"] = "it reports none"
-    with pyverbs.CQ(ctx, 1) as cq:
+@functools.cache
+def _transport(name):
+    return next((device.transport_type for device in pyverbs.get_device_list() if device.name.decode() == name), None)
+
+
+def need_qp_type(ctx, qp_type):
+    name = {e.IBV_QPT_UD: "ud", e.IBV_QPT_UC: "uc"}.get(qp_type)
+    if name and is_iwarp(ctx):
+        pytest.skip(f"{ctx.name} lacks {name}: {_NOT_IN_IWARP[name]}")
+
+
+@functools.cache
+def lacking(device):
+    """The reason for each feature and each extension that the device lacks."""
+    with pyverbs.open_device(device) as ctx:
+        found = {**ctx.extensions.missing, **(_NOT_IN_IWARP if is_iwarp(ctx) else {})}
+        if not ctx.query_device().atomic_caps:
+            found["atomics"] = "it reports none"
         try:
-            cq.resize(2)
+            pyverbs.CQ(ctx, 1).resize(2)
         except pyverbs.UnsupportedError:
             found["resize_cq"] = "its provider refuses it"
     return found
+
+
+def why_not(device, names):
+    """The reason to skip a test that needs these, or None."""
+    from pyverbs import extensions
+
+    for name in names:
+        assert name in extensions.NAMES or name in NAMES, f"there is no feature {name!r}"
+    return next((f"{device} lacks {name}: {lacking(device)[name]}" for name in names if name in lacking(device)), None)

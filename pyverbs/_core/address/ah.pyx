@@ -48,11 +48,14 @@ cdef class AH(Handle):
         res.handle.domain = res.pd.keys
         cdef Owner owner = res.link("AH", (res.pd,))
         cdef ibv_pd *domain = <ibv_pd *>res.pd.handle.object
-        cdef int error
-        with nogil:
-            error = pv_enter(&res.handle) or pv_created(
-                &res.handle, res.verbs.ibv_create_ah_from_wc(domain, &received, &header, port) if answer else
-                res.verbs.ibv_create_ah(domain, &path))
+        cdef int error = c.EINVAL
+        if "cm_only" in res.pd.context.quirks:
+            raise UnsupportedError("Failed to create AH: an iWARP device has no datagrams; use a connection")
+        if has_port(res.pd.context, port if answer else path.port_num):
+            with nogil:
+                error = pv_enter(&res.handle) or pv_created(
+                    &res.handle, res.verbs.ibv_create_ah_from_wc(domain, &received, &header, port) if answer else
+                    res.verbs.ibv_create_ah(domain, &path))
         if res.failed(error):
             raise explain.failure(
                 "create AH", error, "the WC and the GRH name no address of this port; pass those of a datagram that "

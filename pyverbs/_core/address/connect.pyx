@@ -9,6 +9,7 @@ cdef enum:
 cdef class PathState:
     """What endpoint() and connect() have settled for a QP, until it is reset."""
     cdef Endpoint own, peer
+    cdef ibv_qp_attr given  # all that modify() has set
     cdef uint8_t port
     cdef object gid_index  # as the caller forced it, or None
     cdef AHAttr options  # sl, hop_limit and traffic_class
@@ -22,9 +23,9 @@ cdef list gid_rows(Context context, uint8_t port):
             for entry in context.query_gid_table() if entry.port_num == port]
 
 
-cdef int move_to_init(QP qp, uint8_t port, uint32_t qkey) except -1:
+cdef int move_to_init(QP qp, uint8_t port, uint32_t qkey, uint16_t pkey_index) except -1:
     cdef QPAttr attr = QPAttr(port_num=port)
-    attr.qkey = qkey
+    attr.qkey, attr.pkey_index = qkey, pkey_index
     attr.qp_access_flags = IBV_ACCESS_REMOTE_WRITE  # each MR's own flags are what protects it
     if qp.qp_type != IBV_QPT_UC:
         attr.qp_access_flags |= IBV_ACCESS_REMOTE_READ
@@ -33,45 +34,63 @@ cdef int move_to_init(QP qp, uint8_t port, uint32_t qkey) except -1:
     return qp.advance(attr, IBV_QPS_INIT)
 
 
-cdef Endpoint own_endpoint(QP qp, object port, object gid_index, object qkey, Endpoint peer):
+cdef list gids_of(object toward):
+    if toward is None:
+        return []
+    if isinstance(toward, Endpoint):
+        return (<Endpoint>toward).gids()
+    return [as_gid(str(toward) if isinstance(toward, routes.IP_ADDRESS) else toward, "toward")]
+
+
+cdef Endpoint own_endpoint(QP qp, object port, object gid_index, object qkey, object pkey_index, list peers):
     qp.live()
     port = port if port is None else as_range(port, 1, UINT8_MAX, "port")
     gid_index = gid_index if gid_index is None else as_uint(gid_index, UINT8_MAX, "gid_index")
     qkey = qkey if qkey is None else as_u32(qkey, "qkey")
+    pkey_index = pkey_index if pkey_index is None else as_uint(pkey_index, UINT16_MAX, "pkey_index")
     cdef PathState state = qp.path_state
     if state.own is None:
-        choose_endpoint(qp, state, port, gid_index, qkey, peer)
-    elif port not in (None, state.port) or qkey not in (None, state.own.qkey) or (
+        choose_endpoint(qp, state, port, gid_index, qkey, pkey_index, peers)
+        return state.own
+    if port not in (None, state.port) or qkey not in (None, state.own.qkey) or (
             gid_index not in (None, state.gid_index)
             and bytes(qp.context.query_gid(state.port, gid_index)) != state.own.first):
         raise ArgumentError("this QP has already given out an endpoint with another port, GID or Q_Key; pass those "
                             "to its first endpoint() call")
-    elif gid_index is not None:
+    if pkey_index not in (None, state.given.pkey_index):  # it is no part of an endpoint
+        if qp.qp_state != IBV_QPS_INIT:
+            raise ArgumentError("this QP is past INIT, with another P_Key index; pass it to the first endpoint() call")
+        move_to_init(qp, state.port, state.own.qkey, pkey_index)
+    if gid_index is not None:
         state.gid_index = gid_index
     return state.own
 
 
-cdef int choose_endpoint(QP qp, PathState state, object port, object gid_index, object qkey, Endpoint peer) except -1:
+cdef int choose_endpoint(QP qp, PathState state, object port, object gid_index, object qkey, object pkey_index,
+                         list peers) except -1:
     cdef Context context = qp.context
-    if context.res().device.context.device.transport_type == IBV_TRANSPORT_IWARP:
-        raise UnsupportedError(f"{context.name} is an iWARP device, whose QPs connect only through RDMA CM")
+    if "cm_only" in context.res().quirks:
+        raise UnsupportedError(f"{context.name} is an iWARP device, whose QPs connect only through RDMA CM; use "
+                               "pyverbs.connect(), or attach_qp() of a CMID")
     if qp.qp_type == IBV_QPT_RAW_PACKET:
         raise ArgumentError("a raw packet QP has no peer; send whole frames, and choose what it receives with steer()")
     cdef QPAttr now = qp.query(transitions.required(qp.qp_type, IBV_QPS_RESET, IBV_QPS_INIT) | IBV_QP_SQ_PSN)[0]
     cdef bint started = now.qp_state != IBV_QPS_RESET, fresh = now.qp_state <= IBV_QPS_INIT
-    if not fresh and (port not in (None, now.port_num) or qp.datagram and qkey not in (None, now.qkey)):
-        raise ArgumentError("this QP is past INIT, with another port or Q_Key; leave those arguments out")
+    if not fresh and (port not in (None, now.port_num) or qp.datagram and qkey not in (None, now.qkey)
+                      or pkey_index not in (None, now.pkey_index)):
+        raise ArgumentError("this QP is past INIT, with another port, Q_Key or P_Key index; leave those arguments out")
     if port is None:
         port = started and now.port_num or context.port_num
     if qkey is None:
         qkey = now.qkey if started and qp.datagram else DEFAULT_QKEY
+    if pkey_index is None:
+        pkey_index = now.pkey_index if started else 0
     attr = context.query_port(port)
     if attr.state != IBV_PORT_ACTIVE:
         raise discovery.port_is_down(context.name, port, attr.state)
     flags = TAKES_PROBES if fresh and qp.qp_type == IBV_QPT_RC else 0
     if attr.link_layer == IBV_LINK_LAYER_ETHERNET:
-        rows = routes.offer(gid_rows(context, port), gid_index, [] if peer is None else peer.gids(),
-                            f"port {port} of {context.name}")
+        rows = routes.offer(gid_rows(context, port), gid_index, peers, f"port {port} of {context.name}")
         gids = [row.gid for row in rows]
         flags |= 0 if rows[0].v2 else ROCE_V1
     else:
@@ -81,7 +100,7 @@ cdef int choose_endpoint(QP qp, PathState state, object port, object gid_index, 
                    qkey=qkey, max_rd_atomic=min(context.res().limits.max_qp_rd_atom, UINT8_MAX),
                    alt_gid=gids[1] if len(gids) > 1 else None, flags=flags)
     if fresh:
-        move_to_init(qp, port, qkey)
+        move_to_init(qp, port, qkey, pkey_index)
     if qp.datagram and now.qp_state < IBV_QPS_RTS:
         now.sq_psn = psn
         qp.advance(now, IBV_QPS_RTS)
@@ -115,7 +134,8 @@ cdef AHAttr path_to(Context context, PathState state, Endpoint peer):
     return path
 
 
-cdef int connect_to(QP qp, Endpoint peer, QPAttr attr, object port, object gid_index, object mtu) except -1:
+cdef int connect_to(QP qp, Endpoint peer, QPAttr attr, object port, object gid_index, object pkey_index, object mtu,
+                    object ece) except -1:
     halves = {IBV_QPT_XRC_SEND: IBV_QPT_XRC_RECV, IBV_QPT_XRC_RECV: IBV_QPT_XRC_SEND}
     if peer.qp_type not in (None, halves.get(qp.qp_type, qp.qp_type)):
         raise ArgumentError(f"this QP is {names.qp_type_to_str(qp.qp_type)} and the peer's is "
@@ -124,7 +144,7 @@ cdef int connect_to(QP qp, Endpoint peer, QPAttr attr, object port, object gid_i
     if not qp.datagram and qp.qp_state > IBV_QPS_INIT:
         raise ArgumentError(f"this QP is in state {transitions.state_name(qp.qp_state)} and cannot connect again; "
                             "make a new one, or modify() it to IBV_QPS_RESET and exchange new endpoints")
-    cdef Endpoint own = own_endpoint(qp, port, gid_index, None, peer)
+    cdef Endpoint own = own_endpoint(qp, port, gid_index, None, pkey_index, peer.gids())
     cdef PathState state = qp.path_state
     state.options, state.addresses = attr.ah_attr, {}
     if qp.datagram:
@@ -136,13 +156,19 @@ cdef int connect_to(QP qp, Endpoint peer, QPAttr attr, object port, object gid_i
         attr.max_dest_rd_atomic = own.max_rd_atomic
         attr.max_rd_atomic = min(limits.max_qp_init_rd_atom, peer.max_rd_atomic)
         attr.ah_attr = path_to(qp.context, state, peer)
+        ece = qp.query_ece() if ece is True else ece
+        if ece and ece.options:
+            adopt_ece(qp, ece)
         qp.advance(attr, IBV_QPS_RTS)
+        qp.res().peer = f"QP {peer.qp_num} at " + (
+            routes.show(gid_bytes(&attr.c.qp.ah_attr.grh.dgid)) if attr.c.qp.ah_attr.is_global else f"LID {peer.lid}")
     state.peer = peer
     return 0
 
 
 cdef AH address_of(QP qp, Endpoint peer):
-    own_endpoint(qp, None, None, None, peer)
+    if qp.path_state.own is None:
+        own_endpoint(qp, None, None, None, None, peer.gids())
     cdef dict addresses = qp.path_state.addresses
     ah = addresses.get(peer.packed)
     if ah is None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pyverbs._support.errors import ArgumentError, PyverbsRDMAError
 
+IP_ADDRESS = IPv4Address, IPv6Address
 _V4_PREFIX = bytes(10) + b"\xff\xff"
 _MAX_INDEX = 255  # an address handle has 8 bits for it
 
@@ -45,6 +46,12 @@ def _rank(gid: bytes) -> tuple[bool, int]:
     return address.is_link_local, address.version
 
 
+def _distance(gid: bytes, peers: list[bytes]) -> int:
+    """The bits after the longest prefix shared with a peer. An address on its subnet is nearer than any that is not."""
+    own = int.from_bytes(gid, "big")
+    return min(((own ^ int.from_bytes(peer, "big")).bit_length() for peer in peers), default=0)
+
+
 def offer(table: list[Row], forced: int | None, peers: list[bytes], where: str) -> list[Row]:
     """Returns the row to announce, then the best of the other IP family if there is one.
 
@@ -61,7 +68,15 @@ def offer(table: list[Row], forced: int | None, peers: list[bytes], where: str) 
     if not usable:
         raise PyverbsRDMAError(f"{where} has no GID; give its network interface an IP address", errno.EADDRNOTAVAIL)
     theirs = {_rank(gid) for gid in peers}
-    usable.sort(key=lambda row: (not row.v2, _rank(row.gid) not in theirs, _rank(row.gid), row.position))
+    usable.sort(
+        key=lambda row: (
+            not row.v2,
+            _rank(row.gid) not in theirs,
+            _rank(row.gid),
+            _distance(row.gid, peers),
+            row.position,
+        )
+    )
     best = usable[0]
     others = [row for row in usable if row.v2 == best.v2 and _rank(row.gid)[1] != _rank(best.gid)[1]]
     return [best, *others[:1]]

@@ -89,6 +89,7 @@ static inline int pv_enter(struct pv_handle *handle)
 
 	if (state)
 		return state;
+	errno = 0;	/* some providers refuse without setting it */
 	if (__atomic_fetch_add(&handle->callers, 1, __ATOMIC_ACQUIRE) & PV_CLOSING) {
 		pv_leave(handle);
 		return PV_CLOSED;

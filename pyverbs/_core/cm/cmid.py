@@ -22,6 +22,7 @@ from pyverbs._core.verbs import (
     QP,
     WC,
     AHAttr,
+    CMIDBase,
     Completions,
     Context,
     PyverbsCM,
@@ -190,7 +191,7 @@ class UDParam(PyverbsObject):
         return self._raw.ud[2]
 
 
-class CMID(PyverbsCM):
+class CMID(CMIDBase):
     """One end of a connection, or a listener.
 
     Made from a CMEventChannel, its calls return at once and their results come as events. Made from an AddrInfo
@@ -486,9 +487,7 @@ class CMID(PyverbsCM):
     def disconnect(self, *, timeout: float | None = None) -> None:
         """Ends the connection, and flushes what the id's QP has in flight."""
         deadline = Deadline(timeout)
-        self._state.queues.flush()
-        if code := self._raw.disconnect():
-            raise errors.step_failure("disconnect", code, "this id was never connected")
+        self._state.disconnect()
         if not self._state.disconnected:
             self._complete(deadline, f"the farewell of {self._state.peer_name}", ce.RDMA_CM_EVENT_DISCONNECTED)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from pyverbs._core.verbs import ECE, QP, RawId
+from pyverbs._core.verbs import ECE, QP, RawId, adopt_ece
 from pyverbs._support.errors import UnsupportedError
 
 
@@ -19,8 +19,6 @@ def adopt(raw: RawId, qp: QP, wanted: bool | ECE | None) -> bool:
     with contextlib.suppress(UnsupportedError):
         code, vendor_id, options, _ = raw.get_remote_ece()
         if not code and vendor_id:
-            own = qp.query_ece()
-            options &= wanted.options if isinstance(wanted, ECE) else options
-            qp.set_ece(ECE(own.vendor_id, options if vendor_id == own.vendor_id else 0))
+            adopt_ece(qp, ECE(vendor_id, options & wanted.options if isinstance(wanted, ECE) else options))
             return True
     return False

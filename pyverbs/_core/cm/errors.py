@@ -15,6 +15,8 @@ class RefusedError(PyverbsRDMAError, ConnectionRefusedError):
     """Nobody listens there, or the listener said no. `private_data` is what it sent with that."""
 
     private_data: bytes = b""
+    rejected: bool = False
+    """Whether a program said no, where otherwise nobody listens."""
 
 
 class UnreachableError(PyverbsRDMAError, ConnectionError):
@@ -25,7 +27,7 @@ class ResetError(PyverbsRDMAError, ConnectionResetError):
     """The peer died, or left without closing the connection."""
 
 
-_REJECTED_BY_PROGRAM = 28
+_REJECTED_BY_PROGRAM = 28, -errno.ECONNRESET  # on InfiniBand and RoCE; on iWARP
 _DATAGRAM_REFUSALS = (1, 2)  # no such service; rejected
 _NO_DEVICE = "no RDMA device has that address; use one of a RoCE, iWARP or IP-over-IB interface (see `rdma link`)"
 _ADDRESS_FAULTS = {
@@ -48,15 +50,27 @@ def step_failure(action: str, code: int, order: str) -> PyverbsRDMAError:
     return explain.failure(action, code, order if code == errno.EINVAL else None)
 
 
+def handshake_failure(action: str, code: int, order: str, peer: str) -> PyverbsRDMAError:
+    """Soft-iWARP makes its TCP connection within the call, and so fails at once where others send an event."""
+    kinds = {
+        errno.ECONNREFUSED: ce.RDMA_CM_EVENT_REJECTED,
+        errno.ECONNRESET: ce.RDMA_CM_EVENT_DISCONNECTED,
+        **dict.fromkeys((errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH), ce.RDMA_CM_EVENT_UNREACHABLE),
+    }
+    return event_failure(kinds.get(code, -1), -code, b"", peer) or step_failure(action, code, order)
+
+
 def event_failure(kind: int, status: int, private_data: bytes, peer: str) -> PyverbsRDMAError | None:
     """Returns the error that an event stands for, or None if it is good news."""
     code = -status if status < 0 else errno.EHOSTUNREACH
     datagram_refusal = kind == ce.RDMA_CM_EVENT_UNREACHABLE and status in _DATAGRAM_REFUSALS
     if kind == ce.RDMA_CM_EVENT_REJECTED or datagram_refusal:
-        by_program = status == (2 if datagram_refusal else _REJECTED_BY_PROGRAM)
+        # Some iWARP adapters give one status for both, and only a program sends data.
+        by_program = status == 2 if datagram_refusal else status in _REJECTED_BY_PROGRAM
+        by_program |= status < 0 and bool(private_data)
         cause = "the peer rejected it" if by_program else "nobody listens there; start the server, and check the port"
         error = RefusedError(f"The connection to {peer} was refused (reason {status}): {cause}", errno.ECONNREFUSED)
-        error.private_data = private_data
+        error.private_data, error.rejected = private_data, by_program
         return error
     if kind == ce.RDMA_CM_EVENT_DISCONNECTED:
         return ResetError(f"The peer {peer} has disconnected", errno.ECONNRESET)

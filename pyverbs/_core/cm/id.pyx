@@ -290,8 +290,9 @@ cdef class RawId(Handle):
         return 0, rows
 
 
-def watch_peer(qp, interval):
-    """Has cq.wait() probe the peer of a QP that the CM connected, as qp.connect() does."""
+def watch_peer(qp, interval, str name):
+    """Has cq.wait() probe the peer of a QP that the CM connected, and errors name it, as qp.connect() does."""
     expect(qp, QP, "qp")
     cdef int64_t span = as_nanoseconds(interval, "keepalive")
+    (<QP>qp).res().peer = name
     watch((<QP>qp).res(), span, 0)

@@ -10,7 +10,7 @@ from pyverbs._core.verbs import CQ, MR, PD, QP, QPAttr, QPInitAttr, RawId, watch
 from pyverbs._support.checks import instance, seconds
 from pyverbs._support.errors import ArgumentError, ClosedError, PyverbsError
 
-MOST_RETRIES = 6  # soft-RoCE takes 7 as "for ever", and would never report a dead peer
+MOST_RETRIES = 6  # quirk: retries_for_ever
 MOST_READS = 0xFF  # in a ConnParam: as many as the device can
 
 
@@ -118,9 +118,12 @@ class QueuePair:
             if mask:  # iWARP's kernel driver takes the last step itself
                 qp.modify(attr, mask)
 
-    def start_keepalive(self) -> None:
-        if self.qp is not None and not self._datagram and not self.qp.closed:
-            watch_peer(self.qp, self._keepalive)
+    def established(self, peer_name: str) -> None:
+        if self.qp is not None and not self._datagram:
+            with contextlib.suppress(ClosedError):
+                if "cm_only" in self.qp.context.quirks:  # the kernel has made the move, and may never report it
+                    self.qp.modify(QPAttr(e.IBV_QPS_RTS), 0)
+                watch_peer(self.qp, self._keepalive, peer_name)
 
     def flush(self) -> None:
         """Moves to the error state, which ends what is in flight."""

@@ -39,6 +39,11 @@ class IdState:
         self.destination: RawEvent | None = None  # the last event that said where datagrams go
         self.disconnected = False
 
+    @property
+    def iwarp(self) -> bool:
+        device = self.raw.device
+        return device is not None and device[2]
+
     def close(self) -> None:
         self.groups.close()
         self.queues.close()
@@ -59,7 +64,8 @@ class IdState:
         if self.options.ece and self.queues.qp is not None and not self.datagram:
             ece.offer(self.raw, self.queues.qp, self.options.ece)
         if code := self._offer(False, param):
-            raise errors.step_failure("connect", code, "it comes once, after resolve_addr() and resolve_route()")
+            order = "it comes once, after resolve_addr() and resolve_route()"
+            raise errors.handshake_failure("connect", code, order, self.peer_name)
 
     def accept(self, param: ConnParam | None) -> None:
         param = self._checked("accept", param)
@@ -72,7 +78,16 @@ class IdState:
         if code := self._offer(True, param):
             self.queues.flush()
             order = "only the id of a request can be accepted, once, while the peer still waits"
-            raise errors.step_failure("accept", code, order)
+            raise errors.handshake_failure("accept", code, order, self.peer_name)
+        if self.iwarp:  # which sends nothing more, so the QP is ready now, as on InfiniBand
+            self.queues.established(self.peer_name)
+
+    def disconnect(self) -> None:
+        if not self.iwarp:  # there, the error state aborts the connection and drops what TCP still holds
+            self.queues.flush()
+        if code := self.raw.disconnect():
+            self.queues.flush()
+            raise errors.step_failure("disconnect", code, "this id was never connected")
 
     def reject(self, data: bytes) -> None:
         self._check_room("reject", data)
@@ -92,8 +107,8 @@ class IdState:
         return param
 
     def _check_room(self, action: str, data: bytes) -> None:
-        device, room = self.raw.device, _ROOM[action][self.datagram]
-        if device and not device[2] and len(data) > room:
+        room = _ROOM[action][self.datagram]
+        if self.raw.device and not self.iwarp and len(data) > room:
             raise BoundsError(f"{action}() carries at most {room} bytes of private data, and this has {len(data)}")
 
     def _offer(self, accept: bool, param: ConnParam) -> int:
@@ -115,7 +130,7 @@ class IdState:
             kind = ce.RDMA_CM_EVENT_CONNECT_ERROR if status else ce.RDMA_CM_EVENT_ESTABLISHED
         if kind == ce.RDMA_CM_EVENT_ESTABLISHED:
             self.destination = event if self.datagram else None
-            self.queues.start_keepalive()
+            self.queues.established(self.peer_name)
         elif kind in (ce.RDMA_CM_EVENT_REJECTED, ce.RDMA_CM_EVENT_CONNECT_ERROR):
             self.queues.flush()
         elif kind in (ce.RDMA_CM_EVENT_DISCONNECTED, ce.RDMA_CM_EVENT_DEVICE_REMOVAL):

@@ -62,7 +62,7 @@ cdef class CQResource(Resource):
             else:
                 extended.cqe, extended.channel, extended.cq_context = size + self.spare, wakes, &self.c.event_state
                 cq = <ibv_cq *>ibv_create_cq_ex(self.c.device.context, extended)
-            if cq != NULL or c.errno != c.EINVAL or not self.spare:
+            if cq != NULL or c.errno not in (0, c.EINVAL) or not self.spare:
                 return cq
             self.spare = 0  # at the device's limit
 
@@ -109,13 +109,11 @@ cdef class CQResource(Resource):
         return self.refusal(outcome)
 
     cdef object completion_error(self, WC wc):
-        """A flush only says that the QP broke earlier, so the QP is asked why."""
         cdef QPResource qp
-        if wc.c.status == IBV_WC_WR_FLUSH_ERR:
-            for qp in [child for child in list(self.children) if isinstance(child, QPResource)]:
-                if qp.number == wc.c.qp_num and pv_state(&qp.handle) == PV_OK:
-                    return statuses.error_for(wc, *qp.diagnose())
-        return statuses.error_for(wc, None, None)
+        for qp in [child for child in list(self.children) if isinstance(child, QPResource)]:
+            if qp.number == wc.c.qp_num and pv_state(&qp.handle) == PV_OK:
+                return failure_on(qp, wc)
+        return statuses.error_for(wc, statuses.Origin(self.context.quirks))
 
 
 @cython.trashcan(True)  # cq_context can start a long chain
@@ -152,9 +150,11 @@ cdef class CQ(Handle):
         cdef ibv_comp_channel *wakes = NULL if events is None else <ibv_comp_channel *>events.resource.handle.object
         if extended != NULL:
             extended.parent_domain = <ibv_pd *>object_of(domain)
-        if size > 0 and vector >= 0:
+        if 0 < size <= max(res.context.limits.max_cqe, SAFE_DEPTH) and 0 <= vector < context.num_comp_vectors:
             with nogil:
                 error = pv_enter(&res.handle) or pv_created(&res.handle, res.create(size, wakes, vector, extended))
+                if error == c.EOPNOTSUPP and channel is None and wakes != NULL:  # quirk: no_completion_channel
+                    error = pv_enter(&res.handle) or pv_created(&res.handle, res.create(size, NULL, vector, extended))
         if res.failed(error):
             cause = explain.cq_fault(context, size, vector, error)
             raise explain.failure("create a CQ", error, cause) if cause or extended == NULL else refused(
@@ -191,7 +191,7 @@ cdef class CQ(Handle):
         cdef CQResource res = self.res()
         if res.has_allocator:  # it would run Python under the lock that polls take
             raise UnsupportedError("a CQ in a parent domain cannot be resized; make a larger one")
-        if size > 0:
+        if 0 < size <= max(res.context.limits.max_cqe, SAFE_DEPTH):
             with nogil:
                 error = pv_enter(&res.handle)
                 if not error:

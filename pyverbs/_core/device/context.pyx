@@ -17,6 +17,8 @@ cdef class ContextResource(Resource):
     cdef pv_device device
     cdef str name
     cdef DeviceAttr limits  # as they were at the opening
+    cdef object quirks  # see providers/quirks.py
+    cdef bint has_foreign_memory  # an MR of a dma-buf or of device memory has been made
     cdef list spare_channels  # see channel.pyx
     cdef set lingering  # the SRQs that hold objects until a request completes
 
@@ -67,7 +69,9 @@ cdef int start_context(ContextResource res) except -1:
     res.name = os.fsdecode(<bytes>res.device.context.device.name)
     pv_never_block(res.device.context.async_fd)
     open_contexts.add(res)
+    cdef bint iwarp = res.device.context.device.transport_type == IBV_TRANSPORT_IWARP
     res.limits = query_device(res)
+    res.quirks = quirks.of_device(res.limits.vendor_id, iwarp, res.name)
     return 0
 
 
@@ -163,6 +167,11 @@ cdef class Context(Handle):
         if self.known_extensions is None:
             self.known_extensions = load_negotiator().supported(self)
         return self.known_extensions
+
+    @property
+    def quirks(self):
+        """How this device's provider departs from the verbs manual, and what is done about it: a reason by name."""
+        return self.res().quirks
 
     def negotiate(self, wanted):
         """Returns the part of `wanted` that is in `extensions`."""
@@ -306,6 +315,7 @@ cdef class Context(Handle):
         cdef uint32_t bits = as_u32(flags, "flags")
         cdef size_t room = sum([self.query_port(port + 1).gid_tbl_len
                                 for port in range(self.res().limits.phys_port_cnt)])
+        room = min(room, MOST_ARRAY_BYTES // sizeof(ibv_gid_entry))
         if max_entries is not None:
             room = min(room, as_u64(max_entries, "max_entries"))
         cdef ContextResource res = self.res()

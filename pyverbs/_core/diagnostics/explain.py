@@ -13,21 +13,30 @@ from typing import Any
 from pyverbs import libibverbs_enums as e
 from pyverbs._core.address import routes
 from pyverbs._core.queues import transitions
-from pyverbs._support.errors import PyverbsRDMAError, UnsupportedError
+from pyverbs._support.errors import NotConnectedError, PyverbsRDMAError, UnsupportedError
 
 _GENERAL = {
     errno.EOPNOTSUPP: "the device or its driver lacks this feature",
+    errno.ENOSYS: "the device or its driver lacks this feature",
     errno.EMFILE: "too many files are open; raise `ulimit -n`",
     errno.EBUSY: "an object made outside this package still uses it; destroy that first",
     errno.EIO: "the device failed or was removed; see dmesg",
     errno.ENODEV: "the device failed or was removed; see dmesg",
 }
 _CAP_IPC_LOCK = 14
+_ATOMICS = e.IBV_WR_ATOMIC_CMP_AND_SWP, e.IBV_WR_ATOMIC_FETCH_AND_ADD
+
+GPU_CURES = (
+    "For GPU memory, export it as a dma-buf and register that with DmaBufMR, or load a peer-memory module (as with "
+    "`modprobe nvidia-peermem`) and pass its pointer to MR(address=)"
+)
+# In the order in which they are blamed: a request's own size comes before the number of requests.
+QP_SIZES = "max_send_sge", "max_recv_sge", "max_inline_data", "max_send_wr", "max_recv_wr"
 
 
 def failure(action: str, code: int, cause: str | None = None) -> PyverbsRDMAError:
     cause = cause or _GENERAL.get(code)
-    kind = UnsupportedError if code == errno.EOPNOTSUPP else PyverbsRDMAError
+    kind = UnsupportedError if code in (errno.EOPNOTSUPP, errno.ENOSYS) else PyverbsRDMAError
     return kind(f"Failed to {action}: {cause}" if cause else f"Failed to {action}", code)
 
 
@@ -109,6 +118,8 @@ def pkey_fault(context: Any, port: int, index: int) -> str | None:
     if fault := port_fault(context, port):
         return fault
     length = context.query_port(port).pkey_tbl_len
+    if not length:
+        return f"port {port} has no P_Keys, as iWARP has no partitions"
     return None if 0 <= index < length else f"the P_Key index is {index}; port {port} has indexes 0 to {length - 1}"
 
 
@@ -168,7 +179,10 @@ def cannot_register(context: Any, length: int, access: int, code: int, kind: str
         return failure("register an implicit MR", code, access_fault(context, access, code) or needs)
     cause = access_fault(context, access, code) or _memlock_fault(code)
     if not cause and code == errno.EFAULT:
-        cause = "the range is not all mapped, or not writable, or is a file that cannot be pinned; use ordinary memory"
+        cause = (
+            "the range is not all mapped, or not writable, or is a file or GPU memory that the kernel cannot pin; use "
+            f"ordinary memory. {GPU_CURES}"
+        )
     if not cause and length > (most := context.query_device().max_mr_size):
         cause = f"the device's limit is {size(most)}; register it in parts"
     if not cause and code == errno.ENOMEM:
@@ -199,9 +213,20 @@ def qp_fault(context: Any, attr: Any, code: int) -> str | None:
                 return f"{name} is {getattr(attr, name)}; the device takes at most {most}"
     if code == errno.EPERM and attr.qp_type == e.IBV_QPT_RAW_PACKET:
         return "raw packet QPs need CAP_NET_RAW; run as root"
-    if code == errno.EINVAL and attr.max_inline_data:
-        return f"max_inline_data ({attr.max_inline_data}), or the queues' total size, is too much; ask for less"
-    return _memlock_fault(code) or exhausted(context, "max_qp", code)
+    return _memlock_fault(code)
+
+
+def size_fault(name: str, asked: dict[str, int], fits: int) -> str:
+    rivals = {"max_send_wr": ("max_send_sge", "max_inline_data"), "max_recv_wr": ("max_recv_sge",)}.get(name, ())
+    beside = " and ".join(f"{rival}={asked[rival]}" for rival in rivals)
+    return f"{name} is {asked[name]}, and this QP has room for {fits}{f' with {beside}' * bool(beside)}; ask for less"
+
+
+def smallest_qp_fault(context: Any, kind: str, code: int) -> str | None:
+    """No size is to blame."""
+    if code == errno.EINVAL:
+        return f"the device refuses {kind} with these attributes, at any size; see ctx.extensions, and dmesg"
+    return exhausted(context, "max_qp", code)
 
 
 def _value_fault(context: Any, attr: Any, mask: int, code: int) -> str | None:
@@ -220,13 +245,32 @@ def _value_fault(context: Any, attr: Any, mask: int, code: int) -> str | None:
     for bit, name, least, most in limits:
         if mask & bit and not least <= getattr(attr, name) <= most:
             return f"{name} is {getattr(attr, name)}; the device takes {least} to {most}"
-    if mask & e.IBV_QP_PKEY_INDEX and (fault := pkey_fault(context, attr.port_num, attr.pkey_index)):
+    port = attr.port_num or context.port_num
+    if mask & e.IBV_QP_PKEY_INDEX and (fault := pkey_fault(context, port, attr.pkey_index)):
         return fault
+    if mask & e.IBV_QP_ALT_PATH and (fault := port_fault(context, attr.alt_ah_attr.port_num)):
+        return fault
+    if mask & e.IBV_QP_QKEY and code == errno.EPERM:
+        return f"a Q_Key with its top bit set, as {attr.qkey:#x} has, needs CAP_NET_RAW; choose a lower one"
     if mask & e.IBV_QP_AV and (fault := path_fault(context, attr.ah_attr, code)):
         return fault
     if mask & e.IBV_QP_ACCESS_FLAGS and code in (errno.EINVAL, errno.EOPNOTSUPP) and attr.qp_access_flags > 0xF:
         return f"qp_access_flags is {attr.qp_access_flags:#x}; use only the IBV_ACCESS_REMOTE_* flags"
     return None
+
+
+def post_refusal(qp: Any, opcode: int | None, code: int) -> tuple[type[PyverbsRDMAError], int, str]:
+    """The class, the errno and the cause for a request that passed our checks, and not the provider's."""
+    quirks = qp.context.quirks
+    if "cm_only" in quirks and opcode in (e.IBV_WR_SEND_WITH_IMM, e.IBV_WR_RDMA_WRITE_WITH_IMM):
+        return UnsupportedError, errno.EOPNOTSUPP, "this iWARP device has no immediate data; put it in the message"
+    if opcode in _ATOMICS and not qp.context.query_device().atomic_caps:
+        return UnsupportedError, errno.EOPNOTSUPP, "the device lacks atomics"
+    if code == errno.ENOTCONN or (
+        "refuses_posts_when_broken" in quirks and qp.query(e.IBV_QP_STATE)[0].qp_state > e.IBV_QPS_RTS
+    ):
+        return NotConnectedError, errno.ENOTCONN, "the connection has ended; poll the CQ for what came before that"
+    return PyverbsRDMAError, code, "the provider refused it; check its flags and SGEs against its opcode"
 
 
 def cannot_modify(context: Any, qp_type: int, state: int, attr: Any, mask: int, code: int) -> PyverbsRDMAError:

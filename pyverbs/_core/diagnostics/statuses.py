@@ -1,7 +1,8 @@
 """Why a request completed with an error, and what to do about it."""
 
 import errno
-from typing import Protocol
+from collections.abc import Container
+from typing import NamedTuple, Protocol
 
 from pyverbs import libibverbs_enums as e
 from pyverbs._support.errors import CompletionError, PeerLostError
@@ -13,6 +14,16 @@ class Completion(Protocol):
     opcode: int
     qp_num: int
     vendor_err: int
+
+
+class Origin(NamedTuple):
+    """What is known of the QP that a request failed on."""
+
+    quirks: Container[str]
+    peer: str | None = None
+    stopped: bool = False  # by our own modify()
+    first_status: int | None = None  # for a flushed request, this or else `event` is what broke the QP
+    event: int | None = None
 
 
 _CAUSES: dict[int, tuple[int, str]] = {
@@ -54,18 +65,26 @@ _EVENTS: dict[int, str] = {
     e.IBV_EVENT_QP_REQ_ERR: "the peer broke the QP with an invalid request; look at the peer's own completions",
     e.IBV_EVENT_QP_FATAL: "the device broke the QP; see dmesg or, on shm0, whether the peer was killed",
 }
+_ENDED = (
+    "the connection has ended; the peer closed it or died, or else one side reached for memory that it may not, or "
+    "sent a message that found no receive or too short a one; look at the peer's own completions, and connect anew"
+)
 
 
-def error_for(wc: Completion, first_status: int | None, event: int | None) -> CompletionError:
-    """For a flushed request, `first_status` or else `event` is what broke its QP."""
-    status = wc.status if first_status is None else first_status
+def error_for(wc: Completion, origin: Origin) -> CompletionError:
+    status = wc.status if origin.first_status is None else origin.first_status
     code, cause = _CAUSES.get(status, _OTHER)
-    if first_status is not None:
-        cause = f"an earlier request broke the QP, because {cause}"
-    elif event is not None:
-        cause = _EVENTS.get(event, cause)
     kind = PeerLostError if status == e.IBV_WC_RETRY_EXC_ERR else CompletionError
-    error = kind(f"request {wc.wr_id} ({wc.opcode!s}) on QP {wc.qp_num} failed with {wc.status!s}: {cause}", code)
+    if origin.first_status is not None:
+        cause = f"an earlier request broke the QP, because {cause}"
+    elif origin.event in _EVENTS:
+        cause = _EVENTS[origin.event]
+    elif status == e.IBV_WC_WR_FLUSH_ERR and "completes_when_sent" in origin.quirks and not origin.stopped:
+        kind, code, cause = PeerLostError, errno.ECONNRESET, _ENDED
+    if wc.opcode == e.IBV_WC_RDMA_READ and "read_needs_remote_write" in origin.quirks:
+        cause += "; on iWARP, also register the buffer of a read with remote_write=True"
+    qp = f"QP {wc.qp_num}, connected to {origin.peer}," if origin.peer else f"QP {wc.qp_num}"
+    error = kind(f"request {wc.wr_id} ({wc.opcode!s}) on {qp} failed with {wc.status!s}: {cause}", code)
     error.status, error.wr_id, error.opcode = wc.status, wc.wr_id, wc.opcode
-    error.qp_num, error.vendor_err = wc.qp_num, wc.vendor_err
+    error.qp_num, error.vendor_err, error.peer = wc.qp_num, wc.vendor_err, origin.peer
     return error

@@ -67,6 +67,15 @@ cdef object first_bytes(object data, object length):
     return view
 
 
+cdef bytes fitted(object data, object length, uint64_t room):
+    """`data`, cut or padded with zeros to `length` unless that is None. The MR has `room` bytes."""
+    view = data_view(data)
+    cdef uint64_t count = view.nbytes if length is None else as_u64(length, "length")
+    if count > max(room, view.nbytes):
+        raise BoundsError(f"{count} bytes do not lie within the {room} of this MR")
+    return view.tobytes("A")[:count].ljust(count, b"\0")
+
+
 cdef bytes read_address(uint64_t address, uint64_t length):
     """Copies bytes from a bare address. The kernel does it, so a wrong one raises instead of crashing."""
     if not length:

@@ -151,8 +151,7 @@ cdef class DMMR(MR):
         return self.dm.copy_from_dm(self.origin + start, count)
 
     def write(self, data, length=None, offset=0):
-        view = first_bytes(data, length)
-        cdef uint64_t count = view.nbytes if length is None else as_u64(length, "length")
-        cdef uint64_t start = as_u64(offset, "offset")
+        view = fitted(data, length, self.length)
+        cdef uint64_t count = len(view), start = as_u64(offset, "offset")
         check_dm_range(start, count, self.length, "to")
         self.dm.copy_to_dm(self.origin + start, view, count)

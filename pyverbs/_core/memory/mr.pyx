@@ -46,7 +46,7 @@ cdef class MRResource(Resource):
         """Lets requests use the region."""
         cdef bint foreign = self.memory is not None and self.memory.address == NULL and not self.implicit
         if foreign:
-            quirks.stop_scattering(self.pd.context.limits.vendor_id)
+            self.pd.context.has_foreign_memory = True
         self.check_open()
         self.handle.domain, self.length = self.pd.keys, self.memory.length
         self.region.span = pv_span(self.base, self.memory.length, (<ibv_mr *>self.handle.object).lkey,
@@ -63,6 +63,7 @@ cdef class MR(Handle):
 
     pd.register() makes one of an existing buffer. mr[a:b] is a range of its bytes; memoryview(mr) shows them.
     With `implicit`, its keys open the whole address space, on demand. With `handle`, it imports an MR.
+    `creator` is a PD, or a CMID, which stands for its PD.
     """
     cdef readonly PD pd
     cdef list anchors
@@ -70,6 +71,7 @@ cdef class MR(Handle):
     def __init__(self, creator, length=0, access=0, address=None, bint implicit=False, *, handle=None, **kwargs):
         self.check_new()
         no_more_keywords(kwargs, "MR()")
+        creator = domain_of(creator) if isinstance(creator, CMIDBase) else creator
         expect(creator, PD, "creator")
         cdef uint64_t size = as_u64(length, "length")
         cdef uint32_t flags = as_u32(access, "access")
@@ -183,18 +185,15 @@ cdef class MR(Handle):
         return PyBytes_FromStringAndSize(self.reach(start, count, False), count)
 
     def write(self, data, length=None, offset=0):
-        """Copies in the first `length` bytes of `data`, a buffer or a str (as UTF-8)."""
+        """Copies in the first `length` bytes of `data`, a buffer or a str (as UTF-8). Past its end come zeros."""
         view = data_view(data)
         cdef Py_buffer *source = PyMemoryView_GET_BUFFER(view)
         cdef uint64_t size = source.len, start = as_u64(offset, "offset")
         cdef uint64_t count = size if length is None else as_u64(length, "length")
-        # Programs for rdma-core's pyverbs may count a string's final NUL.
-        if count > size + isinstance(data, (str, bytes, bytearray)):
-            raise BoundsError(f"cannot write {count} bytes from data that has {size}; pass a smaller length")
         cdef char *target = self.reach(start, count, True)
         memmove(target, source.buf, min(count, size))
         if count > size:
-            target[size] = 0
+            memset(target + size, 0, count - size)
 
     cdef int export(self, Py_buffer *view, uint64_t offset, uint64_t length, int flags) except -1:
         cdef Memory memory = self.res().memory

@@ -111,5 +111,5 @@ cdef class DmaBufMR(MR):
         return bytes(self.mapped(length, offset))
 
     def write(self, data, length=None, offset=0):
-        source = first_bytes(data, length).tobytes("A")[:None if length is None else as_u64(length, "length")]
+        source = fitted(data, length, self.length)
         self.mapped(len(source), offset)[:] = source

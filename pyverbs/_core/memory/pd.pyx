@@ -2,7 +2,6 @@
 
 cdef enum:
     DEFAULT_SGES = 4
-    DEFAULT_INLINE = 64
 
 cdef uint32_t WRITING_ACCESS = (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC
                                 | enums.IBV_ACCESS_MW_BIND)
@@ -54,16 +53,42 @@ cdef class PDResource(Resource):
         return bool(uses)
 
 
+@cython.internal
+@cython.final
+@cython.no_gc
+cdef class BorrowedPDResource(PDResource):
+    """A CMID's PD, under a handle whose close() takes only what was made through it."""
+
+    cdef int destroy(self) noexcept nogil:
+        return 0
+
+
+cdef class CMIDBase(PyverbsCM):
+    """What PD() and MR() know a CMID by."""
+
+
+cdef PD domain_of(cmid):
+    pd = cmid.pd
+    if pd is None:
+        raise ArgumentError("this CMID has no device yet; bind or resolve an address first")
+    expect(pd, PD, "the id's pd")
+    return <PD>pd
+
+
 cdef class PD(Handle):
     """A protection domain: the MRs, AHs and QPs that may be used together.
 
     PD(ctx, handle=...) imports one from the context that `ctx` shares; closing it leaves the original alone.
+    PD(cmid) stands for the id's own, in the same way.
     """
     cdef readonly Context context
 
     def __init__(self, creator, *, handle=None, **kwargs):
         self.check_new()
         no_more_keywords(kwargs, "PD()")
+        if isinstance(creator, CMIDBase) and handle is None:
+            self.borrow(domain_of(creator))
+            return
         expect(creator, Context, "creator")
         cdef uint32_t number = 0 if handle is None else as_u32(handle, "handle")
         cdef PDResource res = PDResource.__new__(PDResource)
@@ -83,6 +108,15 @@ cdef class PD(Handle):
             raise explain.failure("allocate PD", error, explain.exhausted(creator, "max_pd", error))
         self.adopt(owner)
         self.context = creator
+
+    cdef int borrow(self, PD original) except -1:
+        cdef PDResource res = BorrowedPDResource.__new__(BorrowedPDResource), base = original.res()
+        res.context, res.keys, res.queues, res.goes_first = base.context, base.keys, base.queues, True
+        cdef Owner owner = res.link("PD", (base,))
+        res.handle.object = base.handle.object
+        self.adopt(owner)
+        self.context = original.context
+        return 0
 
     cdef inline PDResource res(self):
         return <PDResource>self.live()
@@ -126,6 +160,7 @@ cdef class PD(Handle):
         cdef uint32_t bits = as_u32(flags, "flags")
         cdef WorkRequest ranges = RecvWR()
         ranges.set_sges(sg_list)
+        check_size(ranges.held, MOST_ARRAY_BYTES // sizeof(ibv_sge), 0, "the number of SGEs", "advise MR")
         cdef PDResource res = self.res()
         with nogil:
             error = pv_enter(&res.handle) or pv_finish(
@@ -157,7 +192,7 @@ cdef class PD(Handle):
         sges = min(DEFAULT_SGES, limits.max_sge)
         cap = QPCap(max_send_wr, max_recv_wr, sges if max_send_sge is None else max_send_sge,
                     sges if max_recv_sge is None else max_recv_sge,
-                    DEFAULT_INLINE if max_inline_data is None else max_inline_data)
+                    0 if max_inline_data is None else max_inline_data)
         cdef QPInitAttrEx attr = QPInitAttrEx(
             qp_type, None, cq, cq if recv_cq is None else recv_cq, srq, cap, sq_sig_all, 0, self, xrcd, create_flags,
             max_tso_header, 0 if source_qpn is None else source_qpn, rx_hash, ind_table, send_ops)
@@ -165,15 +200,7 @@ cdef class PD(Handle):
             attr.create_flags |= IBV_QP_CREATE_SOURCE_QPN
         attr.imply_mask()
         cdef QP qp = QPEx.__new__(QPEx) if attr.send_ops_flags or ind_table is not None else QP.__new__(QP)
-        cdef bint spare = attr.qp_type == IBV_QPT_RC and attr.max_send_wr < limits.max_qp_wr
-        try:
-            qp.create(self, attr, hold_gil, True, spare)
-        except PyverbsRDMAError as error:
-            if max_inline_data is not None or error.error_code != c.EINVAL:
-                raise
-            attr.max_inline_data = 0  # no query tells a device's inline limit
-        if qp.resource is None:
-            qp.create(self, attr, hold_gil, True, spare)
+        qp.create(self, attr, hold_gil, True, max_inline_data is None)
         if attr.qp_type == IBV_QPT_RAW_PACKET and ind_table is None:  # it has no peer to wait for
             qp.advance(QPAttr(port_num=self.context.port_num), IBV_QPS_RTS)
         return qp

@@ -40,7 +40,8 @@ cdef Tensor tensor_of(object source):
     else:
         raise ArgumentTypeError(f"__dlpack__() gave {type_name(capsule)}, not an unused DLPack capsule")
     if tensor.c.device_type not in (DL_CPU, DL_CUDA_HOST, DL_ROCM_HOST):
-        raise ArgumentError("the tensor is not in CPU memory; move it there, as with tensor.cpu()")
+        raise ArgumentError("the tensor is not in CPU memory; move it there, as with tensor.cpu(). "
+                            + explain.GPU_CURES)
     tensor.address = <char *>b"" if tensor.c.data == NULL else <char *>tensor.c.data + tensor.c.byte_offset
     return tensor
 

@@ -1,20 +1,138 @@
-"""What one vendor's provider does that could crash a program.
+"""The one table of how providers differ from the verbs manual, and from each other. It is ctx.quirks.
 
-mlx5 has the adapter put a message of up to 64 bytes in the completion, and copies it to the SGE's address as it polls.
-For a dma-buf or device memory that address is an offset. It reads the switch each time that it creates a QP.
+Each row comes from the provider's source, in rdma-core or in Linux, and ends with what is done about it. Where that
+is harmless, it is done on every device.
 """
 
+import functools
 import os
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple
 
 SCATTER_SWITCH = "MLX5_SCATTER_TO_CQE"
-MLX5_VENDOR = 0x02C9
+
+# By vendor, since udev renames devices. "iwarp" stands for any device of that transport.
+VENDORS = {
+    0x02C9: "mlx5",
+    0x1414: "mana",
+    0x1425: "cxgb4",
+    0x14E4: "bnxt_re",
+    0x1D0F: "efa",
+    0x1DED: "erdma",
+    0x8086: "irdma",
+    0x626D74: "siw",
+    0xFFFFFF: "rxe",
+}
 
 
-def scatters(vendor: int) -> bool:
-    return vendor == MLX5_VENDOR and os.environ.get(SCATTER_SWITCH) != "0"
+class Quirk(NamedTuple):
+    providers: str
+    reason: str
+    exempt: str = ""
 
 
-def stop_scattering(vendor: int) -> None:
-    """For the QPs that are made from now on, unless the user has chosen."""
-    if vendor == MLX5_VENDOR:
-        os.environ.setdefault(SCATTER_SWITCH, "0")
+TABLE = {
+    # Creating and querying
+    "trusts_sizes": Quirk(
+        "mlx5 irdma erdma",
+        "It multiplies or indexes by a queue's depth, a table's size or a port's number before anything has checked "
+        "it. Values far past the device's limits never reach it.",
+    ),
+    "silent_refusals": Quirk(
+        "mlx5 irdma bnxt_re cxgb4",
+        "Some of its refusals leave errno as it was. It is cleared before each verb, and 0 counts as EINVAL.",
+    ),
+    "shared_slot": Quirk(
+        "mlx5 irdma bnxt_re",
+        "Buffers, inline data and depth compete for one ring, so it refuses sizes that query_device() advertises. "
+        "The error names the size at fault and the most that fits, found by trial.",
+    ),
+    "rounds_depth_up": Quirk(
+        "mlx5 irdma erdma siw",
+        "A queue is rounded up to a power of two, so one more slot can double it past the limit. The keepalive probe "
+        "then shares the caller's slots.",
+    ),
+    "no_empty_queues": Quirk(
+        "iwarp",
+        "A QP with no room for sends, or for receives, is refused. It is made with one slot.",
+    ),
+    "no_resize_cq": Quirk(
+        "siw cxgb4 erdma mana efa",
+        "A CQ cannot be resized, and the refusal's code varies. It raises UnsupportedError.",
+    ),
+    "no_completion_channel": Quirk(
+        "efa",
+        "Older adapters refuse a CQ with a channel. cq.wait() then sleeps in short naps.",
+    ),
+    "no_query_qp": Quirk(
+        "mana",
+        "A QP cannot be queried. qp.query() gives what was last set.",
+    ),
+    "query_omits_state": Quirk(
+        "siw",
+        "Linux 6.1 reports every QP as in RESET. qp.query() gives the state that was last set, or ERR after a failure.",
+    ),
+    "query_gives_pkey": Quirk(
+        "irdma",
+        "A query gives the P_Key in place of its index. qp.query() gives the index that was set.",
+    ),
+    "cm_only": Quirk(
+        "iwarp",
+        "Only RDMA CM connects a QP, and the kernel takes it to RTS unseen. A GID is a MAC address, and there are no "
+        "datagrams. qp.connect() and AH() say so, and an id marks its QP as ready.",
+    ),
+    # Posting
+    "ignores_inline": Quirk(
+        "mana",
+        "It accepts max_inline_data and ignores the inline flag, so the adapter reads the buffer later, by its key. "
+        "Its QPs take no inline data.",
+    ),
+    "scatter_to_cqe": Quirk(
+        "mlx5",
+        "It copies a message of up to 64 bytes with the CPU, to an address that for a dma-buf or device memory is an "
+        "offset. Once a context has such an MR its new QPs have that off, and older ones refuse to receive there.",
+    ),
+    "no_immediate": Quirk(
+        "siw",
+        "Sends and writes carry no immediate data, and other iWARP devices have it for writes at most. Posting one "
+        "raises UnsupportedError.",
+    ),
+    "read_needs_remote_write": Quirk(
+        "iwarp",
+        "The answer to a read arrives as a write, so the local MR needs remote_write=True. That is never added "
+        "unasked, and a failed read names it.",
+        exempt="siw",
+    ),
+    "refuses_posts_when_broken": Quirk(
+        "cxgb4 siw",
+        "A post on a QP whose connection has ended is refused, where others flush it. The error is a ConnectionError, "
+        "and the completions that came before are still in the CQ.",
+    ),
+    "retries_for_ever": Quirk(
+        "rxe",
+        "It takes retry_cnt=7 as for ever, and would never report a dead peer. The default is 6.",
+    ),
+    # Completing
+    "completes_when_sent": Quirk(
+        "iwarp",
+        "A send or a write completes once TCP has it. If the peer has no receive or forbids the write, it still "
+        "succeeds and the connection then ends; a read behind it shows that it arrived. Flushed requests say so.",
+    ),
+}
+
+
+@functools.cache
+def of_device(vendor: int, iwarp: bool, name: str) -> Mapping[str, str]:
+    """The reasons of the rows that apply, by name."""
+    provider = VENDORS.get(vendor) if vendor else name.rstrip("_0123456789")  # older mana and rxe report no vendor
+    own = {provider, "iwarp" if iwarp else None}
+    rows = {
+        key: row.reason for key, row in TABLE.items() if own & set(row.providers.split()) and provider != row.exempt
+    }
+    return MappingProxyType(rows)
+
+
+def scatters(quirks: Mapping[str, str]) -> bool:
+    """Whether a QP that is made now copies small messages, unless it is told not to. libmlx5 reads the switch."""
+    return "scatter_to_cqe" in quirks and os.environ.get(SCATTER_SWITCH) != "0"

@@ -29,11 +29,11 @@ cdef class QP(QueueHandle):
                 self.resource.close()
                 raise
 
-    cdef int create(self, Handle creator, QPInitAttr attr, bint hold_gil, bint exact, bint can_probe) except -1:
+    cdef int create(self, Handle creator, QPInitAttr attr, bint hold_gil, bint exact, bint wants_inline) except -1:
         cdef QPInitAttrEx plan = plan_qp(creator, attr)
         creator.live()
         cdef Context context = (<PD>creator).context if isinstance(creator, PD) else <Context>creator
-        cdef Owner owner = create_planned_qp(context, plan, exact, can_probe)
+        cdef Owner owner = create_planned_qp(context, plan, exact, wants_inline)
         self.path_state, self.groups = PathState.__new__(PathState), {}
         self.adopt_queues(owner, hold_gil)
         self.context, self.pd, self.send_cq, self.recv_cq = context, plan.domain, plan.sends, plan.receives
@@ -76,36 +76,21 @@ cdef class QP(QueueHandle):
         cdef int mask = as_u32(attr_mask, "attr_mask")
         cdef QPAttr attr = QPAttr.__new__(QPAttr)
         cdef QPInitAttr init = QPInitAttr.__new__(QPInitAttr)
-        self.res().query(&attr.c.qp, mask, &init.c.init)
+        query_qp(self, &attr.c.qp, mask, &init.c.init)
         init.sends, init.receives, init.shared = self.send_cq, self.recv_cq, self.srq
         return attr, init
 
     def modify(self, qp_attr, comp_mask):
         """Sets the attributes in `comp_mask`. A refusal says which are missing, not allowed or wrong."""
         expect(qp_attr, QPAttr, "qp_attr")
-        self.change(<QPAttr>qp_attr, as_u32(comp_mask, "comp_mask"))
-
-    cdef int change(self, QPAttr attr, uint32_t mask) except -1:
-        cdef QPResource res = self.res()
-        cdef int error = res.modify(attr.c.qp, mask)
-        cdef PortAttr port
-        if error:
-            raise explain.cannot_modify(self.context, self.qp_type, self.query(IBV_QP_STATE)[0].qp_state,
-                                        attr, mask, error)
-        if mask & IBV_QP_STATE and attr.c.qp.qp_state == IBV_QPS_RESET:
-            self.path_state = PathState.__new__(PathState)
-        elif mask & IBV_QP_PORT:
-            port = self.context.query_port(attr.port_num)
-            res.sends.c.max_message = (names.mtu_to_str(port.active_mtu) if self.datagram else port.max_msg_sz
-                                       ) or UINT32_MAX
-        return 0
+        modify_qp(self, <QPAttr>qp_attr, as_u32(comp_mask, "comp_mask"))
 
     cdef int advance(self, object attr, int state) except -1:
         expect(attr, QPAttr, "qp_attr")
         if state != IBV_QPS_INIT and self.qp_state != state - 1:
             self.advance(attr, state - 1)
         (<QPAttr>attr).c.qp.qp_state = state
-        return self.change(<QPAttr>attr, transitions.required(self.qp_type, state - 1, state))
+        return modify_qp(self, <QPAttr>attr, transitions.required(self.qp_type, state - 1, state))
 
     def to_init(self, qp_attr):
         """Moves from RESET to INIT, where receives can be posted."""
@@ -119,19 +104,26 @@ cdef class QP(QueueHandle):
         """Moves to RTS, through INIT and RTR if need be."""
         self.advance(qp_attr, IBV_QPS_RTS)
 
-    def endpoint(self, *, port=None, gid_index=None, qkey=None):
-        """Returns what the peer passes to its connect(). A UD QP is ready for use after this."""
-        return own_endpoint(self, port, gid_index, qkey, None)
+    def endpoint(self, *, port=None, gid_index=None, qkey=None, pkey_index=None, toward=None):
+        """Returns what the peer passes to its connect(). A UD QP is ready for use after this.
+
+        On a RoCE port with several addresses, `toward` is the peer's (text, a GID or its Endpoint), and chooses ours.
+        """
+        return own_endpoint(self, port, gid_index, qkey, pkey_index, gids_of(toward))
 
     def connect(self, endpoint, *, port=None, gid_index=None, mtu=None, sl=0, traffic_class=0, hop_limit=64,
-                timeout=16, retry_cnt=6, rnr_retry=7, min_rnr_timer=12, keepalive=1.0, grace=5.0):
+                timeout=16, retry_cnt=6, rnr_retry=7, min_rnr_timer=12, keepalive=1.0, grace=5.0, pkey_index=None,
+                ece=None):
         """Connects to the QP whose endpoint() this is. For UD, sets where send() goes by default.
 
         `mtu` is in bytes; `timeout`, `retry_cnt`, `rnr_retry` and `min_rnr_timer` are coded as in C. While cq.wait()
         waits for a receive, an RC peer that has been silent for `keepalive` seconds is probed (None: never);
         one that has not been heard from yet first gets `grace` seconds to connect.
+        `ece` is the peer's qp.query_ece(), or True if its adapter is like ours; give it at both ends.
         """
         expect(endpoint, Endpoint, "endpoint")
+        if ece is not None and not isinstance(ece, bool):
+            expect(ece, ECE, "ece")
         attr = QPAttr()
         attr.timeout = as_uint(timeout, 31, "timeout")
         attr.retry_cnt, attr.rnr_retry = as_uint(retry_cnt, 7, "retry_cnt"), as_uint(rnr_retry, 7, "rnr_retry")
@@ -139,7 +131,8 @@ cdef class QP(QueueHandle):
         attr.ah_attr = AHAttr(sl=as_uint(sl, 15, "sl"),
                               gr=GlobalRoute(hop_limit=hop_limit, traffic_class=traffic_class))
         cdef int64_t interval = as_nanoseconds(keepalive, "keepalive"), delay = as_nanoseconds(grace, "grace")
-        connect_to(self, <Endpoint>endpoint, attr, port, gid_index, None if mtu is None else as_mtu(mtu))
+        connect_to(self, <Endpoint>endpoint, attr, port, gid_index, pkey_index,
+                   None if mtu is None else as_mtu(mtu), ece)
         if (<Endpoint>endpoint).flags & TAKES_PROBES:
             watch(self.res(), interval, delay)
 

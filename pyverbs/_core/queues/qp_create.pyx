@@ -1,5 +1,8 @@
 # Creating a QP: through the plain verb where that will do, and naming the extension that a device refuses.
 
+cdef enum:
+    DEFAULT_INLINE = 64
+
 cdef tuple QP_TYPES = (IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_RAW_PACKET, IBV_QPT_XRC_SEND, IBV_QPT_XRC_RECV)
 
 
@@ -40,7 +43,7 @@ cdef QPInitAttrEx plan_qp(Handle creator, QPInitAttr attr):
     return plan
 
 
-cdef Owner try_qp(ContextResource context, QPInitAttrEx plan, bint exact, bint can_probe, int *failure):
+cdef Owner try_qp(ContextResource context, QPInitAttrEx plan, bint exact, bint spare_slot, int *failure):
     """Returns None, with the errno in `failure`, if the device refuses. Writes the sizes given back to `plan`."""
     cdef QPResource res = QPResource.__new__(QPResource)
     cdef ibv_qp_init_attr_ex init = plan.c.init
@@ -48,7 +51,8 @@ cdef Owner try_qp(ContextResource context, QPInitAttrEx plan, bint exact, bint c
     cdef int error
     parents = tuple([same_context(part, context) for part in (
         plan.domain, plan.xrc_domain, plan.sends, plan.receives, plan.shared, plan.table) if part is not None])
-    res.context, res.exact, res.can_probe = context, exact, can_probe
+    res.context, res.exact, res.spare_slot = context, exact, spare_slot
+    res.can_probe = exact and init.qp_type == IBV_QPT_RC
     res.pd = None if plan.domain is None else plan.domain.res()
     res.sends.cq = None if plan.sends is None else plan.sends.res()
     res.receives.cq = None if plan.receives is None else plan.receives.res()
@@ -64,11 +68,15 @@ cdef Owner try_qp(ContextResource context, QPInitAttrEx plan, bint exact, bint c
         plan.xrc_domain)
     init.send_cq, init.recv_cq = <ibv_cq *>object_of(plan.sends), <ibv_cq *>object_of(plan.receives)
     init.srq, init.rwq_ind_tbl = <ibv_srq *>object_of(plan.shared), <ibv_rwq_ind_table *>object_of(plan.table)
-    init.cap.max_send_wr += can_probe
+    init.cap.max_send_wr += spare_slot
+    if "no_empty_queues" in context.quirks:
+        init.cap.max_send_wr, init.cap.max_recv_wr = max(init.cap.max_send_wr, 1), max(init.cap.max_recv_wr, 1)
+    cdef bint stop_scatter = not res.scatters and plan.table is None and quirks.scatters(context.quirks) and load_mlx5()
     with nogil:
         error = pv_enter(&res.handle) or pv_created(
-            &res.handle, res.verbs.ibv_create_qp(init.pd, <ibv_qp_init_attr *>&init)
-            if init.comp_mask == IBV_QP_INIT_ATTR_PD else pv_create_qp_ex(context.device.context, &init))
+            &res.handle, create_qp_without_scatter(context.device.context, &init) if stop_scatter else
+            res.verbs.ibv_create_qp(init.pd, <ibv_qp_init_attr *>&init) if init.comp_mask == IBV_QP_INIT_ATTR_PD else
+            pv_create_qp_ex(context.device.context, &init))
     failure[0] = res.failed(error)
     if error:
         return None
@@ -107,17 +115,52 @@ cdef str refused_extensions(ContextResource context, QPInitAttrEx plan):
     return ", ".join(alone) or f"{', '.join(trials)} together"
 
 
-cdef Owner create_planned_qp(Context context, QPInitAttrEx plan, bint exact, bint can_probe):
-    cdef ContextResource device = context.res()
+cdef bint accepts_sizes(ContextResource context, QPInitAttrEx plan, dict sizes) except -1:
+    cdef QPInitAttrEx trial = extended_copy(plan)
     cdef int error
-    cdef Owner owner = try_qp(device, plan, exact, can_probe, &error)
-    if owner is not None:
-        return owner
+    for name, value in sizes.items():
+        setattr(trial, name, value)
+    return try_qp(context, trial, False, False, &error) is not None
+
+
+cdef str refused_size(ContextResource context, QPInitAttrEx plan):
+    """Finds by trial a size that the device refuses, and the most that it takes. None if the fault is elsewhere."""
+    cdef dict asked = {name: getattr(plan, name) for name in explain.QP_SIZES}
+    cdef dict sizes = {name: min(value, int(name != "max_inline_data")) for name, value in asked.items()}
+    if sizes == asked or not accepts_sizes(context, plan, sizes):
+        return None
+    for name, value in asked.items():
+        if accepts_sizes(context, plan, {**sizes, name: value}):
+            sizes[name] = value
+            continue
+        fits, too_much = sizes[name], value
+        while too_much - fits > 1:
+            sizes[name] = middle = (fits + too_much) // 2
+            fits, too_much = (middle, too_much) if accepts_sizes(context, plan, sizes) else (fits, middle)
+        return explain.size_fault(name, asked, fits)
+    return None
+
+
+cdef Owner create_planned_qp(Context context, QPInitAttrEx plan, bint exact, bint wants_inline):
+    """A probe's slot, and inline data that was not asked for, are left out where they do not fit."""
+    cdef ContextResource device = context.res()
+    cdef int error = 0
+    cdef Owner owner
+    check_qp_sizes(device, &plan.c.init.cap)
+    wants_inline = wants_inline and plan.sends is not None and "ignores_inline" not in device.quirks
+    for inline_size in [DEFAULT_INLINE, 0] if wants_inline else [plan.max_inline_data]:  # no query tells the limit
+        plan.max_inline_data = inline_size
+        for spare_slot in [True, False] if exact and plan.c.init.qp_type == IBV_QPT_RC else [False]:
+            owner = try_qp(device, plan, exact, spare_slot, &error)
+            if owner is not None:
+                return owner
     kind = f"{names.qp_type_to_str(plan.qp_type)} QPs"
     if error in (c.EINVAL, c.EOPNOTSUPP, c.ENOSYS) and (culprits := refused_extensions(device, plan)):
         raise refused(device, "create QP", c.EOPNOTSUPP, f"{culprits} on {kind}")
-    raise refused(device, "create QP", error, "RSS with this hash" if plan.table is not None else kind,
-                  explain.qp_fault(context, plan, error))
+    cause = explain.qp_fault(context, plan, error)
+    if cause is None and error in (c.EINVAL, c.ENOMEM):
+        cause = refused_size(device, plan) or explain.smallest_qp_fault(context, kind, error)
+    raise refused(device, "create QP", error, "RSS with this hash" if plan.table is not None else kind, cause)
 
 
 def create_qp_expanded(pd, init_attr, ext_mask=None, *, bint hold_gil=False):

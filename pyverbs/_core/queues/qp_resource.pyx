@@ -7,7 +7,10 @@ cdef class QPResource(QueueResource):
     cdef pv_event_state event_state
     cdef uint32_t number
     cdef bint exact  # its depths are those asked for, not what the device rounded them to
-    cdef bint can_probe  # the send queue has a slot beyond its depth
+    cdef bint can_probe
+    cdef bint spare_slot  # the send queue has one beyond its depth, for the probe
+    cdef str peer  # for messages
+    cdef bint stopped  # modify() has moved it to the error state
     cdef int64_t probe_interval, probe_due  # see keepalive.pyx
     cdef Queue shared  # its SRQ's
 

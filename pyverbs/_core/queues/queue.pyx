@@ -77,7 +77,7 @@ cdef class QueueResource(Resource):
         self.receives.c.receives = True
 
     cdef Owner link(self, str kind, tuple parents):
-        self.scatters = quirks.scatters(self.context.limits.vendor_id)
+        self.scatters = quirks.scatters(self.context.quirks) and not (self.context.has_foreign_memory and load_mlx5())
         return Resource.link(self, kind, parents)
 
     cdef int open_queue(self, Queue queue, uint32_t depth, uint32_t max_sge) except -1:

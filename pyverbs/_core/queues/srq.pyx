@@ -81,6 +81,16 @@ cdef class SRQResource(QueueResource):
         return error
 
 
+cdef int check_tag_sizes(Context context, const ibv_tm_cap *asked) except -1:
+    """libmlx5 sizes a list and a QP by these, and masks by one less than the second."""
+    caps = context.query_device_ex().tm_caps
+    for name, value in (("max_num_tags", asked.max_num_tags), ("max_ops", asked.max_ops)):
+        if caps.max_num_tags and not 1 <= value <= getattr(caps, name):
+            raise explain.failure("create SRQ", c.EINVAL,
+                                  f"{name} is {value}; the device takes 1 to {getattr(caps, name)}")
+    return 0
+
+
 cdef class SRQ(QueueHandle):
     """A receive queue that QPs share: SRQ(pd, SrqInitAttr) or SRQ(ctx, SrqInitAttrEx); or pd.create_srq()."""
     cdef readonly PD pd
@@ -108,6 +118,10 @@ cdef class SRQ(QueueHandle):
             creator = pd.live() and pd.context
         cdef bint plain = not init.comp_mask & ~(IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_TYPE)
         limits = creator.query_device()
+        check_size(init.attr.max_wr, limits.max_srq_wr, SAFE_DEPTH, "max_wr", "create SRQ")
+        check_size(init.attr.max_sge, limits.max_srq_sge, SAFE_SGES, "max_sge", "create SRQ")
+        if init.srq_type == IBV_SRQT_TM:
+            check_tag_sizes(creator, &init.tm_cap)
         # Slots cannot be added later, so an SRQ that the device can resize gets them now.
         cdef uint32_t spare = min(limits.max_srq_wr, MAX_RESIZED_DEPTH) * bool(
             limits.device_cap_flags & enums.IBV_DEVICE_SRQ_RESIZE)

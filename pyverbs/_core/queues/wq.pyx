@@ -83,6 +83,8 @@ cdef class WQ(QueueHandle):
         cdef WQResource res = WQResource.__new__(WQResource)
         cdef int error
         res.context = (<Context>ctx).res()
+        check_size(init.max_wr, res.context.limits.max_qp_wr, SAFE_DEPTH, "max_wr", "create WQ")
+        check_size(init.max_sge, res.context.limits.max_sge, SAFE_SGES, "max_sge", "create WQ")
         res.pd, res.receives.cq = same_context(pd, res.context), same_context(cq, res.context)
         cdef Owner owner = res.link("WQ", (res.pd, res.receives.cq))
         init.pd, init.cq = <ibv_pd *>object_of(pd), <ibv_cq *>object_of(cq)
@@ -174,6 +176,7 @@ cdef class RwqIndTable(Handle):
         if len(members) != 1 << init.log_ind_tbl_size:
             raise ArgumentError(f"log_ind_tbl_size is {init.log_ind_tbl_size}, so wqs_list needs "
                                 f"{1 << init.log_ind_tbl_size} WQs, not {len(members)}")
+        check_size(init.log_ind_tbl_size, MOST_LOG_TABLE_SIZE, 0, "log_ind_tbl_size", "create RwqIndTable")
         cdef ContextResource device = (<Context>ctx).res()
         cdef TableResource res = TableResource.__new__(TableResource)
         cdef Owner owner = res.link("RwqIndTable", tuple([same_context(wq, device) for wq in members]))

@@ -85,7 +85,7 @@ cdef int post_whole(QP qp, const pv_request *requests, uint32_t count) except -1
 cdef bint ready_after_all(QP qp, bint may_start) except -1:
     """The library's idea of the state can be stale; and a direct receive may come before endpoint()."""
     if qp.query(IBV_QP_STATE)[0].qp_state == IBV_QPS_RESET and may_start:
-        move_to_init(qp, qp.context.port_num, DEFAULT_QKEY)
+        move_to_init(qp, qp.context.port_num, DEFAULT_QKEY, 0)
     return qp.qp_state != IBV_QPS_RESET
 
 

@@ -29,8 +29,12 @@ cdef object post_error(Handle target, const pv_queue *queue, int outcome, const 
                  f"make such MRs before any QP or SRQ, or set {quirks.SCATTER_SWITCH}=0")
     elif outcome == PV_PROVIDER and abs(report.error) == c.EACCES:
         code, cause = c.EACCES, "the process has changed its user since it opened the device; open it again"
+    elif outcome == PV_PROVIDER and queue.qp:
+        kind, code, cause = explain.post_refusal(target, None if queue.receives else request.opcode, abs(report.error))
     elif outcome == PV_PROVIDER:
         code, cause = abs(report.error), "the provider refused it; check its flags and SGEs against its opcode"
+    elif outcome == PV_NOT_READY and "cm_only" in (<QP>target).context.quirks:
+        cause = "the QP is not connected; on iWARP a CMID does that, after attach_qp()"
     elif outcome == PV_NOT_READY:
         cause = (f"the QP is in state {transitions.state_name(state)}; call qp.connect(), or bring it to "
                  f"{'INIT with to_init()' if queue.receives else 'RTS with to_rts()'}")

@@ -9,8 +9,9 @@ import pytest
 import pyverbs
 from pyverbs import cm_enums as ce
 from pyverbs import enums as e
-from pyverbs.cmid import CMID, AddressError, AddrInfo, CMEventChannel, ConnParam, JoinMCAttrEx, UDParam
+from pyverbs.cmid import CMID, AddressError, AddrInfo, CMEventChannel, ConnParam, JoinMCAttrEx, UDParam, format_address
 from tests.core.cm.handshake import connected, expect, listening, qp_init, requesting, routed
+from tests.support.features import is_iwarp
 from tests.support.pairs import PATIENCE, Side
 
 
@@ -20,7 +21,7 @@ def test_both_ends_know_addresses_and_private_data(host, device):
     assert request.id is server
     assert request.private_data.rstrip(b"\0") == b"knock"
     offer = request.conn_param
-    assert (offer.resources, offer.depth, offer.qpn) == (3, 2, client.qpn)
+    assert (offer.resources, offer.depth, offer.qpn) == (3, 2, 0 if is_iwarp(client.context) else client.qpn)
     server.create_qp(qp_init())
     server.accept(ConnParam(private_data=b"come in"))
     answer = expect(client, "ESTABLISHED")
@@ -50,7 +51,7 @@ def test_the_helpers_send_write_and_read(host):
 
 
 @pytest.mark.parametrize("by_hand", [False, True])
-def test_a_qp_of_the_callers_has_the_direct_path(host, by_hand):
+def test_a_qp_of_the_callers_has_the_direct_path(host, lacks, by_hand):
     def move(cmid, qp):
         for state in (e.IBV_QPS_INIT, e.IBV_QPS_RTR, e.IBV_QPS_RTS):
             qp.modify(*cmid.init_qp_attr(state))
@@ -64,19 +65,25 @@ def test_a_qp_of_the_callers_has_the_direct_path(host, by_hand):
     server = expect(listener, "CONNECT_REQUEST").id
     move(server, b.qp) if by_hand else server.attach_qp(b.qp)
     server.accept(ConnParam(qp_num=b.qp.qp_num))
-    expect(client, "CONNECT_RESPONSE" if by_hand else "ESTABLISHED")
+    confirms = by_hand and not is_iwarp(client.context)  # whose handshake has two messages
+    expect(client, "CONNECT_RESPONSE" if confirms else "ESTABLISHED")
     if by_hand:
         move(client, a.qp)
+    if confirms:
         client.establish()
     expect(server, "ESTABLISHED")
 
     a.data[:4] = b"data"
     batch = pyverbs.SendBatch(2)
     batch.write(a.mr[:4], b.remote[8:])
-    batch.fetch_add(a.mr[8:16], b.remote, 7)
+    batch.read(a.mr[8:12], b.remote[8:])
     a.qp.post_send(batch)
+    if "atomics" not in lacks:
+        a.qp.fetch_add(a.mr[16:24], b.remote, 7)
+        a.reap()
     a.reap(2)
-    assert (memoryview(b.data).cast("Q")[0], b.data[8:12]) == (7, b"data")
+    assert memoryview(b.data).cast("Q")[0] == (0 if "atomics" in lacks else 7)
+    assert a.data[8:12] == b.data[8:12] == b"data"
     client.close()
     assert not a.qp.closed
 
@@ -111,14 +118,15 @@ def test_a_rejection_carries_its_reason(host):
     request.id.reject(b"full")
     with pytest.raises(ConnectionRefusedError, match="rejected") as caught:
         expect(client, "REJECTED").check()
-    assert caught.value.private_data.rstrip(b"\0") == b"full"
+    assert caught.value.private_data.rstrip(b"\0") == b"full" and caught.value.rejected
 
 
 def test_nobody_listening_is_refused(host):
     with CMID(AddrInfo(src=host, flags=ce.RAI_PASSIVE)) as holder:
         client = CMID(AddrInfo(dst=host, dst_service=holder.local_address[1]), qp_init())
-        with pytest.raises(ConnectionRefusedError, match="nobody listens"):
+        with pytest.raises(ConnectionRefusedError, match="nobody listens") as caught:
             client.connect(timeout=PATIENCE)
+    assert not caught.value.rejected
 
 
 def test_a_port_in_use_says_so(host):
@@ -140,6 +148,7 @@ def test_the_descriptor_tells_of_events_and_follows_a_migration(host):
     assert (event.event_type, event.id) == (ce.RDMA_CM_EVENT_DISCONNECTED, server)
 
 
+@pytest.mark.need("retries")
 def test_an_option_reaches_the_qp(host):
     client, request = requesting(host)
     server = request.id
@@ -159,6 +168,7 @@ def send_datagram(sender, receiver, where):
     return inbox
 
 
+@pytest.mark.need("ud")
 def test_a_datagram_service(host):
     listener = listening(host, ce.RDMA_PS_UDP)
     client = routed(listener.local_address, ce.RDMA_PS_UDP)
@@ -174,14 +184,13 @@ def test_a_datagram_service(host):
     assert inbox.read(8, 40) == b"datagram"
 
 
+@pytest.mark.need("multicast")
 def test_a_group_delivers_until_it_is_left(host):
     group = AddrInfo(dst="239.1.2.3")
     sender, receiver = CMID(CMEventChannel(), port_space=ce.RDMA_PS_UDP), CMID(port_space=ce.RDMA_PS_UDP)
     for member in (sender, receiver):
         member.bind_addr(AddrInfo(src=host))
         member.create_qp(qp_init(e.IBV_QPT_UD))
-    if not sender.context.query_device().max_mcast_grp:
-        pytest.skip("the device has no multicast")
     receiver.join_multicast(mc_attr=JoinMCAttrEx(group, 3, ce.RDMA_MC_JOIN_FLAG_FULLMEMBER), timeout=PATIENCE)
     sender.join_multicast(group, context="mine")
     event = expect(sender, "MULTICAST_JOIN")
@@ -198,3 +207,31 @@ def test_a_group_delivers_until_it_is_left(host):
         receiver.leave_multicast(group)
     sender.qp.close()  # while still attached
     assert sender.qp.closed
+
+
+def test_an_id_stands_for_its_pd(host):
+    client, server = connected(host)
+    pd = pyverbs.PD(client)
+    outbox, inbox = pyverbs.MR(pd, 8, 0), pyverbs.MR(server, 8, e.IBV_ACCESS_LOCAL_WRITE)
+    outbox.write("hi", 8)
+    server.post_recv(inbox)
+    client.post_send(outbox)
+    assert (server.get_recv_comp(PATIENCE).byte_len, inbox.read(8)) == (8, b"hi" + bytes(6))
+    assert (pd.handle, pd.context) == (client.pd.handle, client.context)
+    pd.close()
+    assert outbox.closed and not (inbox.closed or client.pd.closed or client.qp.closed)
+    for make in (pyverbs.PD, lambda cmid: pyverbs.MR(cmid, 8)):
+        with pytest.raises(pyverbs.ArgumentError, match="no device yet"):
+            make(CMID())
+
+
+def test_a_failed_completion_names_the_peer(host):
+    client, server = connected(host)
+    client.post_recv(client.reg_msgs(8))
+    client.disconnect()
+    server.close()
+    out = pyverbs.Completions(1)
+    client.qp.recv_cq.wait(out, PATIENCE)
+    with pytest.raises(pyverbs.CompletionError, match=f"connected to {host}:") as caught:
+        out.check()
+    assert caught.value.peer == format_address(client.peer_address)

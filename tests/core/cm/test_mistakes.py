@@ -13,6 +13,7 @@ from pyverbs import cm_enums as ce
 from pyverbs import enums as e
 from pyverbs.cmid import CMID, AddrInfo, CMEvent, CMEventChannel, ConnParam
 from tests.core.cm.handshake import connected, expect, listening, qp_init, requesting, routed
+from tests.support.features import is_iwarp
 from tests.support.pairs import PATIENCE
 
 pytestmark = pytest.mark.isolated
@@ -72,14 +73,15 @@ def test_steps_too_early_or_too_late_raise(host):
                 step(cmid)
 
 
-def test_wrong_arguments_leave_the_id_usable(host):
+def test_wrong_arguments_leave_the_id_usable(host, lacks):
     listener = listening(host)
     client = routed(listener.local_address)
-    with pytest.raises(ValueError, match="take UD QPs"):
+    with pytest.raises(pyverbs.PyverbsError, match="lacks UD QPs" if "ud" in lacks else "take UD QPs"):
         client.create_qp(qp_init(e.IBV_QPT_UD))
     client.create_qp(qp_init())
-    with pytest.raises(ValueError, match="at most 56 bytes"):
-        client.connect(ConnParam(private_data=bytes(57)))
+    if not is_iwarp(client.context):  # which has room for all that a ConnParam holds
+        with pytest.raises(ValueError, match="at most 56 bytes"):
+            client.connect(ConnParam(private_data=bytes(57)))
     with pytest.raises(TypeError, match="ConnParam"):
         client.connect(b"data")
     with pytest.raises(IndexError, match="only 8 bytes"):
@@ -99,6 +101,7 @@ def test_the_shared_context_outlives_a_close(host):
     assert not server.qp.closed
 
 
+@pytest.mark.need("endpoints")
 def test_a_qp_closed_during_the_handshake_fails_the_connection(host):
     client, request = requesting(host)
     client.qp.close()

@@ -54,3 +54,16 @@ def test_options_that_come_too_late_are_refused(host):
 def test_a_wrong_option_is_named(wrong):
     with pytest.raises(pyverbs.PyverbsUserError, match=f"^{next(iter(wrong))} must be"):
         ConnOptions(**wrong)
+
+
+@pytest.mark.need("ece")
+@pytest.mark.parametrize("server_asks", [True, False])
+def test_ece_is_agreed_where_both_ends_ask(host, ctx, pd, server_asks):
+    own = pd.create_qp(pyverbs.CQ(ctx, 1)).query_ece()
+    lowest = own.options & -own.options
+    wanted = pyverbs.ECE(own.vendor_id, lowest)
+    client, server = connected(host, ConnOptions(ece=wanted), ConnOptions(ece=server_asks))
+    assert server.get_remote_ece().options == lowest
+    assert client.get_remote_ece().vendor_id == (own.vendor_id if server_asks else 0)
+    if server_asks:
+        assert [cmid.qp.query_ece().options for cmid in (client, server)] == [lowest] * 2

@@ -8,7 +8,6 @@ import pytest
 import pyverbs as v
 from pyverbs import enums as e
 from pyverbs import mem_alloc
-from pyverbs._core.providers import quirks
 from pyverbs.extensions.probes import memory_file
 from tests.support.pairs import Side, connect
 
@@ -131,6 +130,10 @@ def test_device_memory(ctx, pd, pair, need):
     pair[0].qp.write(mr[:8], pair[1].remote)
     pair[0].reap()
     assert (pair[1].data[:8], mr.read(8)) == (b"the back",) * 2
+    mr.write(b"pad", 8)
+    assert mr.read(8) == b"pad" + bytes(5)
+    with pytest.raises(v.BoundsError):
+        mr.write(b"pad", 2**40)
     with pytest.raises(v.PyverbsRDMAError, match="do not lie within"):
         dm.copy_to_dm(124, bytes(8), 8)
     with pytest.raises(v.ArgumentError, match="no address"):
@@ -181,19 +184,3 @@ def test_a_context_is_not_imported_through_its_own_descriptor(ctx, need):
     need("import_objects")
     with pytest.raises(v.ArgumentError, match=r"os\.dup"):
         v.Context(cmd_fd=ctx.cmd_fd)
-
-
-def test_no_provider_is_left_to_copy_into_device_memory(ctx, pd, need, monkeypatch):
-    need("device_memory")
-    monkeypatch.setattr(quirks, "MLX5_VENDOR", ctx.query_device().vendor_id)
-    monkeypatch.setenv(quirks.SCATTER_SWITCH, "")
-    monkeypatch.delenv(quirks.SCATTER_SWITCH)
-    early, peer = connect(Side(pd), Side(pd))
-    access = e.IBV_ACCESS_ZERO_BASED | e.IBV_ACCESS_LOCAL_WRITE
-    mr = v.DMMR(pd, 256, access, v.DM(ctx, v.AllocDmAttr(256)), 0)
-    early.qp.read(mr, peer.remote)
-    for post in (lambda: early.qp.recv(mr), lambda: early.qp.read(mr[:8], peer.remote)):
-        with pytest.raises(v.PyverbsRDMAError, match="MLX5_SCATTER_TO_CQE=0"):
-            post()
-    assert os.environ[quirks.SCATTER_SWITCH] == "0"
-    Side(pd).qp.recv(mr)

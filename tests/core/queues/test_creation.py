@@ -74,7 +74,7 @@ USES = {
     "raw_packet": ("Raw Packet", lambda pd, cq: pd.create_qp(cq, qp_type=e.IBV_QPT_RAW_PACKET)),
     "tag_matching": ("IBV_SRQT_TM", tag_matching_srq),
     "cq_moderation": ("CQ moderation", lambda pd, cq: cq.moderate(4, 4)),
-    "ece": ("ECE", lambda pd, cq: pd.create_qp(cq).query_ece()),
+    "ece": ("ECE", lambda pd, cq: (qp := pd.create_qp(cq)).set_ece(qp.query_ece())),
     "device_memory": ("device memory", lambda pd, cq: v.DM(pd.context, v.AllocDmAttr(64))),
     "odp": ("on-demand paging", lambda pd, cq: v.MR(pd, 64, e.IBV_ACCESS_ON_DEMAND)),
 }

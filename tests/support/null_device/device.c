@@ -14,6 +14,7 @@
 struct null_device null_devices[NULL_DEVICES];
 int null_num_devices = 1;
 enum ibv_atomic_cap null_atomics = IBV_ATOMIC_HCA;
+uint32_t null_vendor;
 
 void null_absent(const char *name)
 {
@@ -133,7 +134,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 
 	VERB(error);
 	*attr = (struct ibv_device_attr){
-		.fw_ver = "0.0.0", .node_guid = guid, .sys_image_guid = guid,
+		.fw_ver = "0.0.0", .node_guid = guid, .sys_image_guid = guid, .vendor_id = null_vendor,
 		.max_mr_size = UINT64_MAX, .page_size_cap = 4096, .atomic_cap = null_atomics,
 		.max_qp = 1 << 16, .max_cq = 1 << 16, .max_mr = 1 << 16, .max_pd = 1 << 16, .max_ah = 1 << 16,
 		.max_qp_wr = NULL_DEPTH, .max_cqe = NULL_DEPTH, .max_sge = NULL_SGES, .max_sge_rd = NULL_SGES,
@@ -244,10 +245,10 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 	return 0;
 }
 
-static struct ibv_mr *new_mr(struct ibv_pd *pd, void *addr, size_t length)
+static struct ibv_mr *new_mr(struct ibv_pd *pd, void *addr, size_t length, unsigned int access)
 {
 	struct ibv_mr *mr = null_new(sizeof(*mr));
-	uint32_t key = null_next_number();
+	uint32_t key = null_next_number() | (access & IBV_ACCESS_REMOTE_WRITE ? NULL_REMOTE_WRITE_KEY : 0);
 
 	*mr = (struct ibv_mr){
 		.context = pd->context, .pd = pd, .addr = addr, .length = length,
@@ -256,17 +257,17 @@ static struct ibv_mr *new_mr(struct ibv_pd *pd, void *addr, size_t length)
 	return mr;
 }
 
-struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access UNUSED)
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
 {
 	VERB(NULL);
-	return new_mr(pd, addr, length);
+	return new_mr(pd, addr, length, access);
 }
 
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova UNUSED,
-				unsigned int access UNUSED)
+				unsigned int access)
 {
 	VERB(NULL);
-	return new_mr(pd, addr, length);
+	return new_mr(pd, addr, length, access);
 }
 
 int ibv_dereg_mr(struct ibv_mr *mr)
@@ -280,6 +281,7 @@ static struct ibv_ah *new_ah(struct ibv_pd *pd, uint8_t port)
 {
 	struct ibv_ah *ah;
 
+	null_trust(port - 1u, NULL_PORTS - 1);
 	if (!find_port(pd->context, port))
 		return NULL;
 	ah = null_new(sizeof(*ah));
@@ -309,6 +311,12 @@ int ibv_destroy_ah(struct ibv_ah *ah)
 
 /* What a provider without these answers. */
 int ibv_query_ece(struct ibv_qp *qp UNUSED, struct ibv_ece *ece UNUSED) { return EOPNOTSUPP; }
+
+struct ibv_srq *ibv_create_srq(struct ibv_pd *pd UNUSED, struct ibv_srq_init_attr *attr UNUSED)
+{
+	errno = EOPNOTSUPP;
+	return NULL;
+}
 
 int ibv_rereg_mr(struct ibv_mr *mr UNUSED, int flags UNUSED, struct ibv_pd *pd UNUSED, void *address UNUSED,
 		 size_t length UNUSED, int access UNUSED)

@@ -14,6 +14,8 @@ static struct verb {
 	int error, skip, times;
 } verbs[MAX_VERBS];
 
+uint32_t null_quirks;
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int (*holds_gil)(void);
 static struct ibv_qp_attr last_attr;
@@ -152,6 +154,20 @@ int null_set_devices(unsigned int count, unsigned int ports)
 int null_set_atomics(int offered)
 {
 	null_atomics = offered ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
+	return 0;
+}
+
+int null_set_provider(unsigned int vendor, int iwarp)
+{
+	null_vendor = vendor;
+	for (int i = 0; i < NULL_DEVICES; i++)
+		null_devices[i].device.transport_type = iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
+	return 0;
+}
+
+int null_set_quirk(unsigned int quirk)
+{
+	null_quirks |= 1u << quirk;
 	return 0;
 }
 

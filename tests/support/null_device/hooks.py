@@ -14,6 +14,7 @@ PORT_STATES = {"down": 1, "init": 2, "armed": 3, "active": 4}
 QP_STATES = {"reset": 0, "init": 1, "rtr": 2, "rts": 3, "sqd": 4, "sqe": 5, "err": 6}
 MTUS = {256: 1, 512: 2, 1024: 3, 2048: 4, 4096: 5}
 UNCHANGED = -1
+QUIRKS = re.findall(r"^\tNULL_(\w+),", Path(__file__).with_name("null_device.h").read_text(), re.MULTILINE)
 
 
 class Calls(NamedTuple):
@@ -78,6 +79,15 @@ class NullDevice:
     def set_atomics(self, offered: bool) -> None:
         """Sets whether the devices say that they have atomics, as at first they do."""
         self._set("atomics", offered)
+
+    def set_provider(self, vendor: int, *, iwarp: bool = False) -> None:
+        """Sets the vendor_id and the transport, for contexts that are opened from now on."""
+        self._set("provider", vendor, iwarp)
+
+    def behave(self, *quirks: str) -> None:
+        """Takes on these faults of real providers, which null_device.h lists. "broken" ends every connection."""
+        for quirk in quirks:
+            self._set("quirk", QUIRKS.index(quirk.upper()))
 
     def set_port(
         self,

@@ -23,14 +23,39 @@ struct null_device {
 extern struct null_device null_devices[NULL_DEVICES];
 extern int null_num_devices;
 extern enum ibv_atomic_cap null_atomics;
+extern uint32_t null_vendor;
 extern const struct ibv_context_ops null_ops;
+
+/* What some real provider does. hooks.py reads the names from here. */
+enum null_quirk {
+	NULL_TRUSTS_SIZES,
+	NULL_SILENT_REFUSALS,
+	NULL_SHARED_SLOT,
+	NULL_ROUNDS_DEPTH_UP,
+	NULL_NO_EMPTY_QUEUES,
+	NULL_NO_COMPLETION_CHANNEL,
+	NULL_QUERY_OMITS_STATE,
+	NULL_QUERY_GIVES_PKEY,
+	NULL_IGNORES_INLINE,
+	NULL_NO_IMMEDIATE,
+	NULL_READ_NEEDS_REMOTE_WRITE,
+	NULL_REFUSES_POSTS_WHEN_BROKEN,
+	NULL_REFUSES_KEY_0,
+	NULL_BROKEN,	/* no quirk: every QP's connection has ended */
+};
+
+/* The top bit of a key says that peers may write to its region. */
+#define NULL_REMOTE_WRITE_KEY (1u << 31)
 
 #if NULL_HOOKS
 int null_called(const char *verb);	/* notes the call; returns the errno to fail with, or 0 */
 void null_modified(const struct ibv_qp_attr *attr, int mask);
 void null_lock(void);
 void null_unlock(void);
+extern uint32_t null_quirks;
+#define BEHAVES(quirk) (null_quirks >> NULL_##quirk & 1)
 #else
+#define BEHAVES(quirk) 0
 #define null_called(verb) 0
 #define null_modified(attr, mask) ((void)0)
 #define null_lock() ((void)0)
@@ -51,6 +76,20 @@ void null_unlock(void);
 #define INFALLIBLE_VERB() ((void)null_called(__func__))
 
 #define UNUSED __attribute__((unused))
+
+static inline void *null_refuse(int error)
+{
+	if (!BEHAVES(SILENT_REFUSALS))
+		errno = error;
+	return NULL;
+}
+
+/* Where a provider that trusts a value would write out of bounds. */
+static inline void null_trust(uint32_t value, uint32_t most)
+{
+	if (BEHAVES(TRUSTS_SIZES) && value > most)
+		abort();
+}
 
 /* Running out of memory is not what this device is there to test. */
 static inline void *null_new(size_t size)

@@ -32,19 +32,37 @@ static const uint8_t wc_opcodes[] = {
 	[IBV_WR_ATOMIC_FETCH_AND_ADD] = IBV_WC_FETCH_ADD,
 };
 
+static enum ibv_wc_status status_of(const struct ibv_send_wr *wr)
+{
+	if (BEHAVES(BROKEN))
+		return IBV_WC_WR_FLUSH_ERR;
+	if (BEHAVES(IGNORES_INLINE) && wr->num_sge && !wr->sg_list[0].lkey)
+		return IBV_WC_LOC_PROT_ERR;
+	if (BEHAVES(READ_NEEDS_REMOTE_WRITE) && wr->opcode == IBV_WR_RDMA_READ &&
+	    !(wr->sg_list[0].lkey & NULL_REMOTE_WRITE_KEY))
+		return IBV_WC_LOC_PROT_ERR;
+	if (BEHAVES(REFUSES_KEY_0) && wr->opcode == IBV_WR_RDMA_WRITE && !wr->wr.rdma.rkey)
+		return IBV_WC_REM_ACCESS_ERR;
+	return IBV_WC_SUCCESS;
+}
+
 static int complete(struct null_qp *qp, const struct ibv_send_wr *wr)
 {
 	struct null_cq *cq = (struct null_cq *)qp->qp.send_cq;
 
 	if (wr->opcode >= sizeof(wc_opcodes))
 		return EINVAL;
+	if (BEHAVES(NO_IMMEDIATE) && (wr->opcode == IBV_WR_SEND_WITH_IMM || wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM))
+		return -EINVAL;
+	if (BEHAVES(REFUSES_POSTS_WHEN_BROKEN) && BEHAVES(BROKEN))
+		return -EINVAL;
 	if (!(wr->send_flags & IBV_SEND_SIGNALED) && !qp->init.sq_sig_all)
 		return 0;
 	if (cq->completed - cq->reaped == NULL_DEPTH)
 		return ENOMEM;
 	cq->ring[cq->completed++ % NULL_DEPTH] = (struct ibv_wc){
 		.wr_id = wr->wr_id, .opcode = wc_opcodes[wr->opcode], .qp_num = qp->qp.qp_num,
-		.byte_len = wr->num_sge ? wr->sg_list[0].length : 0,
+		.byte_len = wr->num_sge ? wr->sg_list[0].length : 0, .status = status_of(wr),
 	};
 	if (cq->armed) {
 		cq->armed = false;
@@ -71,6 +89,8 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
 static int post_recv(struct ibv_qp *qp UNUSED, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	VERB((*bad = wr, error));
+	if (BEHAVES(REFUSES_POSTS_WHEN_BROKEN) && BEHAVES(BROKEN))
+		return *bad = wr, -EINVAL;
 	return 0;
 }
 
@@ -154,10 +174,12 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
 	struct null_cq *null;
 
 	VERB(NULL);
-	if (cqe < 1 || cqe > NULL_DEPTH || vector) {
-		errno = EINVAL;
-		return NULL;
-	}
+	null_trust(cqe, 1 << 20);
+	null_trust(vector, 0);
+	if (cqe < 1 || cqe > NULL_DEPTH || vector)
+		return null_refuse(EINVAL);
+	if (BEHAVES(NO_COMPLETION_CHANNEL) && channel)
+		return null_refuse(EOPNOTSUPP);
 	null = null_new(sizeof(*null));
 	null->cq = (struct ibv_cq){
 		.context = context, .channel = channel, .cq_context = cq_context, .cqe = cqe,
@@ -175,6 +197,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
 int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
 	VERB(error);
+	null_trust(cqe, 1 << 20);
 	if (cqe < 1 || cqe > NULL_DEPTH)
 		return EINVAL;
 	cq->cqe = cqe;
@@ -197,18 +220,30 @@ int ibv_destroy_cq(struct ibv_cq *cq)
 	return 0;
 }
 
+static bool fits(const struct ibv_qp_cap *cap)
+{
+	uint32_t depth = 1;
+
+	null_trust(cap->max_send_wr | cap->max_recv_wr | cap->max_send_sge | cap->max_recv_sge | cap->max_inline_data,
+		   1 << 20);
+	if (cap->max_send_wr > NULL_DEPTH || cap->max_recv_wr > NULL_DEPTH || cap->max_send_sge > NULL_SGES ||
+	    cap->max_recv_sge > NULL_SGES)
+		return false;
+	while (depth < cap->max_send_wr)
+		depth *= 2;
+	return !(BEHAVES(ROUNDS_DEPTH_UP) && depth > NULL_DEPTH / 4) &&
+	       !(BEHAVES(SHARED_SLOT) && (cap->max_send_sge > 11 || cap->max_inline_data > 48)) &&
+	       !(BEHAVES(NO_EMPTY_QUEUES) && !(cap->max_send_wr && cap->max_recv_wr));
+}
+
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 {
-	const struct ibv_qp_cap *cap = &init->cap;
 	uint32_t number = null_next_number();
 	struct null_qp *null;
 
 	VERB(NULL);
-	if (!init->send_cq || !init->recv_cq || cap->max_send_wr > NULL_DEPTH || cap->max_recv_wr > NULL_DEPTH ||
-	    cap->max_send_sge > NULL_SGES || cap->max_recv_sge > NULL_SGES) {
-		errno = EINVAL;
-		return NULL;
-	}
+	if (!init->send_cq || !init->recv_cq || !fits(&init->cap))
+		return null_refuse(EINVAL);
 	null = null_new(sizeof(*null));
 	null->init = *init;
 	null->qp = (struct ibv_qp){
@@ -225,6 +260,9 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 
 	null_modified(attr, mask);
 	VERB(error);
+	null_trust(mask & IBV_QP_PORT ? attr->port_num - 1u : 0, NULL_PORTS - 1);
+	null_trust(mask & IBV_QP_AV ? attr->ah_attr.port_num - 1u : 0, NULL_PORTS - 1);
+	null_trust(mask & IBV_QP_ALT_PATH ? attr->alt_ah_attr.port_num - 1u : 0, NULL_PORTS - 1);
 #define KEEP(bit, field) if (mask & IBV_QP_##bit) kept->field = attr->field
 	KEEP(ACCESS_FLAGS, qp_access_flags);
 	KEEP(PKEY_INDEX, pkey_index);
@@ -246,12 +284,17 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 	return 0;
 }
 
-int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask UNUSED, struct ibv_qp_init_attr *init)
+int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask, struct ibv_qp_init_attr *init)
 {
 	VERB(error);
 	*init = ((struct null_qp *)qp)->init;
 	*attr = ((struct null_qp *)qp)->attr;
-	attr->qp_state = attr->cur_qp_state = qp->state;
+	attr->qp_state = BEHAVES(QUERY_OMITS_STATE) ? IBV_QPS_RESET : BEHAVES(BROKEN) ? IBV_QPS_ERR : qp->state;
+	attr->cur_qp_state = attr->qp_state;
+	if (mask & IBV_QP_STATE)	/* as libibverbs does */
+		qp->state = attr->qp_state;
+	if (BEHAVES(QUERY_GIVES_PKEY))
+		attr->pkey_index = 0xffff;
 	attr->cap = init->cap;
 	return 0;
 }
