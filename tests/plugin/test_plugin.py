@@ -36,6 +36,7 @@ def test_installed_it_imports_nothing_until_a_fixture_is_used(pytester):
     pytester.runpytest_subprocess("-p", "no:benchmark", "-p", "no:hypothesispytest").assert_outcomes(passed=2)
 
 
+@pytest.mark.need("endpoints", "ud")
 def test_the_examples_on_the_named_device(run, device):
     examples = re.findall(r"```python\n(.*?)```", DOCS.read_text(), re.DOTALL)
     named = f"def test_named(rdma_context): assert rdma_context.name == {device!r}"

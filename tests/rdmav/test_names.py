@@ -11,6 +11,7 @@ import pytest
 import pyverbs
 from pyverbs import enums, rdmav
 from pyverbs.rdmav import deprecate
+from tests.support.pairs import loop_back
 
 # Verbs that the package does not bind, as docs/verbs.md lists them; and the header's own plumbing.
 UNBOUND = "counters|flow_action|_td$|null_mr|open_qp|reg_mr_iova|init_ah_from_wc|resolve_eth|static_providers"
@@ -56,7 +57,7 @@ def test_a_program_in_the_shape_of_c(device):
     mr = rdmav.rdmav_reg_mr(pd, data, 16, rdmav.RDMAV_ACCESS_LOCAL_WRITE | rdmav.RDMAV_ACCESS_REMOTE_WRITE)
     attr = rdmav.rdmav_qp_init_attr(rdmav.RDMAV_QPT_RC, scq=cq, rcq=cq, cap=rdmav.rdmav_qp_cap())
     qp = rdmav.rdmav_create_qp(pd, attr)
-    qp.connect(qp.endpoint())
+    _ids = loop_back(qp)
     request = rdmav.rdmav_send_wr(7, rdmav.RDMAV_WR_RDMA_WRITE, 1, sg=[rdmav.rdmav_sge(mr.buf, 8, mr.lkey)])
     request.set_wr_rdma(mr.rkey, mr.buf + 8)
     rdmav.rdmav_post_send(qp, request)

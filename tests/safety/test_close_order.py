@@ -53,10 +53,11 @@ def test_closing_in_any_order(device, assert_all_freed):
     shuffler = random.Random(1)
     for first in list(TAKES_WITH_IT) * 2:
         world, closed = busy_world(device), set()
-        for name in [first, *shuffler.sample(list(TAKES_WITH_IT), len(TAKES_WITH_IT))]:
+        present = {name for name in TAKES_WITH_IT if getattr(world, name) is not None}
+        for name in filter(present.__contains__, [first, *shuffler.sample(list(TAKES_WITH_IT), len(TAKES_WITH_IT))]):
             getattr(world, name).close()
             closed |= {name} | TAKES_WITH_IT[name]
-            assert {name for name in TAKES_WITH_IT if getattr(world, name).closed} == closed
+            assert {name for name in present if getattr(world, name).closed} == closed & present
         assert_all_freed(world.data)
 
 
@@ -67,7 +68,7 @@ def test_dropping_in_any_order(device, assert_all_freed):
         data = things["data"]
         for name in shuffler.sample(list(things), len(things)):
             del things[name]
-            assert not any(things[name].closed for name in TAKES_WITH_IT if name in things)
+            assert not any(things[name].closed for name in TAKES_WITH_IT if things.get(name) is not None)
         assert_all_freed(data)
 
 
@@ -130,8 +131,7 @@ def test_completions_outlive_their_qp_and_are_not_given_to_the_next(world):
     world.qp.write(world.local, world.remote, wr_id=11)
     world.qp.read(world.local, world.remote, wr_id=12)
     world.qp.close()
-    world.qp = world.pd.create_qp(world.cq)
-    world.qp.connect(world.qp.endpoint())
+    world.new_qp()
     world.qp.write(world.local, world.remote, wr_id=13)
     seen = []
     while 13 not in seen:

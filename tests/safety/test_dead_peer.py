@@ -41,6 +41,7 @@ def peer_of(side, device, **options):
         peer.join()
 
 
+@pytest.mark.need("endpoints")
 def test_a_wait_to_receive_ends_with_the_defaults(pd, device):
     side = Side(pd)
     with peer_of(side, device):
@@ -51,6 +52,7 @@ def test_a_wait_to_receive_ends_with_the_defaults(pd, device):
     assert "has died" in str(error)
 
 
+@pytest.mark.need("endpoints")
 def test_a_write_fails(pd, device):
     side = Side(pd)
     with peer_of(side, device, timeout=14, retry_cnt=3) as remote:
@@ -59,6 +61,7 @@ def test_a_write_fails(pd, device):
     assert isinstance(side.failure(), v.PeerLostError)
 
 
+@pytest.mark.need("endpoints")
 def test_a_silent_peer_is_not_taken_for_dead(pd, device):
     side = Side(pd)
     with peer_of(side, device, keepalive=0.05) as remote:
@@ -69,6 +72,7 @@ def test_a_silent_peer_is_not_taken_for_dead(pd, device):
         assert side.reap()[0].wr_id == 6
 
 
+@pytest.mark.need("remote_errors")
 def test_a_receive_on_a_qp_that_broke_unnoticed_does_not_wait_for_ever(pd):
     a, b = connect(Side(pd), Side(pd), keepalive=0.05, grace=0)
     a.qp.write(a.mr[:8], v.RemoteBuffer(b.mr.buf + len(b.mr), 8, b.mr.rkey))

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.isolated
 NOBODY = 65534
 
 
+@pytest.mark.need("endpoints")
 def test_a_wrong_gid_index(world):
     qp, ctx = world.pd.create_qp(world.cq), world.ctx
     used = {entry.gid_index for entry in ctx.query_gid_table() if entry.port_num == world.port}
@@ -68,6 +69,7 @@ def test_a_low_limit_on_locked_memory(device, unprivileged):
     assert len(pd.register(bytearray(8))) == 8
 
 
+@pytest.mark.need("endpoints")
 def test_a_post_before_the_qp_is_ready(world):
     qp = world.pd.create_qp(world.cq)
     for call, cure in (
@@ -105,6 +107,7 @@ def test_oversized_queues(world):
         v.CQ(world.ctx, limits.max_cqe + 1)
 
 
+@pytest.mark.need("endpoints")
 def test_a_wrong_transition(world):
     qp = world.pd.create_qp(world.cq)
     with pytest.raises(v.PyverbsRDMAError, match=r"from RESET to INIT.*IBV_QP_PORT"):

@@ -27,7 +27,7 @@ PROGRAM = """
             sys.exit()
         assert os.wait()[1] == 0, action
         assert world.round_trip() == b"8 bytes!", action
-    world.qp.send(world.local, signaled=False)
+    world.peer.send(world.local, signaled=False)
     world.cq.wait(world.out, 30)
     print(world.out[0].wr_id, int(world.out[0].status), flush=True)
 """

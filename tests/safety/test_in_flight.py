@@ -1,6 +1,6 @@
 """Buffers, MRs and AHs that go while a request needs them.
 
-A send waits for as long as the peer has no receive, which keeps it in flight on any device.
+A send waits for as long as the peer has no receive, which keeps it in flight on any device but iWARP.
 """
 
 import array
@@ -57,6 +57,7 @@ def post_and_drop(side, verb, content, style="direct", signaled=True):
 
 @pytest.mark.parametrize("signaled", [True, False])
 @pytest.mark.parametrize("style", ["direct", "batch", "objects"])
+@pytest.mark.need("rnr")
 def test_a_dropped_send_buffer_arrives_and_is_then_released(pair, style, signaled):
     a, b = pair
     buffer = post_and_drop(a, "send", MESSAGE, style, signaled)
@@ -90,6 +91,7 @@ def test_a_dropped_receive_buffer_is_filled_and_then_released(pair, style):
     assert untouched(others)
 
 
+@pytest.mark.need("rnr", "atomics")
 def test_a_dropped_target_of_a_read_or_an_atomic_is_filled(pair):
     a, b = pair
     b.data[:8] = b"original"
@@ -121,6 +123,7 @@ def test_a_buffer_is_held_until_the_last_queue_is_done(pd, pair):
 
 
 @pytest.mark.parametrize("end", ["qp", "cq", "pd", "reset", "flush"])
+@pytest.mark.need("rnr")
 def test_a_request_that_never_succeeds_releases_its_buffer(pair, end):
     a, _ = pair
     buffers = [post_and_drop(a, "recv", SIZE), post_and_drop(a, "send", SIZE, signaled=False)]
@@ -211,6 +214,7 @@ def test_views_outlive_their_mr(pd):
         assert bytes(seen) == MESSAGE
 
 
+@pytest.mark.need("rnr")
 def test_inline_data_is_copied_before_the_post_returns(pair):
     a, b = pair
     if a.qp.max_inline_data < 8:
@@ -254,6 +258,7 @@ def test_a_remote_buffer_keeps_its_mr(pair):
     target.clear()
 
 
+@pytest.mark.need("remote_errors")
 def test_a_peer_cannot_write_into_a_closed_mr(pair):
     a, b = pair
     target = bytearray(8)

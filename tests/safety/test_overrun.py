@@ -6,7 +6,7 @@ import time
 import pytest
 
 import pyverbs as v
-from tests.support.pairs import PATIENCE, Side, connect
+from tests.support.pairs import PATIENCE, Side, connect, loop_back
 
 pytestmark = pytest.mark.isolated
 
@@ -17,11 +17,12 @@ def overrun(pd, device):
     # The peer has a Context of its own, or its wait would read the event that ours must find.
     a, b = connect(Side(pd, cqe=4, max_send_wr=512), Side(v.PD(v.open_device(device))))
     count = 2 * a.cq.cqe + 64
-    for i in range(count):
-        a.qp.write(a.mr[:1], b.remote, wr_id=i)
-    a.qp.write(a.mr[:1], b.remote, imm=0, signaled=False)
-    b.qp.recv(b.mr)
-    with contextlib.suppress(TimeoutError):  # a device may stop the QP at the overrun
+    with contextlib.suppress(v.NotConnectedError):
+        for i in range(count):
+            a.qp.write(a.mr[:1], b.remote, wr_id=i)
+    with contextlib.suppress(TimeoutError, v.NotConnectedError):  # a device may stop the QP at the overrun
+        b.qp.recv(b.mr)
+        a.qp.send(a.mr[:1], signaled=False)
         b.cq.wait(v.Completions(1), 5)
     time.sleep(0.1)  # for the acknowledgements
     return a, count
@@ -78,8 +79,8 @@ def test_a_keepalive_probe_takes_no_room_from_receives(pd):
 def test_keepalive_probes_do_not_fill_a_send_cq_that_nobody_polls(pd):
     sends, receives, mr = v.CQ(pd.context, 1), v.CQ(pd.context, 64), pd.register(bytearray(8))
     qps = [pd.create_qp(sends, receives, max_send_wr=1, max_recv_wr=1) for _ in range(6)]
+    _ids = [loop_back(qp, keepalive=0.5, grace=0) for qp in qps]
     for qp in qps:
-        qp.connect(qp.endpoint(), keepalive=0.5, grace=0)
         qp.recv(mr)
     with pytest.raises(TimeoutError):
         receives.wait(v.Completions(1), 1.2)

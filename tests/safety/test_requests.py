@@ -127,6 +127,7 @@ def test_a_bad_request_in_a_chain_stops_it_there(pair):
     assert b.cq.poll() == (0, [])
 
 
+@pytest.mark.need("ud")
 def test_a_datagram_needs_an_ah_of_its_own_pd(world):
     side = Side(v.PD(world.ctx), qp_type=e.IBV_QPT_UD)
     own = side.qp.endpoint()

@@ -64,6 +64,6 @@ def test_ece_is_agreed_where_both_ends_ask(host, ctx, pd, server_asks):
     wanted = pyverbs.ECE(own.vendor_id, lowest)
     client, server = connected(host, ConnOptions(ece=wanted), ConnOptions(ece=server_asks))
     assert server.get_remote_ece().options == lowest
-    assert client.get_remote_ece().vendor_id == (own.vendor_id if server_asks else 0)
+    assert client.get_remote_ece().options == (lowest if server_asks else 0)
     if server_asks:
         assert [cmid.qp.query_ece().options for cmid in (client, server)] == [lowest] * 2

@@ -8,17 +8,17 @@ import pytest
 
 import pyverbs
 from pyverbs import enums as e
-from tests.support.pairs import PATIENCE, Side, connect
+from tests.support.pairs import PATIENCE, Side, connect, loop_back
 
 QUICK = {"timeout": 10, "retry_cnt": 2}
 
 
-def received(pair, count):
+def received(pair, count, immediate=False):
     """Leaves `count` completions in b's CQ."""
     a, b = pair
     for i in range(count):
         b.qp.recv(b.mr, wr_id=100 + i)
-        a.qp.send(a.mr[:i], imm=i + 1)
+        a.qp.send(a.mr[:i], imm=i + 1 if immediate else None)
     a.reap(count)
     return b.cq
 
@@ -37,9 +37,10 @@ def test_poll_takes_more_than_one_step(pair):
     assert (count, [wc.wr_id for wc in found]) == (70, list(range(100, 170)))
 
 
+@pytest.mark.need("immediate")
 def test_completions_as_an_array(pair):
     out = pyverbs.Completions(8)
-    received(pair, 3).poll_into(out)
+    received(pair, 3, immediate=True).poll_into(out)
     array = np.asarray(out)
     assert array[["wr_id", "byte_len", "imm"]].tolist() == [(100, 0, 1), (101, 1, 2), (102, 2, 3)]
     for name in set(array.dtype.names) - {"imm"}:
@@ -75,7 +76,7 @@ def test_many_cqs_share_channels_and_all_wake(pd):
     sides = [Side(pd, size=8, cqe=4, max_send_wr=1, max_recv_wr=1) for _ in range(20)]
     out = pyverbs.Completions()
     for side in sides:
-        side.qp.connect(side.qp.endpoint())
+        side.ids = loop_back(side.qp)
         side.qp.write(side.mr, side.remote, wr_id=side.qp.qp_num)
     for side in reversed(sides):
         assert (side.cq.wait(out, PATIENCE, spin=0), out[0].wr_id) == (1, side.qp.qp_num)
@@ -85,7 +86,7 @@ def looped(pd, channel):
     side = Side(pd)
     side.cq = pyverbs.CQ(pd.context, 8, None, channel)
     side.qp = pd.create_qp(side.cq)
-    side.qp.connect(side.qp.endpoint())
+    side.ids = loop_back(side.qp)
     return side
 
 
@@ -112,6 +113,7 @@ def test_the_event_of_another_cq_is_kept(pd):
     channel.get_cq_event(b.cq, timeout=0)
 
 
+@pytest.mark.need("remote_errors")
 def test_a_refused_access_is_explained_on_both_sides(pair):
     a, b = pair
     b.qp.recv(b.mr)
@@ -133,6 +135,7 @@ def test_a_flush_names_what_broke_the_qp(pair):
     assert "an earlier request broke the QP" in str(flushed)
 
 
+@pytest.mark.need("retries")
 def test_the_default_retries_report_a_dead_peer(pair):
     a, b = pair
     b.qp.close()
@@ -164,6 +167,7 @@ def test_a_probe_finds_a_dead_peer_when_sends_have_their_own_cq(pd):
 
 
 @pytest.mark.parametrize("options", [{"keepalive": None, "grace": 0}, {"keepalive": 0, "grace": 600}])
+@pytest.mark.need("endpoints")
 def test_a_peer_that_has_not_connected_is_left_alone(pd, options):
     a, b = Side(pd), Side(pd)
     a.qp.connect(b.qp.endpoint(), **options, **QUICK)

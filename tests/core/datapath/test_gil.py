@@ -9,6 +9,7 @@ import time
 import pytest
 
 import pyverbs
+from tests.support.pairs import join
 
 SETUP = """
     import json, threading, time
@@ -214,8 +215,7 @@ def test_another_thread_runs_during_a_wait_on_a_real_device(ctx, pd, wait, hold_
     channel = None if wait == "wait without a channel" else pyverbs.CompChannel(ctx)
     cq, out = pyverbs.CQ(ctx, 8, channel=channel, hold_gil=hold_gil), pyverbs.Completions(8)
     qp, peer = (pd.create_qp(cq, hold_gil=hold_gil) for _ in range(2))
-    qp.connect(peer.endpoint())
-    peer.connect(qp.endpoint())
+    _ids = join(qp, peer)
     mr = pd.register(bytearray(16), remote_write=True)
 
     def block():

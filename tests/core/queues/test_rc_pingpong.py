@@ -16,6 +16,8 @@ import pytest
 import pyverbs
 from tests.shm.programs import ON_SHM
 
+pytestmark = pytest.mark.need("endpoints")
+
 SIZE = 2 * mmap.PAGESIZE + 100
 ROUNDS = 5
 MTU = 1024

@@ -23,7 +23,7 @@ QKEY = 0x1234
 class Loop:
     """A QP that talks to itself, set up by hand."""
 
-    reap = Side.reap
+    reap, probe = Side.reap, None
 
     def __init__(self, pd, qp_type, ready=True):
         ctx = pd.context
@@ -60,6 +60,7 @@ def test_the_gid_queries_agree(ctx):
         assert ctx.query_gid_type(*where) == (entry.gid_type == e.IBV_GID_TYPE_ROCE_V2)
 
 
+@pytest.mark.need("pkeys")
 def test_the_pkey_queries_agree(ctx):
     pkey = ctx.query_pkey(1, 0)
     assert socket.ntohs(pkey) & 0x7FFF == 0x7FFF
@@ -71,7 +72,7 @@ def test_the_pkey_queries_agree(ctx):
     [
         (lambda ctx: ctx.query_port(200), "has no port 200"),
         (lambda ctx: ctx.query_port(257), "has no port 257"),
-        (lambda ctx: ctx.query_pkey(1, 60000), "has indexes 0 to"),
+        (lambda ctx: ctx.query_pkey(1, 60000), "has indexes 0 to|has no P_Keys"),
         (lambda ctx: ctx.query_gid_ex(1, 200), "no GID at index 200; those in use: 0 "),
         (lambda ctx: ctx.query_gid_table(0), "leave out max_entries"),
     ],
@@ -82,6 +83,7 @@ def test_a_wrong_query_says_what_there_is(ctx, query, message):
 
 
 @pytest.mark.parametrize("qp_type", [e.IBV_QPT_RC, e.IBV_QPT_UC, e.IBV_QPT_UD])
+@pytest.mark.need("endpoints")
 def test_chained_sends(pd, qp_type):
     loop, header = Loop(pd, qp_type), 40 if qp_type == e.IBV_QPT_UD else 0
     loop.mr.write("first second", 12)
@@ -97,6 +99,7 @@ def test_chained_sends(pd, qp_type):
     assert (loop.mr.read(5, 64 + header), loop.mr.read(7, 128 + header)) == (b"first", b"second ")
 
 
+@pytest.mark.need("endpoints", "atomics")
 def test_one_request_is_reused_for_a_write_an_atomic_and_a_read(pd):
     loop = Loop(pd, e.IBV_QPT_RC)
     loop.mr.write(struct.pack("=Q", 5), 8)
@@ -112,6 +115,7 @@ def test_one_request_is_reused_for_a_write_an_atomic_and_a_read(pd):
     assert struct.unpack("=4Q", loop.mr.read(32, 0)) == (5, 7, 5, 7)
 
 
+@pytest.mark.need("endpoints")
 def test_query_returns_what_was_set(pd):
     loop = Loop(pd, e.IBV_QPT_RC)
     attr, init = loop.qp.query(e.IBV_QP_STATE | e.IBV_QP_DEST_QPN | e.IBV_QP_TIMEOUT | e.IBV_QP_AV | e.IBV_QP_CAP)
@@ -121,6 +125,7 @@ def test_query_returns_what_was_set(pd):
 
 
 @pytest.mark.parametrize(("qp_type", "state"), [(e.IBV_QPT_RC, e.IBV_QPS_INIT), (e.IBV_QPT_UD, e.IBV_QPS_RTS)])
+@pytest.mark.need("endpoints")
 def test_attributes_given_at_creation_move_the_qp(pd, qp_type, state):
     cq = CQ(pd.context, 4)
     assert QP(pd, QPInitAttr(qp_type=qp_type, scq=cq, rcq=cq, cap=QPCap()), QPAttr()).qp_state == state
@@ -134,6 +139,7 @@ def test_attributes_given_at_creation_move_the_qp(pd, qp_type, state):
         (e.IBV_QPS_RESET, e.IBV_QP_QKEY, "must not have IBV_QP_QKEY"),
     ],
 )
+@pytest.mark.need("endpoints")
 def test_a_refused_move_names_the_attributes(pd, state, mask, message):
     with pytest.raises(PyverbsRDMAError, match=message) as caught:
         Loop(pd, e.IBV_QPT_RC, ready=False).qp.modify(QPAttr(state), e.IBV_QP_STATE | mask)
@@ -147,6 +153,7 @@ def test_a_refused_value_is_named(pd):
         loop.qp.to_rts(loop.attr)
 
 
+@pytest.mark.need("endpoints")
 def test_bad_wr_becomes_the_refused_request(pd):
     loop, bad = Loop(pd, e.IBV_QPT_RC), RecvWR()
     with pytest.raises(PyverbsRDMAError, match="1 of 2 requests were posted"):
@@ -154,6 +161,7 @@ def test_bad_wr_becomes_the_refused_request(pd):
     assert (bad.wr_id, bad.sg_list[0].addr) == (2, loop.mr.buf + 250)
 
 
+@pytest.mark.need("resize_cq")
 def test_a_cq_grows(ctx):
     cq = CQ(ctx, 4)
     cq.resize(100)

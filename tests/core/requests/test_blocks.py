@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import pyverbs as v
 from pyverbs import enums as e
-from tests.support.pairs import PATIENCE, Side, connect
+from tests.support.pairs import PATIENCE, Side, connect, loop_back
 
 BLOCK, BLOCKS = 16, 256
 
@@ -94,7 +94,7 @@ def test_a_batch_is_checked_at_every_post(ctx, pd, sides):
         a.qp.post_send(batch)
     assert [wc.wr_id for wc in a.reap(12 + caught.value.posted)] == [*range(12), *range(4)]
     stranger = Side(v.PD(ctx))
-    stranger.qp.connect(stranger.qp.endpoint())
+    stranger.ids = loop_back(stranger.qp)
     with pytest.raises(v.PyverbsRDMAError, match="another PD"):
         stranger.qp.post_send(batch)
     batch.fill_reads(pd.register(b"read-only"), b.remote, 0, 0, 1)
@@ -114,6 +114,7 @@ def test_a_transfer_keeps_the_completions_of_others(sides):
     assert [wc.wr_id for wc in a.cq.poll(8)[1]] == [1, 2]
 
 
+@pytest.mark.need("remote_errors")
 def test_a_failed_transfer_names_its_request(sides):
     a, b = sides
     batch = v.SendBatch(100)
@@ -125,8 +126,9 @@ def test_a_failed_transfer_names_its_request(sides):
 
 
 @pytest.fixture
-def stuck(sides):
+def stuck(sides, need):
     """A batch of sends that the peer has no receives for."""
+    need("rnr")
     batch = v.SendBatch(40)
     for _ in range(40):
         batch.send(sides[0].mr[:1])
@@ -150,6 +152,7 @@ def test_a_transfer_ends_with_its_qp(sides, stuck, how):
     timer.join()
 
 
+@pytest.mark.need("retries")
 def test_a_failed_transfer_leaves_room_for_the_completions_of_others(pd):
     a, b = Side(pd, cqe=64, max_recv_wr=64), Side(pd)
     connect(a, b, timeout=10, retry_cnt=1)
@@ -164,6 +167,7 @@ def test_a_failed_transfer_leaves_room_for_the_completions_of_others(pd):
     assert a.cq.poll() == (0, [])
 
 
+@pytest.mark.need("rnr")
 def test_a_transfer_waits_for_the_callers_requests_to_make_room(sides):
     a, b = sides
     for _ in range(16):

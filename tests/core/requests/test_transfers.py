@@ -35,6 +35,7 @@ def test_send(connected, size):
     assert b.data == a.data[:size] + bytes(4096 - size)
 
 
+@pytest.mark.need("immediate")
 def test_immediate_data_is_a_number_and_big_endian_on_the_wire(connected):
     a, b = connected
     b.qp.recv(b.mr)
@@ -45,6 +46,7 @@ def test_immediate_data_is_a_number_and_big_endian_on_the_wire(connected):
     assert a.reap()[0].imm is None
 
 
+@pytest.mark.need("immediate")
 def test_write_with_immediate_data_completes_a_receive(connected):
     a, b = connected
     a.data[:5] = b"hello"
@@ -64,6 +66,7 @@ def test_write_then_read(pair):
     assert a.data[10:16] == b"\0\0ping"
 
 
+@pytest.mark.need("atomics")
 def test_atomics(pair):
     a, b = pair
     counter = np.array([40], np.int64)
@@ -96,6 +99,7 @@ def test_inline_data_needs_no_mr(pair, make):
     assert b.data[:16] == b"sent\0\0\0\0written!"
 
 
+@pytest.mark.need("rnr")
 def test_inline_data_is_copied_when_posted(pair):
     a, b = pair
     a.data[:3] = b"old"
@@ -130,16 +134,19 @@ def test_a_receive_may_be_posted_before_connecting(pd):
 
 
 def test_separate_cqs_for_sends_and_receives(pd):
-    a = Side(pd)
+    a, b = Side(pd), Side(pd)
     receives = pyverbs.CQ(pd.context, 4)
     a.qp = pd.create_qp(a.cq, receives)
-    a.qp.connect(a.qp.endpoint())
+    connect(a, b)
     a.qp.recv(a.mr[8:16], wr_id=1)
+    b.qp.recv(b.mr)
+    b.qp.send(b.mr[:8])
     a.qp.send(a.mr[:8], wr_id=2)
     out = pyverbs.Completions(4)
     assert (receives.wait(out, PATIENCE), out[0].wr_id, a.reap()[0].wr_id) == (1, 1, 2)
 
 
+@pytest.mark.need("endpoints")
 def test_a_reset_qp_connects_again(pair):
     a, b = pair
     for side in pair:
@@ -167,6 +174,7 @@ def test_a_batch_is_posted_many_times(pair):
         assert b.data[:100] == a.data[99::-1]
 
 
+@pytest.mark.need("atomics")
 def test_a_batch_holds_every_kind_of_request(pair):
     a, b = pair
     a.data[:8] = struct.pack("=Q", 10)
@@ -241,8 +249,8 @@ def test_datagram_mistakes(datagrams):
         (lambda a, b: a.qp.send(a.mr, inline=True), "max_inline_data"),
         (lambda a, b: a.qp.send([a.mr[:1]] * 40), "max_send_sge"),
         (lambda a, b: a.qp.send(pyverbs.PD(a.pd.context).register(b"x")), "another PD"),
-        (lambda a, b: a.qp.send(a.mr, to=b.qp.endpoint()), "for UD"),
-        (lambda a, b: a.qp.connect(b.qp.endpoint()), "cannot connect again"),
+        (lambda a, b: a.qp.send(a.mr, to=pyverbs.Endpoint(b.qp.qp_num)), "for UD"),
+        (lambda a, b: a.qp.connect(pyverbs.Endpoint(b.qp.qp_num, lid=1)), "cannot connect again"),
     ],
 )
 def test_a_refused_request_leaves_the_qp_working(pair, mistake, message):

@@ -6,6 +6,7 @@ import threading
 import pyverbs
 from pyverbs import enums, mad
 from tests.mad.protocol.network import request
+from tests.support.features import need_qp_type
 
 PATIENT = {"timeout_ms": 20_000, "retries": 5}  # an emulated guest can stall for seconds
 
@@ -17,6 +18,7 @@ def to(agent, data=b"", method=mad.Method.SET, **options):
 
 @contextlib.contextmanager
 def redirected(pd, depth=128, **options):
+    need_qp_type(pd.context, enums.IBV_QPT_UD)
     stop = threading.Event()
 
     def poll():

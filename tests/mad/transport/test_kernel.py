@@ -23,7 +23,8 @@ MEGABYTE = random.Random(0).randbytes(1 << 20)
 
 
 @pytest.fixture
-def register(device):
+def register(device, need):
+    need("ud")
     if not os.path.isdir(f"/sys/class/infiniband/{device}"):
         pytest.skip(f"{device} has no QP1")
     with contextlib.ExitStack() as stack:
