@@ -29,7 +29,6 @@ class PyverbsCM(PyverbsObject):
 
 def PyverbsRDMAErrno(msg: str) -> PyverbsRDMAError: ...
 
-@disjoint_base
 class _Missing(Protocol):
     @property
     def lacking(self) -> Literal["library", "kernel", "device", "unknown"]: ...
@@ -43,6 +42,7 @@ class _Extensions(frozenset[str]):
 
 def set_negotiator(load: Callable[[], object]) -> None: ...
 
+@disjoint_base
 class Handle(PyverbsCM):
     @property
     def closed(self) -> bool: ...
