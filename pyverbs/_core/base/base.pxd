@@ -53,10 +53,6 @@ cdef extern from "base/loader.h" nogil:
         int (*ibv_close_device)(ibv_context *context) nogil
         int (*ibv_query_device)(ibv_context *context, ibv_device_attr *attr) nogil
         int (*ibv_query_gid)(ibv_context *context, uint8_t port, int index, ibv_gid *gid) nogil
-        int (*_ibv_query_gid_ex)(ibv_context *context, uint32_t port, uint32_t index, ibv_gid_entry *entry,
-                                 uint32_t flags, size_t entry_size) nogil
-        ssize_t (*_ibv_query_gid_table)(ibv_context *context, ibv_gid_entry *entries, size_t max_entries,
-                                        uint32_t flags, size_t entry_size) nogil
         int (*ibv_query_pkey)(ibv_context *context, uint8_t port, int index, uint16_t *pkey) nogil
         int (*ibv_get_pkey_index)(ibv_context *context, uint8_t port, uint16_t pkey) nogil
         ibv_pd *(*ibv_alloc_pd)(ibv_context *context) nogil
@@ -146,3 +142,9 @@ cdef extern from "base/interpreter.h":
     bint pv_any(PyObject *set, PyObject *other)
     object pv_new_plain(object type, size_t size)
     bint pv_read_int(object value, uint64_t most, uint64_t *result)
+
+cdef extern from "device/gids.h" nogil:
+    int pv_query_gid_ex(const pv_verbs *verbs, ibv_context *context, uint32_t port, uint32_t index,
+                        ibv_gid_entry *entry, uint32_t flags)
+    ssize_t pv_query_gid_table(const pv_verbs *verbs, ibv_context *context, uint32_t ports, ibv_gid_entry *entries,
+                               size_t room, uint32_t flags)

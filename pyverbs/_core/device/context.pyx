@@ -292,10 +292,9 @@ cdef class Context(Handle):
         cdef GIDEntry entry = GIDEntry.__new__(GIDEntry)
         cdef ContextResource res = self.res()
         cdef int error
-        need_symbol(res.verbs._ibv_query_gid_ex, "ibv_query_gid_ex")
         with nogil:
-            error = pv_enter(&res.handle) or pv_finish(&res.handle, res.verbs._ibv_query_gid_ex(
-                res.device.context, port, row, &entry.c.gid, bits, sizeof(ibv_gid_entry)))
+            error = pv_enter(&res.handle) or pv_finish(
+                &res.handle, pv_query_gid_ex(res.verbs, res.device.context, port, row, &entry.c.gid, bits))
         if res.failed(error):
             raise explain.failure(f"query gid {row} of port {port}", error,
                                   "flags must be 0" if bits else explain.gid_fault(self, port, row))
@@ -312,9 +311,8 @@ cdef class Context(Handle):
 
     def query_gid_table(self, max_entries=None, flags=0):
         """Returns the rows in use, of all ports. Raises if there are more than `max_entries`."""
-        cdef uint32_t bits = as_u32(flags, "flags")
-        cdef size_t room = sum([self.query_port(port + 1).gid_tbl_len
-                                for port in range(self.res().limits.phys_port_cnt)])
+        cdef uint32_t bits = as_u32(flags, "flags"), ports = self.res().limits.phys_port_cnt
+        cdef size_t room = sum([self.query_port(port + 1).gid_tbl_len for port in range(ports)])
         room = min(room, MOST_ARRAY_BYTES // sizeof(ibv_gid_entry))
         if max_entries is not None:
             room = min(room, as_u64(max_entries, "max_entries"))
@@ -323,13 +321,12 @@ cdef class Context(Handle):
         cdef int error
         cdef GIDEntry entry
         cdef list table = []
-        need_symbol(res.verbs._ibv_query_gid_table, "ibv_query_gid_table")
         cdef ibv_gid_entry *rows = <ibv_gid_entry *>allocate(room, sizeof(ibv_gid_entry))
         try:
             with nogil:
                 error = pv_enter(&res.handle)
                 if not error:
-                    count = res.verbs._ibv_query_gid_table(res.device.context, rows, room, bits, sizeof(rows[0]))
+                    count = pv_query_gid_table(res.verbs, res.device.context, ports, rows, room, bits)
                     error = pv_finish(&res.handle, min(count, 0))
             if res.failed(error):
                 cause = "flags must be 0" if bits else f"it may hold more than {room} rows; leave out max_entries"
