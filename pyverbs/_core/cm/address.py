@@ -13,6 +13,7 @@ from pyverbs._core.verbs import PyverbsObject
 from pyverbs._support.checks import number
 from pyverbs._support.deadline import Deadline
 from pyverbs._support.errors import ArgumentError, ArgumentTypeError, WaitTimeoutError
+from pyverbs._support.structures import Structure
 
 Host: TypeAlias = str | bytes | None
 Service: TypeAlias = str | bytes | int | None
@@ -83,7 +84,7 @@ def lookup(host: Host, service: Service, flags: int = 0, timeout: float | None =
     return list(dict.fromkeys(found))
 
 
-class AddrInfo(PyverbsObject):
+class AddrInfo(Structure, PyverbsObject):
     """A local address, a peer's, or both. `source` and `destination` are (numeric host, port), or None."""
 
     source: Address | None = None

@@ -37,6 +37,7 @@ from pyverbs._support import buffers
 from pyverbs._support.checks import instance, number
 from pyverbs._support.deadline import Deadline
 from pyverbs._support.errors import ArgumentError, ArgumentTypeError, WaitTimeoutError
+from pyverbs._support.structures import Structure
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -169,7 +170,7 @@ class CMEvent(PyverbsObject):
         return f"<CMEvent {self.event_str()} status={self.status}>"
 
 
-class UDParam(PyverbsObject):
+class UDParam(Structure, PyverbsObject):
     """Where to send datagrams, from an ESTABLISHED or a MULTICAST_JOIN event."""
 
     def __init__(self, cm_event: CMEvent | RawEvent) -> None:

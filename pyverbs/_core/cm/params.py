@@ -8,6 +8,7 @@ from pyverbs._core.verbs import ECE, PyverbsObject
 from pyverbs._support import buffers
 from pyverbs._support.checks import instance, integer, number, type_name
 from pyverbs._support.errors import ArgumentTypeError, BoundsError
+from pyverbs._support.structures import Structure
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -38,7 +39,7 @@ def private_bytes(data: "Buffer | str | None") -> bytes:
     return view.tobytes()
 
 
-class ConnParam(PyverbsObject):
+class ConnParam(Structure, PyverbsObject):
     """What connect() and accept() offer the peer.
 
     `resources` and `depth` count the reads and atomics in flight, from the peer and to it; 255 is the most possible.
@@ -106,9 +107,10 @@ class ConnOptions:
             raise ArgumentTypeError(f"ece must be True, False or an ECE, not {type_name(self.ece)}")
 
 
-class JoinMCAttrEx(PyverbsObject):
+class JoinMCAttrEx(Structure, PyverbsObject):
     """A multicast group, and how to join it."""
 
+    addr = AddrInfo()
     comp_mask = _Number(0xFFFFFFFF)
     join_flags = _Number(0xFFFFFFFF)
 

@@ -5,7 +5,7 @@ import struct
 from pyverbs import libibverbs_enums as enums
 from pyverbs._core.flow.fields import Number, Record
 from pyverbs._core.flow.layers import EthSpec, Ipv4ExtSpec, Ipv6Spec, Spec, TcpUdpSpec
-from pyverbs._support.errors import ArgumentError, ArgumentTypeError
+from pyverbs._support.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 
 _ATTR = struct.Struct("=IIHHBB2xI")
 _SPEC = struct.Struct("=IH")
@@ -22,6 +22,7 @@ _MOST_SPECS = 255
 class FlowAttr(Record):
     """A flow rule. Append its layers to `specs`: all of them count, whatever `num_of_specs` says."""
 
+    comp_mask = Number(32)
     num_of_specs = Number(8)
     type = Number(32)
     priority = Number(16)
@@ -35,7 +36,9 @@ class FlowAttr(Record):
         priority: int = 0,
         port: int = 1,
         flags: int = 0,
+        comp_mask: int = 0,
     ) -> None:
+        self.comp_mask = comp_mask
         self.num_of_specs = num_of_specs
         self.type = flow_type
         self.priority = priority
@@ -80,6 +83,10 @@ def pack(flow_attr: FlowAttr) -> bytes:
     """Returns struct ibv_flow_attr and its specs. libibverbs trusts the count and sizes, so they are worked out."""
     if not isinstance(flow_attr, FlowAttr):
         raise ArgumentTypeError(f"flow_attr must be FlowAttr, not {type(flow_attr).__name__}")
+    if flow_attr.comp_mask:  # verbs.h defines no bit
+        raise UnsupportedError(
+            f"comp_mask has bits that this build of pyverbs does not know ({flow_attr.comp_mask:#x}); leave them out"
+        )
     specs = tuple(flow_attr.specs)
     if len(specs) > _MOST_SPECS:
         raise ArgumentError(f"a flow rule holds at most {_MOST_SPECS} specs, not {len(specs)}")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from pyverbs._support.checks import number
 from pyverbs._support.errors import ArgumentError, ArgumentTypeError
+from pyverbs._support.structures import Structure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-class Record:
+class Record(Structure):
     """The base of the classes that are made of fields."""
 
     def __enter__(self) -> Self:

@@ -4,6 +4,7 @@ import pytest
 
 import pyverbs as v
 from pyverbs import enums as e
+from pyverbs.flow import FlowAttr
 
 UNKNOWN = 1 << 30
 
@@ -38,6 +39,10 @@ def test_an_unknown_bit_is_refused_in_every_mask(ctx, pd, cq):
         lambda: v.DM(ctx, v.AllocDmAttr(64, comp_mask=UNKNOWN)),
         lambda: v.ParentDomain(ctx, v.ParentDomainInitAttr(pd, comp_mask=UNKNOWN)),
         lambda: ctx.query_device_ex(v.QueryDeviceExInput(UNKNOWN)),
+        lambda: ctx.query_rt_values_ex(UNKNOWN),
+        lambda: v.Flow(pd.create_qp(cq), FlowAttr(comp_mask=UNKNOWN)),
+        lambda: pd.create_qp(cq).set_ece(v.ECE(comp_mask=UNKNOWN)),
+        lambda: pd.create_qp(cq).modify_rate_limit(v.QPRateLimitAttr(comp_mask=UNKNOWN)),
     ]
     for call in calls:
         with pytest.raises(v.UnsupportedError, match="0x40000000"):
