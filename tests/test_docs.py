@@ -12,7 +12,11 @@ from tests.support.interpreters import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(?:<!-- (.*?) -->\n+)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-RUN_ELSEWHERE = {"on a simulated fabric": "tests/mad", "not run alone": "tests/installed"}
+RUN_ELSEWHERE = {
+    "on soft-RoCE": "tests/extensions",
+    "on a simulated fabric": "tests/mad",
+    "not run alone": "tests/installed",
+}
 EXAMPLES = [
     pytest.param(found[2], id=f"{page.name}:{page.read_text()[: found.start()].count(chr(10)) + 1}")
     for page in PAGES

@@ -6,8 +6,11 @@ import errno
 import os
 import struct
 
-from pyverbs import ArgumentError, PyverbsRDMAError
-from pyverbs._support.checks import number
+from pyverbs import ArgumentError, ClosedError, PyverbsRDMAError
+from pyverbs._support.buffers import view_of
+from pyverbs._support.checks import index, number
+
+__all__ = ["Channel", "Command", "body", "encode", "is_channel"]
 
 _EXTENDED = 0x8000_0000
 _HEADER = struct.Struct("=IHH")  # command, words in, words out
@@ -36,12 +39,14 @@ def _words(size: int, name: str) -> int:
 
 
 def _padded(data: bytes, name: str) -> bytes:
-    return data.ljust(_words(len(data), f"the length of {name}") * _WORD, b"\0")
+    view = view_of(data)
+    size = _words(view.nbytes, f"the length of {name}") * _WORD
+    return view.tobytes().ljust(size, b"\0")
 
 
 def body(comp_mask: int = 0, fields: bytes = b"") -> bytes:
     """Returns a body that starts with its `comp_mask`, which says what optional fields count."""
-    return _COMP_MASK.pack(number(comp_mask, "comp_mask", 0xFFFF_FFFF)) + fields
+    return _COMP_MASK.pack(number(comp_mask, "comp_mask", 0xFFFF_FFFF)) + view_of(fields).tobytes()
 
 
 def encode(
@@ -76,7 +81,7 @@ def is_channel(fd: int) -> bool:
     try:
         node = os.fstat(fd).st_rdev
         return os.readlink(f"/sys/dev/char/{os.major(node)}:{os.minor(node)}/subsystem").endswith("/infiniband_verbs")
-    except OSError:
+    except (OSError, OverflowError):
         return False
 
 
@@ -87,8 +92,10 @@ class Channel:
     """
 
     def __init__(self, cmd_fd: int) -> None:
-        if not is_channel(cmd_fd):
-            raise ArgumentError(f"descriptor {cmd_fd} is not the kernel's RDMA interface")
+        if not is_channel(index(cmd_fd, "cmd_fd")):
+            raise ArgumentError(
+                f"descriptor {cmd_fd} is not the kernel's RDMA interface; pass a real device's ctx.cmd_fd"
+            )
         self._fd = cmd_fd
 
     def send(
@@ -126,6 +133,8 @@ class Channel:
         return True
 
     def _write(self, command: int, message: bytes) -> None:
+        if not is_channel(self._fd):  # the number may be another file's by now
+            raise ClosedError("this channel's context is closed; keep it open while the channel is in use")
         try:
             os.write(self._fd, message)
         except OSError as error:

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from pyverbs import ArgumentError, PyverbsRDMAError, RangeError
+from pyverbs import ArgumentError, ArgumentTypeError, PyverbsRDMAError, RangeError
 from pyverbs.extensions import kernel
 from pyverbs.extensions.channel import Channel, Command, body, encode
 
@@ -98,6 +98,8 @@ def test_what_the_header_cannot_hold_is_refused():
         encode(Command.EX_QUERY_DEVICE, room=8 << 16)
     with pytest.raises(ArgumentError, match="not an extended"):
         encode(Command.QUERY_DEVICE)
+    with pytest.raises(ArgumentTypeError, match="a buffer is needed"):
+        encode(Command.EX_QUERY_DEVICE, provider="text")
 
 
 def test_nothing_is_written_to_another_kind_of_descriptor(tmp_path):

@@ -3,13 +3,15 @@
 import ctypes
 import errno
 import os
+import struct
 
 import pytest
 
 import pyverbs
 from pyverbs import enums
 from pyverbs.extensions import kernel
-from pyverbs.extensions.channel import Command, body
+from pyverbs.extensions.channel import Channel, Command, body
+from tests.test_docs import BLOCK, PAGES
 
 pytestmark = pytest.mark.kernel
 
@@ -51,6 +53,33 @@ def test_what_the_kernel_does_not_know_it_refuses(channel, command, core, reserv
 def test_a_longer_body_that_ends_in_zeros_is_accepted(channel):
     reply, _ = channel.send(Command.EX_QUERY_DEVICE, body(0, bytes(20)), room=304)
     assert kernel.parse_device(reply) == kernel.query_device(channel)
+
+
+def test_the_manuals_example_gets_the_providers_reply(soft_roce, device):
+    (source,) = [text for page in PAGES for mark, text in BLOCK.findall(page.read_text()) if mark == "on soft-RoCE"]
+    exec(source.replace("rxe0", device), found := {})
+    assert 1 << found["log2_entry_size"] >= 48  # room for an ib_uverbs_wc
+    assert found["size"] >= (found["entries"] + 1) << found["log2_entry_size"]
+
+
+def test_the_driver_sees_the_providers_parts(soft_roce, channel):
+    """Soft-RoCE takes no private data in a device query, and insists on room for its own reply to a new CQ."""
+    create = Command.EX_CREATE_CQ, struct.pack("=QIIiIII", 0, 4, 0, -1, 0, 0, 0)
+    for arguments, room in [((Command.EX_QUERY_DEVICE, body(), b"private"), 0), (create, 8)]:
+        with pytest.raises(pyverbs.PyverbsRDMAError) as caught:
+            channel.send(*arguments, room=304, provider_room=room)
+        assert caught.value.error_code == errno.EINVAL
+    assert any(channel.send(*create, room=304, provider_room=16)[1])
+
+
+def test_nothing_is_written_once_the_context_is_closed(channel, device, tmp_path):
+    with pyverbs.Context(name=device) as own:
+        late, number = Channel(own.cmd_fd), own.cmd_fd
+    with open(tmp_path / "file", "wb") as file:
+        assert file.fileno() == number
+        with pytest.raises(pyverbs.ClosedError, match="context is closed"):
+            late.send(Command.EX_QUERY_DEVICE, body(), room=304)
+    assert (tmp_path / "file").read_bytes() == b""
 
 
 def test_the_commands_of_soft_roce(soft_roce, channel):
