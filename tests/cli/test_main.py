@@ -33,6 +33,9 @@ def test_version(spawn):
         ("ping --size 1k", "not a whole number"),
         ("ping --port 65536", "from 0 to 65535"),
         ("ping --timeout nan", "not a number of seconds"),
+        ("ping --traffic-class 256", "from 0 to 255"),
+        ("ping --ack-timeout 32", "from 0 to 31"),
+        ("bench --retry-cnt 8", "from 0 to 7"),
         ("ping 127.0.0.1 --listen", "not allowed with"),
     ],
 )

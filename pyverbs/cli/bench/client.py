@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from time import perf_counter
 
 import pyverbs
+from pyverbs.cli.bench import connect
 from pyverbs.cli.bench.control import MAX_ROUND, PATTERN_SIZE, Control, Kind, Role
-from pyverbs.cli.bench.datapath import DataPath, pattern_of
+from pyverbs.cli.bench.datapath import DEPTH, DataPath, pattern_of
 from pyverbs.cli.common.output import CommandError, size_text
 from pyverbs.cli.common.percentiles import percentile
 
@@ -56,7 +57,7 @@ class Throughput:
     messages_per_second: float
 
 
-def _rounds(budget: Budget, per_step: int, most: int) -> Iterator[tuple[int, bool]]:
+def _rounds(budget: Budget, per_step: int, most: int, most_a_round: int = MAX_ROUND) -> Iterator[tuple[int, bool]]:
     """Gives the steps of each round, and whether it counts. The first does not: it warms up and shows the pace."""
     start = perf_counter()
     yield 1, False
@@ -65,7 +66,7 @@ def _rounds(budget: Budget, per_step: int, most: int) -> Iterator[tuple[int, boo
     end = perf_counter() + (float("inf") if budget.count else budget.seconds)
     while left:
         fitting = int(steps * min(_ROUND_SECONDS, end - perf_counter()) / took)
-        steps = max(min(fitting, 8 * steps, left, MAX_ROUND // per_step), 1)
+        steps = max(min(fitting, 8 * steps, left, most_a_round // per_step), 1)
         start = perf_counter()
         yield steps, True
         took, left = perf_counter() - start, left - steps
@@ -79,15 +80,27 @@ class Client:
     def __init__(self, control: Control, least: int, most: int, spin_us: int = DEFAULT_SPIN_US) -> None:
         self._control = control
         self._datapath = datapath = DataPath(control, least, most, spin_us / 1e6)
-        hello = least, len(datapath.mr), spin_us, datapath.endpoint.to_bytes()
-        atomics, name, endpoint, buffer = control.request(Kind.HELLO, *hello, answer=Kind.WELCOME)
+        hello = least, len(datapath.mr), spin_us
+        self._most_sends = MAX_ROUND  # a round
+        if through_cm := connect.needs_cm(control):
+            # A send that finds no receive ends an iWARP connection, and elsewhere waits the CM's 655 ms.
+            atomics, name, port, self._most_sends, buffer = control.request(
+                Kind.CM_HELLO, *hello, answer=Kind.CM_WELCOME
+            )
+            control.check_range(self._most_sends, DEPTH, MAX_ROUND, "its number of receives")
+        else:
+            ours = connect.own_endpoint(control, datapath.qp)
+            atomics, name, endpoint, buffer = control.request(Kind.HELLO, *hello, ours, answer=Kind.WELCOME)
         try:
             self._remote = pyverbs.RemoteBuffer.from_bytes(buffer)
         except ValueError as error:
             raise control.peer_error(f"sent a malformed WELCOME: {error}") from None
         self.max_size = self._remote.length
         control.check_range(self.max_size, least, len(datapath.mr), "its buffer's size")
-        datapath.connect(endpoint)
+        if through_cm:
+            connect.to_listener(control, datapath, port)
+        else:
+            connect.to_endpoint(control, datapath, endpoint)
         self.peer_device: str = name.rstrip(b"\0").decode(errors="replace")
         self.has_atomics: bool = atomics and control.has_atomics
         self._posted = 0
@@ -131,12 +144,30 @@ class Client:
             "compare_swap": lambda: into.compare_swap(local, remote, counter, counter, signaled=signaled),
         }[operation]
 
+    def _read_behind(self, operation: str) -> Callable[[], None] | None:
+        """On iWARP a send or a write completes once it is sent. A read behind it completes when it has arrived."""
+        if self._control.is_iwarp and operation in ("send", "write"):
+            return self._post_function(self._datapath.qp, "read", 1)
+        return None
+
+    def _round_trip(self, operation: str, size: int) -> Callable[[], None]:
+        read = self._read_behind(operation) if operation == "write" else None
+        post = self._post_function(self._datapath.qp, operation, size, signaled=read is None)
+        if read is None:
+            return post
+
+        def write_then_read() -> None:
+            post()
+            read()
+
+        return write_then_read
+
     def latency(self, operation: str, size: int, budget: Budget) -> Latency:
         """With one operation in flight: until its completion or, for a send, its echo."""
         times: list[int] = []
         echoed = operation == "send"
         with self._checked(operation, size):
-            post = self._post_function(self._datapath.qp, operation, size)
+            post = self._round_trip(operation, size)
             for count, counts in _rounds(budget, 1, MAX_SAMPLES):
                 self._begin_round(Role.ECHO if echoed else Role.IDLE, size, count)
                 measured = self._datapath.time_each(post, count, echoed=echoed)
@@ -150,9 +181,10 @@ class Client:
         with self._checked(operation, size):
             for number in range(1, batch + 1):
                 self._post_function(requests, operation, size, signaled=number == batch)()
-            for calls, counts in _rounds(budget, batch, sys.maxsize):
+            most, last = self._most_sends if operation == "send" else MAX_ROUND, self._read_behind(operation)
+            for calls, counts in _rounds(budget, batch, sys.maxsize, most):
                 self._begin_round(Role.RECEIVE if operation == "send" else Role.IDLE, size, calls * batch)
-                took = self._datapath.time_stream(requests, calls)
+                took = self._datapath.time_stream(requests, calls, last)
                 if counts:
                     messages, nanoseconds = messages + calls * batch, nanoseconds + took
         rate = messages * 1e9 / nanoseconds

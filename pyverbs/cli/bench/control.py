@@ -10,6 +10,9 @@ ROUND    ->                     what the client is about to post; also a sign of
 CHECK    ->
          <- CHECKSUM            of what the measurement left in the server's buffer
 DONE     ->
+
+Where the QPs connect through RDMA CM, CM_HELLO and CM_WELCOME take the place of the first two. The client then connects
+to the port that CM_WELCOME names.
 """
 
 import struct
@@ -34,6 +37,8 @@ class Kind(IntEnum):
     CHECK = 6
     CHECKSUM = 7
     DONE = 8
+    CM_HELLO = 9
+    CM_WELCOME = 10
 
 
 class Role(IntEnum):
@@ -48,6 +53,8 @@ _ENDPOINT, _BUFFER = f"{pyverbs.Endpoint.SIZE}s", f"{pyverbs.RemoteBuffer.SIZE}s
 _LAYOUTS = {
     Kind.HELLO: f">III{_ENDPOINT}",  # the least and the most bytes, microseconds to spin
     Kind.WELCOME: f">?64s{_ENDPOINT}{_BUFFER}",  # whether it has atomics, its device's name
+    Kind.CM_HELLO: ">III",
+    Kind.CM_WELCOME: f">?64sHI{_BUFFER}",  # in place of an endpoint: a port, and the most sends that a round may have
     Kind.FILL: f">I{PATTERN_SIZE}s",  # bytes to fill, the pattern
     Kind.ROUND: ">BII",  # a Role, bytes a message, messages
     Kind.CHECK: ">I",  # bytes to sum

@@ -9,14 +9,13 @@ from itertools import repeat
 from time import perf_counter_ns
 
 import pyverbs
-from pyverbs import libibverbs_enums as e
 from pyverbs.cli.bench.control import Control
 from pyverbs.cli.common.output import CommandError, size_text
 
 DEPTH = 128  # requests in flight
 _RECEIVES = 512
+_MOST_RECEIVES = 8192
 _REFILL = 32
-_SHORTEST_RNR_TIMER = 1  # a sender that outruns the receiver waits 10 us, not 640
 
 
 def pattern_of(pattern: bytes, size: int) -> bytes:
@@ -24,18 +23,21 @@ def pattern_of(pattern: bytes, size: int) -> bytes:
 
 
 class DataPath:
-    """Its buffer is of the most bytes that can be registered from `most` down to `least`, by halves."""
+    """Its buffer is of the most bytes that can be registered from `most` down to `least`, by halves.
 
-    def __init__(self, control: Control, least: int, most: int, spin: float) -> None:
+    With `deep`, it posts enough receives for a whole round of up to `ready_for` sends.
+    """
+
+    def __init__(self, control: Control, least: int, most: int, spin: float, *, deep: bool = False) -> None:
         self._control, self._timeout, self._spin = control, control.timeout, spin
         pd = control.conn.pd  # which closes all of this with the connection
+        limits = pd.context.query_device()
+        receives = min(_MOST_RECEIVES, limits.max_qp_wr // 2, limits.max_cqe // 2) if deep else _RECEIVES
+        self.ready_for = receives - _REFILL
         self._send_cq = pyverbs.CQ(pd.context, DEPTH, hold_gil=True)
-        self._recv_cq = pyverbs.CQ(pd.context, _RECEIVES, hold_gil=True)
+        self._recv_cq = pyverbs.CQ(pd.context, receives, hold_gil=True)
         self._out = pyverbs.Completions(DEPTH)
-        self.qp = pd.create_qp(self._send_cq, self._recv_cq, max_send_wr=DEPTH, max_recv_wr=_RECEIVES, hold_gil=True)
-        # The GID that RDMA CM chose is known to reach the peer.
-        path = control.conn.qp.query(e.IBV_QP_AV)[0].ah_attr
-        self.endpoint = self.qp.endpoint(port=control.ib_port, gid_index=path.sgid_index if path.is_global else None)
+        self.qp = pd.create_qp(self._send_cq, self._recv_cq, max_send_wr=DEPTH, max_recv_wr=receives, hold_gil=True)
         most = min(most, pd.context.query_port(control.ib_port).max_msg_sz)
         if most < least:
             raise CommandError(f"a message on {control.device} holds at most {size_text(most)}")
@@ -43,7 +45,7 @@ class DataPath:
         self._refill = pyverbs.RecvBatch(_REFILL)
         for _ in range(_REFILL):
             self._refill.recv(self.mr)
-        self._unposted = _RECEIVES
+        self._unposted = receives
 
     def _register(self, least: int, size: int) -> None:
         while True:
@@ -59,12 +61,7 @@ class DataPath:
             else:
                 return
 
-    def connect(self, endpoint: bytes) -> None:
-        try:
-            peer = pyverbs.Endpoint.from_bytes(endpoint)
-        except ValueError as error:
-            raise self._control.peer_error(f"sent a malformed endpoint: {error}") from None
-        self.qp.connect(peer, min_rnr_timer=_SHORTEST_RNR_TIMER)
+    def post_receives(self) -> None:
         self._repost(0)
 
     def fill(self, pattern: bytes, size: int) -> None:
@@ -81,7 +78,7 @@ class DataPath:
         """When a peer gives up, our requests fail too. If it has said why, that is the better account."""
         try:
             yield
-        except (pyverbs.CompletionError, TimeoutError):
+        except (pyverbs.CompletionError, TimeoutError, ConnectionError):
             with contextlib.suppress(pyverbs.PyverbsError):
                 self._control.receive_data(0)
             raise
@@ -113,8 +110,11 @@ class DataPath:
                 self._reap(self._send_cq)
         return times
 
-    def time_stream(self, batch: pyverbs.SendBatch, calls: int) -> int:
-        """The nanoseconds to post a batch `calls` times and complete it. Only its last request is signaled."""
+    def time_stream(self, batch: pyverbs.SendBatch, calls: int, last: Callable[[], None] | None = None) -> int:
+        """The nanoseconds to post a batch `calls` times and complete it, and then `last`.
+
+        Only the last request of the batch is signaled.
+        """
         post, poll, wait = self.qp.post_send, self._send_cq.poll_into, self._send_cq.wait
         out, timeout, spin = self._out, self._timeout, self._spin
         room = window = DEPTH // len(batch)
@@ -126,6 +126,9 @@ class DataPath:
                 room -= 1
             room += poll(out) or wait(out, timeout, spin=spin)
             out.check()
+        if last:
+            last()
+            self._reap(self._send_cq)
         return perf_counter_ns() - start
 
     def echo(self, size: int, count: int) -> None:

@@ -1,20 +1,26 @@
 """The server's side: it does what each round asks, and keeps no figures."""
 
+from pyverbs.cli.bench import connect
 from pyverbs.cli.bench.control import MAX_ROUND, MAX_SIZE, MAX_SPIN_US, Control, Kind, Role
 from pyverbs.cli.bench.datapath import DataPath
 
 
 def _welcome(control: Control) -> DataPath:
-    _, (least, most, spin_us, endpoint) = control.receive_fields(Kind.HELLO)
+    kind, (least, most, spin_us, *endpoint) = control.receive_fields(Kind.CM_HELLO, Kind.HELLO)
     control.check_range(most, 1, MAX_SIZE, "the largest size")
     control.check_range(least, 1, most, "the least size")
     control.check_range(spin_us, 0, MAX_SPIN_US, "the time to spin")
-    datapath = DataPath(control, least, most, spin_us / 1e6)
-    datapath.connect(endpoint)
-    name = control.device.encode(errors="replace")
-    control.send_fields(
-        Kind.WELCOME, control.has_atomics, name, datapath.endpoint.to_bytes(), datapath.mr.remote().to_bytes()
-    )
+    datapath = DataPath(control, least, most, spin_us / 1e6, deep=kind is Kind.CM_HELLO)
+    device = control.has_atomics, control.device.encode(errors="replace")
+    buffer = datapath.mr.remote().to_bytes()
+    if kind is Kind.CM_HELLO:
+        listener, port = connect.listen(control)
+        control.send_fields(Kind.CM_WELCOME, *device, port, datapath.ready_for, buffer)
+        connect.accept(control, datapath, listener)
+    else:
+        ours = connect.own_endpoint(control, datapath.qp)
+        connect.to_endpoint(control, datapath, *endpoint)
+        control.send_fields(Kind.WELCOME, *device, ours, buffer)
     return datapath
 
 

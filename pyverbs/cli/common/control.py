@@ -11,7 +11,8 @@ from typing import ClassVar, TypeVar
 import pyverbs
 from pyverbs import libibverbs_enums as e
 from pyverbs.cli.common.output import CommandError, describe
-from pyverbs.cmid import format_address
+from pyverbs.cli.common.selection import is_iwarp
+from pyverbs.cmid import ConnOptions, format_address
 
 FAILED = 0
 MAX_BODY = 1024
@@ -28,14 +29,19 @@ class ControlChannel:
     VERSION: ClassVar[int]
     MAX_MESSAGE: ClassVar[int]
 
-    def __init__(self, conn: "pyverbs.Connection", role: str, timeout: float) -> None:
-        """`role` is the peer's."""
-        self.conn, self.timeout = conn, timeout
+    def __init__(
+        self, conn: "pyverbs.Connection", role: str, timeout: float, options: ConnOptions | None = None
+    ) -> None:
+        """`role` is the peer's, and `options` are those that `conn` was made with."""
+        self.conn, self.timeout, self.options = conn, timeout, options or ConnOptions()
+        self.resources = contextlib.ExitStack()  # closed just before the connection
         self._magic = f"pyverbs {self.COMMAND}".encode()  # long, so that no random data begins with it
         self._failed = self._header(FAILED)
         self.address = format_address(conn.peer_address)
         self.peer = f"the {role} at {self.address}"
-        self.device, self.ib_port = conn.pd.context.name, conn.qp.query(e.IBV_QP_PORT)[0].port_num
+        self.device = conn.pd.context.name
+        self.is_iwarp = is_iwarp(self.device)
+        self.ib_port = conn.qp.query(e.IBV_QP_PORT)[0].port_num or conn.pd.context.port_num  # siw reports none
         self.has_atomics = conn.pd.context.query_device().atomic_caps != e.IBV_ATOMIC_NONE
 
     def __enter__(self: _Self) -> _Self:
@@ -45,6 +51,7 @@ class ControlChannel:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         if error is None:
+            self.resources.close()
             self.conn.close(self.timeout)
             return
         try:
@@ -60,6 +67,7 @@ class ControlChannel:
             reason = "interrupted" if isinstance(error, KeyboardInterrupt) else describe(error)
             with contextlib.suppress(pyverbs.PyverbsError):
                 self.conn.send(self._failed + reason.encode(errors="replace")[:MAX_BODY], 0)
+            self.resources.close()
             self.conn.close(_LINGER)
 
     def peer_error(self, what: str) -> CommandError:

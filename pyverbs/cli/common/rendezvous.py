@@ -2,8 +2,6 @@
 
 import argparse
 import contextlib
-import ipaddress
-import socket
 import subprocess
 import sys
 import time
@@ -11,12 +9,12 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 import pyverbs
-from pyverbs import libibverbs_enums as e
+from pyverbs.cli.common.address import any_address, own_address
 from pyverbs.cli.common.control import ControlChannel
 from pyverbs.cli.common.options import integer, seconds
 from pyverbs.cli.common.output import CommandError, note
 from pyverbs.cli.common.selection import open_chosen
-from pyverbs.cmid import format_address
+from pyverbs.cmid import ConnOptions, format_address
 
 _STARTUP = 120  # seconds for a second interpreter to start, which is slow on a network disk or in an emulator
 
@@ -36,32 +34,36 @@ def add_arguments(parser: argparse.ArgumentParser, port: int) -> None:
     add("-d", "--device", metavar="NAME", help="the device (default: the one that the address leads to)")
     add("--timeout", type=seconds(0.5, 86400), default=10.0, metavar="SECONDS", help="give up on a silent peer (10)")
     add("--call-back", action="store_true", help=argparse.SUPPRESS)  # how the second process is started
+    add = parser.add_argument_group("the fabric", "Give the same on both sides.").add_argument
+    add("--traffic-class", type=integer(0, 255), metavar="N", help="DSCP * 4 + ECN; on InfiniBand, the QoS class")
+    add("--ack-timeout", type=integer(0, 31), metavar="N", help="send again after 4.096 us * 2**N; 0 waits for ever")
+    add("--retry-cnt", type=integer(0, 7), metavar="N", help="how often, before the peer counts as lost (6)")
+    add("--ece", action="store_true", help="negotiate the adapters' own options")
 
 
-def _own_address(ctx: pyverbs.Context) -> str:
-    """On RoCE a GID is an IP address. On InfiniBand the kernel takes loopback to mean the first active port."""
-    if ctx.query_port(ctx.port_num).link_layer != e.IBV_LINK_LAYER_ETHERNET:
-        return "127.0.0.1"
-    entries = [entry for entry in ctx.query_gid_table() if entry.port_num == ctx.port_num]
-    gids = [ipaddress.IPv6Address(entry.gid_str()) for entry in entries]
-    usable = [str(gid.ipv4_mapped or gid) for gid in gids if gid.ipv4_mapped or not gid.is_link_local]
-    if not usable:
-        raise CommandError(f"{ctx.name} has no IP address; give its interface one, or use --listen ADDRESS")
-    return min(usable, key=lambda address: ":" in address)
+def _options(args: argparse.Namespace) -> ConnOptions:
+    return ConnOptions(**{name: getattr(args, name) for name in vars(ConnOptions())})
 
 
-def _connect(kind: type[ControlChannel], address: str, port: int, timeout: float) -> "pyverbs.Connection":
+def _flags(options: ConnOptions) -> Iterator[str]:
+    for name, value in vars(options).items():
+        if value is not None and value is not False:
+            yield f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+
+
+def _connect(
+    kind: type[ControlChannel], address: str, port: int, timeout: float, options: ConnOptions
+) -> "pyverbs.Connection":
     try:
-        return pyverbs.connect(address, port, timeout, max_message_size=kind.MAX_MESSAGE)
+        return pyverbs.connect(address, port, timeout, max_message_size=kind.MAX_MESSAGE, **vars(options))
     except (ConnectionRefusedError, TimeoutError) as error:
         cause = "it refused" if isinstance(error, ConnectionError) else f"no answer within {timeout:g} s"
         hint = f"is `pyverbs {kind.COMMAND} --listen` running there?"
         raise CommandError(f"cannot connect to {format_address((address, port))}: {cause}; {hint}") from None
 
 
-def _accept(kind: type[ControlChannel], address: str, port: int) -> "pyverbs.Connection":
-    address = address or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
-    with pyverbs.listen(address, port, max_message_size=kind.MAX_MESSAGE) as listener:
+def _accept(kind: type[ControlChannel], address: str, port: int, options: ConnOptions) -> "pyverbs.Connection":
+    with pyverbs.listen(address, port, max_message_size=kind.MAX_MESSAGE, **vars(options)) as listener:
         note(f"waiting for a client on {format_address(listener.address)}")
         return listener.accept()
 
@@ -79,14 +81,15 @@ def _await_second_process(listener: "pyverbs.Listener", process: subprocess.Pope
 
 @contextlib.contextmanager
 def second_process(
-    kind: type[ControlChannel], address: str, port: int, timeout: float
+    kind: type[ControlChannel], address: str, port: int, timeout: float, options: ConnOptions | None = None
 ) -> Iterator["pyverbs.Connection"]:
     """Starts a server on this host. It calls us back, so it cannot be left waiting if we die."""
     # Our own module path, so that it runs this very package whatever the current directory holds.
     program = f"import sys; sys.path[:] = {sys.path!r}; from pyverbs.cli import main; sys.exit(main())"
-    with pyverbs.listen(address, port, max_message_size=kind.MAX_MESSAGE) as listener:
-        options = ["--call-back", address, f"--port={listener.address[1]}", f"--timeout={timeout}"]
-        command = [sys.executable, "-c", program, kind.COMMAND, *options]
+    options = options or ConnOptions()
+    with pyverbs.listen(address, port, max_message_size=kind.MAX_MESSAGE, **vars(options)) as listener:
+        flags = ["--call-back", address, f"--port={listener.address[1]}", f"--timeout={timeout}", *_flags(options)]
+        command = [sys.executable, "-c", program, kind.COMMAND, *flags]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, errors="replace") as server:
             try:
                 yield _await_second_process(listener, server)
@@ -102,15 +105,16 @@ def is_server(args: argparse.Namespace) -> bool:
 def open_control(kind: type[C], args: argparse.Namespace) -> Iterator[C]:
     """Gives the channel to the other side, in the way that the options of add_arguments() ask."""
     port = args.default_port if args.port is None else args.port
+    options = _options(args)
     with open_chosen(args.device, None) as ctx, contextlib.ExitStack() as stack:
         if args.address is not None:
-            conn = _connect(kind, args.address, port, args.timeout)
+            conn = _connect(kind, args.address, port, args.timeout, options)
         elif args.listen is not None:
-            conn = _accept(kind, args.listen, port)
+            conn = _accept(kind, args.listen or any_address(ctx), port, options)
         else:
-            conn = stack.enter_context(second_process(kind, _own_address(ctx), args.port or 0, args.timeout))
+            conn = stack.enter_context(second_process(kind, own_address(ctx), args.port or 0, args.timeout, options))
         if args.device not in (None, used := conn.pd.context.name):
             conn.close()
             raise CommandError(f"that address leads through {used}, not {args.device}; use an address of {args.device}")
-        with kind(conn, "client" if is_server(args) else "server", args.timeout) as channel:
+        with kind(conn, "client" if is_server(args) else "server", args.timeout, options) as channel:
             yield channel

@@ -3,12 +3,19 @@
 import os
 
 import pyverbs
+from pyverbs import libibverbs_enums as e
 from pyverbs import shm
 from pyverbs.cli.common.output import describe, note
 
 
 def name_of(device: pyverbs.Device) -> str:
     return os.fsdecode(device.name)
+
+
+def is_iwarp(name: str) -> bool:
+    return any(
+        name_of(one) == name and one.transport_type == e.IBV_TRANSPORT_IWARP for one in pyverbs.get_device_list()
+    )
 
 
 def _listed(name: str | None) -> list[pyverbs.Device]:

@@ -41,7 +41,10 @@ class _Client:
         self.control, self.conn, self.count, self.size = control, control.conn, count, size
         seed = os.urandom(SEED_SIZE)
         self.messages, self.inbox = Messages(seed, size), bytearray(size)
-        self.pool_mr, self.inbox_mr = self.conn.register(self.messages.pool), self.conn.register(self.inbox)
+        self.pool_mr = self.conn.register(self.messages.pool)
+        self.inbox_mr = self.conn.register(
+            self.inbox, remote_write="read_needs_remote_write" in self.conn.pd.context.quirks
+        )
 
         control.send(Kind.HELLO, Hello(count, size, control.has_atomics, seed).to_bytes())
         self.welcome = control.receive_welcome()

@@ -157,6 +157,12 @@ int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *from, struct socka
 	return cm_finish((struct cm_id *)id, resolve_address((struct cm_id *)id, from, to));
 }
 
+/* As DSCP maps to a priority on an adapter that has not been told otherwise. */
+static uint8_t service_level(const struct cm_id *id)
+{
+	return id->ours.path.tos >> 5;
+}
+
 void cm_set_route(struct cm_id *id)
 {
 	struct rdma_ib_addr *ends = &id->rdma.route.addr.addr.ibaddr;
@@ -165,8 +171,8 @@ void cm_set_route(struct cm_id *id)
 	ends->dgid = address_gid(&dest_of(id)->any);
 	id->path = (struct ibv_sa_path_rec){
 		.dgid = ends->dgid, .sgid = ends->sgid, .hop_limit = 64, .traffic_class = id->ours.path.tos, .reversible = 1,
-		.numb_path = 1, .pkey = 0xffff, .mtu_selector = 2, .mtu = IBV_MTU_4096, .rate_selector = 2,
-		.rate = IBV_RATE_100_GBPS, .packet_life_time_selector = 2,
+		.sl = service_level(id), .numb_path = 1, .pkey = 0xffff, .mtu_selector = 2, .mtu = IBV_MTU_4096,
+		.rate_selector = 2, .rate = IBV_RATE_100_GBPS, .packet_life_time_selector = 2,
 		.packet_life_time = (id->ours.path.ack_timeout ?: CM_ACK_TIMEOUT) - 1,
 	};
 	id->rdma.route.path_rec = &id->path;
@@ -195,6 +201,6 @@ struct ibv_ah_attr cm_path_to(const struct cm_id *id, const union ibv_gid *gid)
 	return (struct ibv_ah_attr){
 		.grh = { .dgid = *gid, .sgid_index = gid_is_ipv4(gid), .hop_limit = 64,
 			 .traffic_class = id->ours.path.tos },
-		.is_global = 1, .port_num = 1,
+		.sl = service_level(id), .is_global = 1, .port_num = 1,
 	};
 }

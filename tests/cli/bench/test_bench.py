@@ -1,5 +1,6 @@
 """`pyverbs bench` on a device. Its figures are checked against a clock of the test's own, never against a speed."""
 
+import contextlib
 import csv
 import itertools
 import json
@@ -60,6 +61,13 @@ def test_every_operation(bench, operations):
         assert row["p50_us"] > 0 and row["messages_per_second"] > 0
 
 
+def test_both_sides_by_itself_with_every_option(cli, host, device):
+    options = (
+        "--traffic-class 104 --ack-timeout 20 --retry-cnt 7 --ece --timeout 60 --spin 0 --json -o send,write -s 8 -c 2"
+    )
+    assert [row["samples"] for row in results(cli("bench", "-d", device, *options.split()))] == [2, 2]
+
+
 def test_the_figures_follow_from_the_clock(bench, monkeypatch):
     monkeypatch.setattr(datapath, "perf_counter_ns", itertools.count(step=4000).__next__)
     result = bench("--csv -o write -s 100 -c 1 --batch 8")
@@ -78,12 +86,13 @@ def test_data_that_does_not_arrive_fails_both_sides(bench, monkeypatch, operatio
 
 
 @pytest.mark.isolated
-def test_little_locked_memory(bench, device):
-    if device == "shm0":
-        pytest.skip("shm0 locks no memory")
+def test_little_locked_memory(bench, ctx):
+    pd = pyverbs.PD(ctx)
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (1 << 20, 1 << 20))
     if os.getuid() == 0:  # root may lock any amount
         os.setuid(65534)
+    with contextlib.suppress(pyverbs.PyverbsRDMAError), pd.register(bytearray(2 << 20)):
+        pytest.skip(f"{ctx.name} locks no memory")
     result = bench("--json -o read -c 1 --batch 1")
     largest = results(result)[-1]["size"]
     limit = int(re.search(r"sizes over (\d+) KiB are left out.*ulimit -l", result.stderr)[1]) << 10

@@ -102,6 +102,7 @@ def after_receiving(role, *messages):
         ([HELLO, (Kind.ROUND, 3, 8, 1)], "3 as a role"),
         ([HELLO, (Kind.ROUND, Role.ECHO, 65, 1)], "65 as a size"),
         ([HELLO, (Kind.ROUND, Role.ECHO, 8, MAX_ROUND + 1)], "as a count"),
+        ([(Kind.CM_HELLO, 8, MAX_SIZE + 1, 0)], "as the largest size"),
         ([HELLO, HELLO], "kind 1 in place of"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -118,6 +119,16 @@ def test_wrong_client(messages, pattern):
 def test_wrong_server(buffer, pattern):
     welcome = Kind.WELCOME, True, b"x", ENDPOINT, buffer
     with after_receiving("server", welcome) as control, pytest.raises(CommandError, match=f"^the server .*{pattern}"):
+        Client(control, 8, 64)
+
+
+def test_a_server_with_too_few_receives():
+    welcome = Kind.CM_WELCOME, True, b"x", 1, 0, pyverbs.RemoteBuffer(0, 8, 0).to_bytes()
+    with (
+        after_receiving("server", welcome) as control,
+        pytest.raises(CommandError, match="0 as its number of receives"),
+    ):
+        control.is_iwarp = True
         Client(control, 8, 64)
 
 

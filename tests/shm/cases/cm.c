@@ -359,6 +359,7 @@ static void check_path(struct ibv_qp *qp, uint8_t tos, uint8_t ack_timeout, uint
 
 	OK(ibv_query_qp(qp, &attr, IBV_QP_AV | IBV_QP_TIMEOUT, &init));
 	EQUAL(attr.ah_attr.grh.traffic_class, tos);
+	EQUAL(attr.ah_attr.sl, tos >> 5);
 	EQUAL(attr.timeout, ack_timeout);
 	OK(ibv_query_ece(qp, &ece));
 	EQUAL(ece.options, ece_options);
