@@ -2,6 +2,7 @@
 
 PYTHON ?= python3
 WHEEL_PYTHONS ?= 3.10 3.11 3.12 3.13 3.14 3.14t 3.15
+RDMA_CORES ?= 28.9 65
 FUZZ_SECONDS ?= 600
 BIN := .venv/bin
 INSTALLED := .venv/installed
@@ -19,11 +20,13 @@ PYTEST := $(BIN)/python -m pytest -p no:benchmark
 or_say = ; status=$$?; if [ $$status = 69 ] && [ -z "$$CI" ]; then echo '$(1)'; else exit $$status; fi
 
 .PHONY: help setup build-packages test-packages demo test test-host test-guest test-sanitized test-free-threaded
+.PHONY: test-all test-installed test-rdma-core
 .PHONY: lint bench sdist wheels test-wheels soak fuzz coverage docs
 
 help:
 	@echo 'make demo      run pyverbs ping, on a device of this machine or else on the software device'
-	@echo 'make test      run every test; its parts are test-host, -guest, -sanitized and -free-threaded'
+	@echo 'make test      run every test; its parts are test-host, -guest, -installed, -sanitized and -free-threaded'
+	@echo 'make test-all  also run what is too slow for each change, such as test-rdma-core'
 	@echo 'make lint      check style, types and stubs'
 	@echo 'make bench     measure the binding beside C and other bindings'
 	@echo 'make wheels    build the sdist and wheels in dist/; test-wheels also installs each'
@@ -46,7 +49,9 @@ $(INSTALLED): $(BUILD_INPUTS) | build-packages
 demo: setup
 	@$(BIN)/pyverbs ping
 
-test: test-guest test-host test-sanitized test-free-threaded
+test: test-guest test-host test-installed test-sanitized test-free-threaded
+
+test-all: test test-rdma-core
 
 test-packages: setup
 	@tools/packages.sh test mad guest bench
@@ -61,12 +66,26 @@ test-guest: test-packages
 	@tests/guest/run --timeout 1020 'python -m pytest -p no:benchmark tests -q --device rxe0 -m device' \
 	$(call or_say,The tests on soft-RoCE were NOT run: no guest can be booted here.)
 
+# The oldest and the newest rdma-core that we claim. The doctor shows that it is the one in use.
+test-rdma-core: test-packages
+	@$(BIN)/python -m compileall -q pyverbs; $(PYTEST) tests --collect-only >/dev/null || true
+	@(for version in $(RDMA_CORES); do \
+		prefix=$$(tools/conda.sh rdma-core=$$version) || exit; \
+		tests/guest/run --timeout 1800 "export LIBRDMAVERBS_DRIVER_PATH=$$prefix/lib; \
+			pyverbs doctor | grep 'libibverbs is $$prefix' && pyverbs ping --count 20 --timeout 60 && \
+			python -m pytest -p no:benchmark -q --device rxe0 tests/core tests/connection tests/extensions" || exit; \
+	done) $(call or_say,The tests over other releases of rdma-core were NOT run.)
+
+test-installed: sdist test-packages
+	CFLAGS=-O0 tools/installed.sh $(PYTHON) $(SDIST) benchmarks tests/core/queues --device shm0
+
 test-sanitized: sdist
 	CFLAGS='-O0 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all' \
 	RUN_WITH="LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) PYTHONMALLOC=malloc \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1" \
 	tools/installed.sh $(BIN)/python $(SDIST) tests/soak/test_machine.py tests/soak/test_threads.py $(SOAK)
 
+test-free-threaded test-wheels: export ALSO := cython setuptools
 test-free-threaded: sdist
 	python=$$(tools/python.sh 3.14t) && CFLAGS=-O0 tools/installed.sh $$python $(SDIST) \
 		tests/installed tests/soak/test_machine.py tests/soak/test_threads.py $(SOAK) \

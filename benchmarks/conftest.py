@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from benchmarks.report import Ratios, Table
@@ -17,6 +19,11 @@ def ratios(request):
 
 @pytest.fixture(scope="session")
 def library(tmp_path_factory):
+    source = b"#include <infiniband/verbs.h>"
+    try:
+        subprocess.run([*null_device.COMPILER, "-E", "-xc", "-"], input=source, capture_output=True, check=True)
+    except (FileNotFoundError, subprocess.CalledProcessError):
+        pytest.skip("the null device's C compiler or headers are missing: apt-get install gcc libibverbs-dev")
     return null_device.build(tmp_path_factory.mktemp("null_device"), hooks=False)
 
 
@@ -33,5 +40,7 @@ def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.section("ratios and targets")
     if config.getoption("benchmark_disable"):
         terminalreporter.line("One short round, to show that they run: too noisy to quote.")
+    for skipped in terminalreporter.stats.get("skipped", ()):
+        config.stash[TABLE].notes.append(skipped.longrepr[2])
     for line in config.stash[TABLE].lines():
         terminalreporter.line(line)

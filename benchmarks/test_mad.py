@@ -1,19 +1,23 @@
 """Discovery beside ibnetdiscover, a check beside ibqueryerrors, and a MAD's round trip beside libibmad, on ibsim."""
 
 import contextlib
+import shutil
 import sys
 from functools import partial
 from time import perf_counter
 
 import pytest
 
-from tests.mad.simulator import Simulator, fat_tree, netlist
+from tests.mad.simulator import SEARCH_PATH, Simulator, fat_tree, netlist
 
 ROUNDS = 7
 TARGET = 1 / 3
 # Leaves, hosts on each, spines and uplinks.
 TREES = {1000: (30, 32, 10, 4), 6000: (180, 32, 60, 4)}
 QUICK_TREES = {1000: (3, 4, 2, 2), 6000: (6, 4, 2, 2)}
+
+MISSING = [name for name in ("ibsim", "opensm", "ibnetdiscover") if not shutil.which(name, path=SEARCH_PATH)]
+pytestmark = pytest.mark.skipif(bool(MISSING), reason=f"{', '.join(MISSING)} is missing: tools/packages.sh mad")
 
 
 def worker(fabric, job, count):

@@ -1,19 +1,22 @@
 #!/bin/sh
-# installed.sh PYTHON PACKAGE PYTEST_ARGUMENT...: installs a wheel, an sdist or a URL in a new environment
-# outside the checkout, and runs tests there. CFLAGS goes to the build; RUN_WITH holds variables for the tests.
+# installed.sh PYTHON PACKAGE PYTEST_ARGUMENT...: installs a wheel, an sdist or a URL in a new environment, with its
+# `benchmark` extra, and runs pytest in an unbuilt copy of the checkout, as the user of an RDMA host would.
+# CFLAGS goes to the build; ALSO names more packages; RUN_WITH holds variables for the tests.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 python=$1
 package=$2
-[ ! -e "$package" ] || package=$(realpath "$package")
+[ ! -e "$package" ] || package=file://$(realpath "$package")
 shift 2
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 "$python" -m venv "$work/venv"
-"$work/venv/bin/pip" install --quiet --disable-pip-version-check "$package" \
-    pytest pytest-timeout hypothesis numpy cython setuptools
-cp -R "$root/tests" "$root/fuzz" "$root/docs" "$root/README.md" "$root/pyproject.toml" "$work"
-cd "$work"
+# shellcheck disable=SC2086
+"$work/venv/bin/pip" install --quiet --disable-pip-version-check "pyverbs-ng[benchmark] @ $package" ${ALSO:-}
+mkdir "$work/clone"
+cd "$work/clone"
+tar --create --directory "$root" --exclude='./.*' --exclude=./build --exclude=./dist --exclude='*.egg-info' \
+    --exclude='*.so*' --exclude=__pycache__ . | tar --extract
 # shellcheck disable=SC2086
 env -u CFLAGS -u PYTHONPATH PATH="$work/venv/bin:$PATH" ${RUN_WITH:-} python -m pytest -q "$@"

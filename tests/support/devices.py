@@ -7,7 +7,12 @@ NOTICE = pytest.StashKey[str]()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", metavar="NAME", help="the RDMA device to test (default: the first, or else shm0)")
+    parser.addoption(
+        "--device",
+        metavar="NAME",
+        help="the RDMA device to test (default: the first, or else shm0). "
+        "Of a folder, only what uses it then runs, unless -m says otherwise",
+    )
 
 
 def pytest_configure(config):
@@ -37,6 +42,10 @@ def pytest_collection_modifyitems(config, items):
         raise pytest.UsageError(f"--device: there is no RDMA device {named!r}; found {names}")
     config.stash[DEVICE] = named or names[0]
     config.stash[NOTICE] = f"device tests run on {config.stash[DEVICE]}"
+    if named is not None and not config.getoption("markexpr"):
+        kept = [item for item in items if item.get_closest_marker("device") or item.session.isinitpath(item.path)]
+        config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+        items[:] = kept
     for item in needy:
         if wanted := [name for marker in item.iter_markers("need") for name in marker.args]:
             from tests.support import features

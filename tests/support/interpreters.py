@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import null_device
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).parents[2]
 NULL_PRELUDE = "from tests.support.null_device.hooks import NullDevice; null = NullDevice()\n"
 
 

@@ -32,13 +32,18 @@ def run(pytester, run_python, null_env):
 
 @pytest.mark.parametrize(("arguments", "name"), [((), "null0"), (("--device=null1",), "null1")])
 def test_the_first_device_or_the_named_one(run, arguments, name):
-    output = run(2, *arguments).stdout
+    output = run(2, "test_inner.py", *arguments).stdout
     assert f"ran on {name}" in output
     assert "3 passed" in output
 
 
 def test_the_marker_follows_the_fixture(run):
     assert "2 passed, 1 deselected" in run(1, "-m", "device").stdout
+
+
+def test_of_a_folder_only_what_uses_a_named_device_runs(run):
+    assert "2 passed, 1 deselected" in run(1, "--device=null0").stdout
+    assert "1 passed, 2 deselected" in run(1, "--device=null0", "-m", "not device").stdout
 
 
 def test_without_a_device_the_tests_run_on_shm0(run):

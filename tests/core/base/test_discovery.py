@@ -9,7 +9,7 @@ import pytest
 
 from pyverbs._core import verbs
 
-ROOT = Path(__file__).resolve().parents[3]
+ROOT = Path(__file__).parents[3]
 TRY = """
 import pyverbs
 try:
