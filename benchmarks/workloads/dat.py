@@ -14,7 +14,7 @@ def workloads() -> dict[str, Loop]:
     ep = dat.EP(pz, evd, evd, evd)
     # The null device has no RDMA CM, so the handshake is skipped. The data path is the same.
     ep.qp.connect(ep.qp.endpoint())
-    ep.resource.set_state(dat.EPState.CONNECTED)
+    ep.resource.state = dat.EPState.CONNECTED
     local = dat.LMR(pz, bytearray(4096))[:8]
     remote = pyverbs.RemoteBuffer(REMOTE_ADDRESS, 8, REMOTE_KEY)
 

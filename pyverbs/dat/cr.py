@@ -44,9 +44,17 @@ class CR(Handle):
     def _accept(self, ep: EP, data: bytes) -> None:
         check_handle(ep, HandleType.EP, "ep", self.ia)
         ep.resource.check_unconnected("accept")
-        self._accepted = True
-        self.resource.destroy()
-        Connection(ep.resource, self._cmid).accept(self._offer, data, self._peer_flag)
+        connection = Connection(ep.resource, self._cmid)
+        try:
+            self._accepted = True
+            self.resource.destroy()
+            connection.accept(self._offer, data, self._peer_flag)
+        except pyverbs.PyverbsError as error:
+            connection.fail_accept(str(error))
+        except BaseException:
+            self.resource.destroy()
+            connection.fail_accept("accept() was interrupted")
+            raise
 
     def reject(self, private_data: Buffer = b"") -> None:
         """Turns the peer away, which gets PEER_REJECTED with `private_data`."""

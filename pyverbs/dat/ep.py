@@ -16,7 +16,7 @@ from pyverbs.dat.errors import InvalidParameterError, translated
 from pyverbs.dat.evd import EVD, queue_for
 from pyverbs.dat.extensions.atomics import CMP_AND_SWAP, FETCH_AND_ADD
 from pyverbs.dat.extensions.immediate import RDMA_WRITE_IMMED, SEND_IMMED
-from pyverbs.dat.extensions.table import extension_op
+from pyverbs.dat.extensions.table import refuse
 from pyverbs.dat.handle import Handle, check_handle
 from pyverbs.dat.ia import IA
 from pyverbs.dat.lmr import Local, Segment
@@ -165,30 +165,37 @@ class EP(Handle):
         self.resource.post(Read(), local, remote, cookie, flags)
 
     def post(self, request: Request, local: Local, remote: Any = None, cookie: object = None, flags: int = 0) -> None:
-        """Checks and posts a new request of any kind. Unless this raises, it completes or is flushed."""
-        self.resource.post(request, local, remote, cookie, flags)
+        """Checks and posts an extension's request. Unless this raises, it completes or is flushed.
+
+        It can be posted again once its event has been taken.
+        """
+        self.resource.post_extension(request, local, remote, cookie, flags)
 
     def post_fetch_and_add(
         self, add: int, result: Segment, remote: RemoteBuffer, cookie: object = None, flags: int = 0
     ) -> None:
         """Adds to the first 8 bytes of `remote`. What they held comes to `result`, and is the event's `original`."""
-        extension_op(self, FETCH_AND_ADD, add, result, remote, cookie, flags)
+        post = self.resource.operations.get(FETCH_AND_ADD) or refuse(self, FETCH_AND_ADD)
+        post(self, add, result, remote, cookie, flags)
 
     def post_cmp_and_swap(
         self, compare: int, swap: int, result: Segment, remote: RemoteBuffer, cookie: object = None, flags: int = 0
     ) -> None:
         """Stores `swap` in the first 8 bytes of `remote` if they hold `compare`: if the event's `original` is that."""
-        extension_op(self, CMP_AND_SWAP, compare, swap, result, remote, cookie, flags)
+        post = self.resource.operations.get(CMP_AND_SWAP) or refuse(self, CMP_AND_SWAP)
+        post(self, compare, swap, result, remote, cookie, flags)
 
     def post_rdma_write_immed(
         self, local: Local, remote: RemoteBuffer, immediate: int, cookie: object = None, flags: int = 0
     ) -> None:
         """A write that also completes one of the peer's receives, with `immediate`."""
-        extension_op(self, RDMA_WRITE_IMMED, local, remote, immediate, cookie, flags)
+        post = self.resource.operations.get(RDMA_WRITE_IMMED) or refuse(self, RDMA_WRITE_IMMED)
+        post(self, local, remote, immediate, cookie, flags)
 
     def post_send_immed(self, local: Local, immediate: int, cookie: object = None, flags: int = 0) -> None:
         """A send whose receive event also has `immediate`."""
-        extension_op(self, SEND_IMMED, local, immediate, cookie, flags)
+        post = self.resource.operations.get(SEND_IMMED) or refuse(self, SEND_IMMED)
+        post(self, local, immediate, cookie, flags)
 
     def __repr__(self) -> str:
         return super().__repr__() if self.closed else f"<EP {self.state.name} on {self.ia.name!r}>"

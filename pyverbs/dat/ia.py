@@ -62,6 +62,7 @@ class IA(Handle):
                 self.name, self.address = name or self.context.name, adapter.address
                 self.provider = Provider(self.context)
                 self.provider.require(require)
+                adapter.hooks.on_receive = self.provider.receive_hooks
                 self._open(Resource(adapter, self.handle_type, self, adapter.close))
                 self.async_evd = EVD(self, async_evd_qlen, Stream.ASYNC)
                 adapter.on_error = self.async_evd.resource.offer

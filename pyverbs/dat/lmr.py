@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 REMOTE = Privilege.REMOTE_READ | Privilege.REMOTE_WRITE | Privilege.REMOTE_ATOMIC
 _LOCAL = Privilege.LOCAL_READ | Privilege.LOCAL_WRITE
+_WRITTEN = Privilege.LOCAL_WRITE | Privilege.REMOTE_WRITE | Privilege.REMOTE_ATOMIC
 
 
 class Segment(LocalRange):
@@ -81,20 +82,28 @@ class LMR(Handle, Segment):
             wanted = _LOCAL if writable else Privilege.LOCAL_READ
         elif Privilege.LOCAL_WRITE in wanted and not writable:
             raise InvalidParameterError("LOCAL_WRITE needs a writable buffer, such as a bytearray")
+        access = enums.IBV_ACCESS_LOCAL_WRITE * bool(wanted & _WRITTEN) | enums.IBV_ACCESS_MW_BIND * (
+            writable and windows
+        )
         with translated():
             self.mr = pz.pd.register(
                 buffer,
                 remote_read=Privilege.REMOTE_READ in wanted,
                 remote_write=Privilege.REMOTE_WRITE in wanted,
                 atomic=Privilege.REMOTE_ATOMIC in wanted,
-                access=enums.IBV_ACCESS_LOCAL_WRITE | enums.IBV_ACCESS_MW_BIND if writable and windows else None,
+                access=access,
             )
-            self.lmr, self.length, self.memory = self, self.mr.length, self.mr[:]
+            self.lmr, self.length, self.memory, self._lkey = self, self.mr.length, self.mr[:], self.mr.lkey
         self.pz, self.privileges = pz, wanted
         self.source_in = pz.pd if Privilege.LOCAL_READ in wanted else None
         self.sink_in = pz.pd if Privilege.LOCAL_WRITE in wanted else None
-        self.region = Resource(adapter, self.handle_type, self, self.mr.close)
-        self._open(self.region, pz)
+        self.region = resource = Resource(adapter, self.handle_type, self, self._release)
+        adapter.regions[self._lkey] = self
+        self._open(resource, pz)
+
+    def _release(self) -> None:
+        self.resource.adapter.regions.pop(self._lkey, None)
+        self.mr.close()
 
 
 def _is_writable(buffer: Buffer) -> bool:

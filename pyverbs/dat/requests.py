@@ -17,13 +17,16 @@ class Request(DTOEvent):
     """What ep.post() takes. An extension with a transfer of its own derives from this."""
 
     fills: ClassVar[bool] = False
-    """Whether the local memory is written, and so needs LOCAL_WRITE instead of LOCAL_READ."""
+    """True has a post refused before start() unless the LMR has LOCAL_WRITE. Privileges hold without it, too."""
     allowed_flags: ClassVar[int] = SUPPRESS | UNSIGNALLED | BARRIER_FENCE
 
     def start(self, qp: QP, local: Any, remote: Any, wr_id: int, flags: int) -> None:
-        """Posts exactly one signaled request with `wr_id`, or raises. `local` is as the QP's methods take it."""
+        """Posts exactly one signaled request with `wr_id`, or raises. `local` is as the QP's methods take it.
+
+        `qp` has the methods of the endpoint's QP, and checks each post against this rule and the LMRs' privileges.
+        """
         raise NotImplementedError
 
-    def finish(self, wc: WC) -> DTOEvent:
-        """Called on success, in whichever thread finds the completion. Returns the event to queue."""
+    def finish(self, wc: WC) -> DTOEvent | None:
+        """Called on success, in whichever thread finds the completion. It may return another event to queue."""
         return self

@@ -71,7 +71,7 @@ class RMR(Handle):
             raise InvalidParameterError("an RMR cannot be bound to read-only memory; register a writable buffer")
         address = segment.memory.addr
         self._post(ep, pyverbs.MWBindInfo(segment.lmr.mr, address, segment.length, access), cookie, flags)
-        self.resource.depend_on(self.pz.resource, segment.region)
+        self.resource.depend_on(self.pz.resource, segment.lmr.resource)
         return pyverbs.RemoteBuffer(address, segment.length, self.mw.rkey)
 
     def unbind(self, ep: EP, cookie: object = None, flags: int = 0) -> None:

@@ -7,8 +7,9 @@ from collections.abc import Callable
 import pyverbs
 from pyverbs import enums
 from pyverbs.dat._engine.adapter import Adapter
-from pyverbs.dat._engine.transfers import failed
-from pyverbs.dat.constants import DTOStatus, EventNumber, ReturnSubtype
+from pyverbs.dat._engine.interrupts import finish_move
+from pyverbs.dat._engine.transfers import PLAIN, Receive, failed, status_of
+from pyverbs.dat.constants import DTOStatus, ReturnSubtype
 from pyverbs.dat.errors import InsufficientResourcesError, translate, translated
 from pyverbs.dat.events import Event
 from pyverbs.dat.requests import SUPPRESS, Request
@@ -21,10 +22,11 @@ InFlight = dict[int, Request]  # by wr_id, oldest first
 
 class CompletionQueue:
     def __init__(self, adapter: Adapter, events: deque[Event]) -> None:
-        self._adapter, self._events = adapter, events
+        self._adapter, self._hooks, self._events = adapter, adapter.hooks, events
         self.channel = pyverbs.CompChannel(adapter.context)
         self.cq = pyverbs.CQ(adapter.context, min(_FIRST_SIZE, adapter.limits.max_cqe), channel=self.channel)
         self._found = pyverbs.Completions()
+        self._unfinished = False
         self._reserved = 0
         # These three go by QP number.
         self._in_flight: dict[int, InFlight] = {}
@@ -57,31 +59,44 @@ class CompletionQueue:
         With `spin`, it spins as cq.wait() does, for at most that long. Even with 0, that probes quiet peers.
         """
         found = self._found
-        try:
-            if not (self.cq.poll_into(found) if spin is None else self.cq.spin(found, spin)):
-                return False
-        except pyverbs.PyverbsError as error:
-            raise translate(error) from error
+        if not self._unfinished:  # else Ctrl-C came in the last batch; what was done of it is no longer in flight
+            self._unfinished = True
+            try:
+                if not (self.cq.poll_into(found) if spin is None else self.cq.spin(found, spin)):
+                    self._unfinished = False
+                    return False
+            except pyverbs.PyverbsError as error:
+                self._unfinished = False
+                raise translate(error) from error
         for wc in found:
             try:
-                request = self._in_flight[wc.qp_num].pop(wc.wr_id)
-            except KeyError:  # posted on the QP behind our back
+                request = (in_flight := self._in_flight[wc.qp_num])[wr_id := wc.wr_id]
+            except KeyError:  # done already, or posted on the QP behind our back
+                continue
+            if wc.status is not _SUCCESS:
+                if on_failure := self._on_failure.get(wc.qp_num):
+                    on_failure(status_of(wc.status))
+                event = failed(request, wc.status)
+            elif type(request) in PLAIN:
+                event = None if request.flags & SUPPRESS else request
+            elif type(request) is Receive:
+                event = self._hooks.received(request, wc)
+            else:
+                event = request.finish(wc)
+                event = None if request.flags & SUPPRESS else event
+            if event is None:
+                in_flight.pop(wr_id, None)
                 continue
             events = self.held.get(wc.qp_num, self._events) if self.held else self._events
-            if wc.status is not _SUCCESS:
-                if (event := failed(request, wc.status)) is not None:
-                    events.append(event)
-                if on_failure := self._on_failure.get(wc.qp_num):
-                    on_failure(request.status)
-                continue
-            try:
-                event = request.finish(wc)
-            except Exception as error:  # an extension's mistake must not lose this event, or those after it
-                event = request
-                reason = f"an extension failed with {error!r} on the completion of a {type(request).__name__}"
-                self._adapter.report(EventNumber.ASYNC_ERROR_PROVIDER_INTERNAL_ERROR, request.ep, reason)
-            if not request.flags & SUPPRESS:
+            try:  # move(), written out for speed
+                del in_flight[wr_id]
                 events.append(event)
+            except KeyError:
+                pass
+            except BaseException:
+                finish_move(in_flight, wr_id, event, events)
+                raise
+        self._unfinished = False
         return True
 
     def arm(self) -> None:

@@ -13,6 +13,7 @@ import pyverbs
 from pyverbs import cm_enums as ce
 from pyverbs.cmid import CMID, AddrInfo, CMEvent, ConnParam
 from pyverbs.dat._engine import wire
+from pyverbs.dat._engine.interrupts import to_the_end
 from pyverbs.dat._engine.queue_pair import QueuePair
 from pyverbs.dat.constants import DTOStatus, EPState, EventNumber
 from pyverbs.dat.events import CAUSES, ConnectionEvent
@@ -42,25 +43,25 @@ class Connection:
             self._progress.schedule(self)
         except BaseException:
             self._detach()
-            self.queues.set_state(EPState.UNCONNECTED)
+            self.queues.state = EPState.UNCONNECTED
             raise
 
     def accept(self, offer: ConnParam, data: bytes, peer_flag: pyverbs.RemoteBuffer | None) -> None:
         self._attach(EPState.COMPLETION_PENDING)
-        try:
-            if peer_flag is not None:
-                data = self._offer_flag(data, wire.ACCEPT_ROOM)
-                self._peer_flag = None if self._flag is None else peer_flag
-            self.cmid.attach_qp(self.queues.qp)
-            self.cmid.accept(self._param(data, offer.resources, offer.depth))
-        except pyverbs.PyverbsError as error:
-            self._fail(error)
+        if peer_flag is not None:
+            data = self._offer_flag(data, wire.ACCEPT_ROOM)
+            self._peer_flag = None if self._flag is None else peer_flag
+        self.cmid.attach_qp(self.queues.qp)
+        self.cmid.accept(self._param(data, offer.resources, offer.depth))
+
+    def fail_accept(self, reason: str) -> None:
+        self._end(EventNumber.CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR, reason)
 
     def _attach(self, state: EPState) -> None:
         self.queues.connection, self.queues.on_failure = self, self._note_failure
         self._progress.watch(self.cmid, self.on_event)
         self.queues.hold_receives()
-        self.queues.set_state(state)
+        self.queues.state = state
 
     def _detach(self) -> None:
         self._progress.close_id(self.cmid)
@@ -106,13 +107,14 @@ class Connection:
             data, self._peer_flag = wire.without_trailer(data, wire.ACCEPT_ROOM)
         if queues.state != EPState.DISCONNECT_PENDING:
             self._deadline = math.inf
-            queues.set_state(EPState.CONNECTED)
-        queues.connect_queue.put(ConnectionEvent(EventNumber.CONNECTION_EVENT_ESTABLISHED, queues.owner, data))
+            queues.state = EPState.CONNECTED
+        established = ConnectionEvent(EventNumber.CONNECTION_EVENT_ESTABLISHED, queues.owner, data)
+        queues.connect_queue.put({0: None}, 0, established)
         queues.resume_receives()
 
     def _fail(self, error: Exception) -> None:
         if self.queues.state == EPState.COMPLETION_PENDING:
-            self._end(EventNumber.CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR, str(error))
+            self.fail_accept(str(error))
         elif self.queues.state != EPState.ACTIVE_CONNECTION_PENDING:
             self._lose(str(error))
         elif isinstance(error, ConnectionRefusedError):
@@ -124,7 +126,7 @@ class Connection:
         """The one method that needs no lock. A flush only follows from some other fault, which tells more."""
         if self._fault in (None, DTOStatus.ERR_FLUSHED):
             self._fault = status
-            self._progress.schedule(self)
+        self._progress.schedule(self)
 
     def _lose(self, reason: str) -> None:
         """The connection is gone. That is a fault only if there is a reason, and neither side meant it."""
@@ -146,9 +148,10 @@ class Connection:
             return
         self._progress.schedule(self)
         self._disconnecting_since = time.monotonic()
+        self.queues.state = EPState.DISCONNECT_PENDING
         if abrupt:
-            self._abrupt, self._deadline = True, min(self._deadline, self._disconnecting_since + _ABRUPT_GRACE)
-        self.queues.set_state(EPState.DISCONNECT_PENDING)
+            self._deadline = min(self._deadline, self._disconnecting_since + _ABRUPT_GRACE)
+            self._abrupt = True
         self.step()
 
     def step(self) -> float:
@@ -185,8 +188,12 @@ class Connection:
 
     def _end(self, number: EventNumber, reason: str = "", data: bytes = b"") -> None:
         """Flushes what is in flight, and only then reports the end."""
+        to_the_end(self._tear_down, {0: None}, ConnectionEvent(number, self.queues.owner, data, reason))
+
+    def _tear_down(self, unreported: dict[int, None], event: ConnectionEvent) -> None:
+        self.queues.state = EPState.DISCONNECTED
         with contextlib.suppress(pyverbs.PyverbsError):  # it may never have been connected
             self.cmid.disconnect()
         self._detach()
         self.queues.flush()
-        self.queues.connect_queue.put(ConnectionEvent(number, self.queues.owner, data, reason))
+        self.queues.connect_queue.put(unreported, 0, event)

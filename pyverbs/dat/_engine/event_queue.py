@@ -1,19 +1,23 @@
 """A dispatcher's queue of events: filling it, its overflow, and its one waiter."""
 
+import itertools
 import math
 from collections import deque
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pyverbs._support.deadline import Deadline
 from pyverbs.dat._engine.adapter import Adapter
 from pyverbs.dat._engine.completion_queue import CompletionQueue
-from pyverbs.dat._engine.locking import Lock
+from pyverbs.dat._engine.hooks import unread
+from pyverbs.dat._engine.interrupts import Lock, move
 from pyverbs.dat._engine.resource import Resource
 from pyverbs.dat._engine.wakeup import Wakeup
 from pyverbs.dat.constants import EventNumber, HandleType, ReturnSubtype
 from pyverbs.dat.errors import AbortError, DATError, InvalidStateError, TimeoutExpiredError
 from pyverbs.dat.events import Event
 from pyverbs.dat.requests import UNSIGNALLED
+
+_PATIENCE = 0.05
 
 
 class EventQueue(Resource):
@@ -46,35 +50,47 @@ class EventQueue(Resource):
     def dequeue(self) -> Event | None:
         if self._waiter is not None or not self.is_open:
             self._refuse()
-        return self._lock.call(self._next)
+        events, cq, lock = self._events, self._cq, self._lock.raw
+        if lock._is_owned():  # a hook, or a signal handler, within a poll
+            return self._pop() if events else None
+        try:  # lock.call(), written out for speed
+            lock.acquire()
+            while not events and cq is not None and cq.poll(None):
+                if len(events) > 1 or self._overflowed:
+                    self._arrived()
+            event = None if not events else self._pop() if unread else events.popleft()
+            lock.release()
+        except BaseException:
+            self._lock.release_if_ours()
+            raise
+        return event
 
-    def _next(self) -> Event | None:
-        events, cq = self._events, self._cq
-        while not events:
-            if cq is None or not cq.poll(None):
-                return None
-            if len(events) > 1 or self._overflowed:
-                self._arrived()
-        return events.popleft()
+    def _pop(self) -> Event:
+        unread.pop(id(self._events[0]), None)
+        return self._events.popleft()
 
     def wait(self, deadline: Deadline, threshold: int) -> Event:
+        if self._lock.is_ours():
+            self._refuse()
         try:
-            found = self._lock.call(self._begin_wait, deadline, threshold, deadline.timeout != 0)
+            found = self._lock.call(self._take, deadline, threshold, deadline.timeout != 0, False)
             while isinstance(found, Wakeup):
                 notified = found.sleep(deadline.end)
                 found = self._lock.call(self._take, deadline, threshold, notified, notified)
             return found
-        finally:
+        except BaseException:
             self._end_wait(deadline)
+            raise
 
     async def wait_async(self, deadline: Deadline, threshold: int) -> Event:
         try:
-            found = self._lock.call(self._begin_wait, deadline, threshold, False)
+            found = self._lock.call(self._take, deadline, threshold, False, False)
             while isinstance(found, Wakeup):
                 found = self._lock.call(self._take, deadline, threshold, False, await found.sleep_async(deadline.end))
             return found
-        finally:
+        except BaseException:
             self._end_wait(deadline)
+            raise
 
     def _refuse(self) -> NoReturn:
         self.check_open()
@@ -82,21 +98,17 @@ class EventQueue(Resource):
             "another thread or task is waiting on this EVD; give each its own", ReturnSubtype.INVALID_STATE_EVD_WAITER
         )
 
-    def _begin_wait(self, deadline: Deadline, threshold: int, spin: bool) -> Event | Wakeup:
-        """Each wait has a deadline of its own, which so tells whose turn it is."""
-        if self._waiter is not None:
-            self._refuse()
-        self._waiter = deadline
-        return self._take(deadline, threshold, spin, False)
-
     def _end_wait(self, deadline: Deadline) -> None:
         if self._waiter is deadline:
             self.asleep = False
             self._waiter = None
 
     def _take(self, deadline: Deadline, threshold: int, spin: bool, notified: bool) -> Event | Wakeup:
-        """One step of a wait. Returns its event, or else what to sleep on."""
-        self.asleep = False
+        """One step of a wait, which is known by its deadline. Returns its event, or else what to sleep on."""
+        if self._waiter is not None:
+            self._end_wait(deadline)  # unless it sleeps again; meanwhile the lock keeps others out
+            if self._waiter is not None:
+                self._refuse()
         if not self.is_open:
             raise AbortError("the EVD was closed during the wait")
         if self._unwaitable:
@@ -105,15 +117,16 @@ class EventQueue(Resource):
             )
         if notified and self._cq is not None:
             self._cq.acknowledge()
-        if self._reaches(threshold, spin):
-            return self._events.popleft()
-        if deadline.passed():
+        reached = self._reaches(threshold, spin)
+        if not reached and deadline.passed():
             raise TimeoutExpiredError(f"the time ran out with {len(self._events)} of {threshold} events queued")
-        if self._cq is not None:
+        if not reached and self._cq is not None:
             self._cq.arm()
-            if self._reaches(threshold, False):  # what came before that is not announced
-                return self._events.popleft()
+            reached = self._reaches(threshold, False)  # what came before that is not announced
+        if reached:
+            return self._pop() if unread else self._events.popleft()
         self._wakeup = self._wakeup or Wakeup(None if self._cq is None else self._cq.channel.fileno())
+        self._waiter = deadline
         self.asleep = True
         return self._wakeup
 
@@ -127,7 +140,8 @@ class EventQueue(Resource):
 
     def collect(self, *, everything: bool = False) -> None:
         """Queues what the device has finished. It stops at an overflow, so that endpoints fill up instead of memory."""
-        self._lock.call(self._collect, everything, None)
+        if not self._lock.is_ours():  # else this is a hook, or a signal handler, within a poll
+            self._lock.call(self._collect, everything, None)
 
     def _collect(self, everything: bool, spin: float | None) -> None:
         while self.is_open and self._cq is not None and (everything or len(self._events) <= self.length):
@@ -137,11 +151,15 @@ class EventQueue(Resource):
 
     def _poll_unattended(self) -> None:
         """For the adapter's thread. It also has silent peers probed."""
+        if not self._lock.acquire(timeout=_PATIENCE):  # a hook holds it, and may want the adapter's
+            return
         try:
-            self._lock.call(self._collect, False, 0.0)
+            self._collect(False, 0.0)
         except DATError as error:
             self.adapter.progress.pollers.discard(self._poll_unattended)
             self.adapter.report(EventNumber.ASYNC_ERROR_IA_CATASTROPHIC, self.owner, str(error))
+        finally:
+            self._lock.release()
 
     def offer(self, event: Event) -> bool:
         """Queues `event` if there is room."""
@@ -150,16 +168,22 @@ class EventQueue(Resource):
     def _offer(self, event: Event) -> bool:
         room = len(self._events) < self.length
         if room:
-            self._put(event)
+            self._put({0: None}, 0, event)
         return room
 
-    def put(self, event: Event) -> None:
-        self._lock.call(self._put, event)
+    def put(self, pending: dict[int, Any], key: int, event: Event) -> None:
+        """Queues `event` in place of `pending[key]`. So a second call does nothing."""
+        self._lock.call(self._put, pending, key, event)
 
-    def _put(self, *events: Event) -> None:
-        if self.is_open:
-            self._events.extend(events)
-            self._arrived()
+    def _put(self, pending: dict[int, Any], key: int, event: Event) -> None:
+        if not self.is_open:
+            pending.pop(key, None)
+            unread.pop(id(event), None)
+            return
+        if self.asleep:  # first, in case of Ctrl-C; the waiter needs the lock to look
+            self._wake()
+        move(pending, key, event, self._events)
+        self._arrived()
 
     def hold(self, qp_num: int) -> None:
         """Keeps the completions of a QP back until resume()."""
@@ -169,8 +193,10 @@ class EventQueue(Resource):
         self._lock.call(self._resume, qp_num)
 
     def _resume(self, qp_num: int) -> None:
-        if early := self.completions.held.pop(qp_num, None):
-            self._put(*early)
+        if early := self.completions.held.get(qp_num):
+            self._events.extend(map(deque.popleft, itertools.repeat(early, len(early))))  # one step, for Ctrl-C
+        self.completions.held.pop(qp_num, None)
+        self._arrived()
 
     def _arrived(self) -> None:
         if self.asleep:
@@ -182,9 +208,9 @@ class EventQueue(Resource):
 
     def report_overflow(self) -> None:
         if not self._overflowed:
-            self._overflowed = True
             reason = f"more than {self.length} events came to an EVD; dequeue them sooner, or resize it"
             self.adapter.report(EventNumber.ASYNC_ERROR_EVD_OVERFLOW, self.owner, reason)
+            self._overflowed = True
 
     def _wake(self) -> None:
         if self._wakeup is not None:
@@ -201,6 +227,7 @@ class EventQueue(Resource):
     def _release(self) -> None:
         self._wake()
         self._wakeup = None
-        self._events.clear()
+        while self._events:
+            self._pop()
         if self._cq is not None:
             self._cq.channel.close()

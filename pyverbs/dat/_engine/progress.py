@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from pyverbs.cmid import CMID, CMEvent, CMEventChannel
-from pyverbs.dat._engine.locking import Lock
+from pyverbs.dat._engine.interrupts import Lock
 from pyverbs.dat._engine.wakeup import Wakeup
 
 _POLL_EVERY = 0.25
@@ -41,8 +41,9 @@ class Progress:
     def new_id(self) -> CMID:
         if self._channel is None:
             channel = CMEventChannel(device=self._device)
-            self._wakeup, self._channel = Wakeup(channel.fileno()), channel
+            self._wakeup = Wakeup(channel.fileno())
             threading.Thread(target=self._run, args=(channel,), name="pyverbs.dat", daemon=True).start()
+            self._channel = channel  # last: after Ctrl-C, the next call starts afresh
         return CMID(self._channel)
 
     def watch(self, cmid: CMID, handler: Callable[[CMEvent], None]) -> None:
@@ -83,7 +84,7 @@ class Progress:
 
     def _turn(self, channel: CMEventChannel) -> float | None:
         """Returns when the next is due, or None once stopped."""
-        if channel.closed:
+        if channel.closed or channel is not self._channel:
             return None
         while (event := channel.poll()) is not None:
             if handler := self._handlers.get(event.listen_id or event.id):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from pyverbs.dat._engine.adapter import Adapter
+from pyverbs.dat._engine.interrupts import to_the_end
 from pyverbs.dat._engine.progress import Task
 from pyverbs.dat.constants import HandleType, ReturnSubtype
 from pyverbs.dat.errors import InvalidHandleError, translated
@@ -81,7 +82,7 @@ class Resource:
     def destroy(self) -> None:
         """close(), under the adapter's lock and with no word to peers."""
         if self.is_open:
-            self._destroy()
+            to_the_end(self._destroy)
 
     def _destroy(self) -> None:
         self.disown()

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from pyverbs import QP, WC, enums
+from pyverbs import QP, enums
+from pyverbs.dat._engine.extension_request import ExtensionRequest
 from pyverbs.dat.constants import DTO, DTOStatus
 from pyverbs.dat.events import DTOEvent
 from pyverbs.dat.requests import BARRIER_FENCE, SOLICITED_WAIT, SUPPRESS, UNSIGNALLED, Request
@@ -22,9 +23,16 @@ _STATUSES: dict[int, DTOStatus] = {
 }
 
 
+def status_of(status: int) -> DTOStatus:
+    return _STATUSES.get(status, DTOStatus.ERR_TRANSPORT)
+
+
 def failed(request: Request, status: int = enums.IBV_WC_WR_FLUSH_ERR) -> DTOEvent | None:
     """The event of a request that ended with this status of verbs, if it has one."""
-    request.status, request.transferred_length = _STATUSES.get(status, DTOStatus.ERR_TRANSPORT), 0
+    outcome, request.transferred_length = status_of(status), 0
+    if isinstance(request, ExtensionRequest):
+        return request.fill_in(outcome)
+    request.status = outcome
     return None if isinstance(request, DisconnectNotice) else request
 
 
@@ -43,8 +51,8 @@ class Write(Request):
     operation = DTO.RDMA_WRITE
 
     def start(self, qp: QP, local: Any, remote: Any, wr_id: int, flags: int) -> None:
-        if flags & BARRIER_FENCE:
-            qp.write(local, remote, wr_id=wr_id, fence=True)
+        if flags:
+            qp.write(local, remote, wr_id=wr_id, fence=flags & BARRIER_FENCE != 0)
         else:
             qp.write(local, remote, wr_id=wr_id)
 
@@ -71,12 +79,5 @@ class Receive(Request):
     def start(self, qp: QP, local: Any, remote: None, wr_id: int, flags: int) -> None:
         qp.recv(local, wr_id=wr_id)
 
-    def finish(self, wc: WC) -> DTOEvent:
-        self.transferred_length = wc.byte_len
-        event: DTOEvent = self
-        for hook in self.ep.ia.provider.receive_hooks:
-            if (other := hook(event, wc)) is not None:
-                other.ep, other.cookie, other.flags = self.ep, self.cookie, self.flags
-                other.transferred_length = self.transferred_length
-                event = other
-        return event
+
+PLAIN = frozenset({Send, Write, Read})  # which have nothing to finish

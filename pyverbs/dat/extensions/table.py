@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from pyverbs import WC, Context
 from pyverbs.dat._engine.resource import bad_handle
@@ -61,7 +61,7 @@ def extension_op(handle: Handle, op: Operation, /, *args: Any) -> Any:
         # A handle lists only its provider's operations for its kind, and none once closed: one look checks all three.
         function = handle.resource.operations[op]
     except (AttributeError, KeyError, TypeError):
-        raise _refusal(handle, op) from None
+        refuse(handle, op)
     # The usual counts are spelled out, because a call with *args is slow enough to show in a whole request.
     if len(args) == 5:
         a, b, c, d, e = args
@@ -70,6 +70,11 @@ def extension_op(handle: Handle, op: Operation, /, *args: Any) -> Any:
         a, b, c, d, e, f = args
         return function(handle, a, b, c, d, e, f)
     return function(handle, *args)
+
+
+def refuse(handle: object, op: object) -> NoReturn:
+    """Raises the reason why `handle` does not list `op`."""
+    raise _refusal(handle, op) from None
 
 
 def _refusal(handle: object, op: object) -> DATError:

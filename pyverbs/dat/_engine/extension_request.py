@@ -1,0 +1,147 @@
+"""A request of an extension's own, which is trusted with neither its event nor the LMR's privileges."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pyverbs
+from pyverbs import enums
+from pyverbs.dat._engine.hooks import Hooks, adopted, unread
+from pyverbs.dat._engine.memory import LocalRange, usable
+from pyverbs.dat.constants import DTOStatus
+from pyverbs.dat.errors import InvalidParameterError
+from pyverbs.dat.events import DTOEvent
+from pyverbs.dat.requests import SUPPRESS, Request
+
+_FILLING = (enums.IBV_WR_RDMA_READ, enums.IBV_WR_ATOMIC_CMP_AND_SWP, enums.IBV_WR_ATOMIC_FETCH_AND_ADD)
+_RULE = "start() posts exactly one signaled request, with the wr_id that it is given"
+
+
+class ExtensionRequest(Request):
+    """Stands in flight for `request`, and keeps what the engine needs out of its reach."""
+
+    def __init__(self, request: Request, hooks: Hooks, regions: Mapping[int, LocalRange]) -> None:
+        self.request, self._hooks, self._regions = request, hooks, regions
+        # None: what start() does with the memory decides.
+        vars(self).update(fills=request.fills or None, allowed_flags=request.allowed_flags)
+        self.wr_id = 0
+        self._qp: CheckedQP | None = None
+        self._event: DTOEvent | None = None
+
+    @property
+    def posted(self) -> bool:
+        return self._qp is not None and self._qp.posted
+
+    def fill_in(self, status: DTOStatus) -> Request:
+        request = self.request
+        request.ep, request.cookie, request.flags = self.ep, self.cookie, self.flags
+        request.status, request.transferred_length = status, self.transferred_length
+        return request
+
+    def start(self, qp: pyverbs.QP, local: Any, remote: Any, wr_id: int, flags: int) -> None:
+        checked: Any = CheckedQP(qp, wr_id, local, self._regions)
+        self.wr_id, self._qp = wr_id, checked
+        try:
+            self.fill_in(DTOStatus.SUCCESS).start(checked, local, remote, wr_id, flags)
+        except Exception as error:
+            if not self.posted:
+                raise
+            self._hooks.report(error, self.request, "after the post")  # a post that raises promises no event
+        if not self.posted:
+            raise InvalidParameterError(f"this {type(self.request).__name__} would have no event: {_RULE}")
+
+    def finish(self, wc: pyverbs.WC) -> DTOEvent:
+        request = self.request
+        if self._event is None:
+            event: DTOEvent = request
+            try:
+                if (other := request.finish(wc)) is not None and other is not request and not self.flags & SUPPRESS:
+                    other = adopted(other, request, self.flags)
+                    other.transferred_length = getattr(other, "transferred_length", self.transferred_length)
+                    event = other
+                request.flags = self.flags
+            except BaseException as error:
+                self._hooks.contain(error, request, wc)
+            self._event = event
+        if self._event is not request or self.flags & SUPPRESS:
+            unread.pop(id(request), None)
+        return self._event
+
+
+def _direct(name: str, fills: bool) -> Callable[..., Any]:
+    def post(self: "CheckedQP", local: Any, *args: Any, **options: Any) -> Any:
+        self._check_memory(local, fills)
+        signaled = options.get("signaled", True) and not options.get("wait")
+        return self._post([options.get("wr_id", 0)] if signaled else [], name, local, *args, **options)
+
+    return post
+
+
+class CheckedQP:
+    """The QP as start() gets it: each post is checked for what it does, and not for what the request declares."""
+
+    def __init__(self, qp: pyverbs.QP, wr_id: int, local: object, regions: Mapping[int, LocalRange]) -> None:
+        self._qp, self._wr_id, self._local, self._regions = qp, wr_id, local, regions
+        self.posted = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._qp, name)
+
+    send = _direct("send", fills=False)
+    write = _direct("write", fills=False)
+    recv = _direct("recv", fills=True)
+    read = _direct("read", fills=True)
+    fetch_add = _direct("fetch_add", fills=True)
+    compare_swap = _direct("compare_swap", fills=True)
+
+    def post_send(self, wr: Any, bad_wr: Any = None) -> None:
+        self._post(self._check_chain(wr), "post_send", wr, bad_wr)
+
+    def post_recv(self, wr: Any, bad_wr: Any = None) -> None:
+        self._post(self._check_chain(wr), "post_recv", wr, bad_wr)
+
+    def transfer(self, batch: pyverbs.SendBatch, timeout: float | None = None) -> None:
+        self._check_chain(batch)
+        self._qp.transfer(batch, timeout)
+
+    def bind_mw(self, mw: pyverbs.MW, mw_bind: pyverbs.MWBind) -> None:
+        self._post([mw_bind.wr_id] if mw_bind.send_flags & enums.IBV_SEND_SIGNALED else [], "bind_mw", mw, mw_bind)
+
+    def _check_chain(self, wr: Any) -> list[int]:
+        """Returns the wr_id of each request that will complete."""
+        if isinstance(wr, pyverbs.SendBatch | pyverbs.RecvBatch):  # which does not show its requests
+            self._check_memory(self._local, fills=True)
+            self._check_memory(self._local, fills=False)
+            return [self._wr_id] if len(wr) else []
+        signaled, seen = [], set()
+        while isinstance(wr, pyverbs.SendWR | pyverbs.RecvWR) and wr not in seen:  # the QP refuses a loop
+            seen.add(wr)
+            self._check_memory(wr.sg_list, isinstance(wr, pyverbs.RecvWR) or wr.opcode in _FILLING)
+            if isinstance(wr, pyverbs.RecvWR) or wr.send_flags & enums.IBV_SEND_SIGNALED:
+                signaled.append(wr.wr_id)
+            wr = wr.next_wr
+        return signaled
+
+    def _check_memory(self, local: object, fills: bool) -> None:
+        for part in local if isinstance(local, list | tuple) else [local]:
+            if (region := self._regions.get(getattr(part, "lkey", -1))) is not None:
+                usable(region, self._qp.pd, fills)
+
+    def _post(self, signaled: list[int], method: str, /, *args: Any, **options: Any) -> Any:
+        before = self.posted
+        if signaled and (before or signaled != [self._wr_id]):
+            raise InvalidParameterError(f"this would lose an event, or make one up: {_RULE}")
+        try:
+            self.posted = before or bool(signaled)  # first, in case of Ctrl-C as the call returns
+            return getattr(self._qp, method)(*args, **options)
+        except Exception as error:
+            self.posted = before or (bool(signaled) and _is_signaled_among(args[0], getattr(error, "posted", 0)))
+            raise
+
+
+def _is_signaled_among(wr: Any, count: int) -> bool:
+    """Whether the part of a refused chain that was posted all the same will complete."""
+    for _ in range(count if isinstance(wr, pyverbs.SendWR) else 0):
+        if wr.send_flags & enums.IBV_SEND_SIGNALED:
+            return True
+        wr = wr.next_wr
+    return False
