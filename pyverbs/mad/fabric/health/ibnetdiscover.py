@@ -15,7 +15,7 @@ _LINK = re.compile(rf"{_NUMBER}\s*{_ID}{_NUMBER}\s*(#.*)?", re.IGNORECASE)
 _RATE = re.compile(r"\b[0-9]{1,2}x[a-z]dr(?:10)?\b", re.IGNORECASE)
 _PORT = r"(sw|ca|rt)\s+[0-9]+\s+([0-9]{1,3})\s+0x([0-9a-f]{1,16})"
 _PORTS_LINE = re.compile(
-    rf"{_PORT}\s+(\S+)\s+(\S+)\s+(?:-\s+{_PORT}\s+\(\s*'(.*?)'\s+-\s+'(.*)'\s*\)|'(.*)')", re.IGNORECASE
+    rf"{_PORT}\s+(\S+)\s+(\S+)\s+(?:-\s+{_PORT}\s+\(\s*'(.*?)'\s+-\s+'(.*)'\s*\)|'(.*)')(?:\s*#.*)?", re.IGNORECASE
 )
 # Its settings, headings and progress, and the warnings of a run whose standard error was kept too.
 _IGNORED = re.compile(

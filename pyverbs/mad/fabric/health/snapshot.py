@@ -71,7 +71,7 @@ class Snapshot:
         if not (is_ours or "origin" in document) or not isinstance(document.get("nodes"), list):
             raise FormatError(f"{path} is JSON, but not a snapshot; make one with `pyverbs mad check --save`")
         if is_ours and (version := document.get("version")) != _VERSION:
-            raise FormatError(f"{path} has version {str(version)[:20]}, and we read {_VERSION}; upgrade pyverbs")
+            raise FormatError(f"{path} has version {version!r:.20}, and we read the number {_VERSION}; is it newer?")
         snapshot = cls(Cabling(), time=time if isinstance(time := document.get("time"), str) else None)
         for index, node in enumerate(document["nodes"], 1):
             try:

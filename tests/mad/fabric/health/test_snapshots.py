@@ -31,6 +31,10 @@ caguid=0xd0
 Ca\t2 "H-00000000000000d0"\t\t# "1xSDR"
 [2](d2) \t"S-000000000000abc0"[1][ext 7]\t\t# lid 1 lmc 0 "the "top" #1" lid 2 4xFDR10
 """
+PORTS_LIST = """CA     1  2 0x00000000000000d0 4x FDR10 - SW     2  1 0x000000000000abc0 ( '1xSDR' - 'the "top" #1' )
+SW     2  9 0x000000000000abc0 4x SDR                                    'the "top" #1'
+SW     2  1 0x000000000000abc0 4x FDR10 - CA     1  2 0x00000000000000d0 ( 'the "top" #1' - '1xSDR' )  # new
+"""
 SWITCH, HOST = (0xABC0, 1), (0xD0, 2)
 CABLING = Cabling(
     {0xABC0: 'the "top" #1', 0xD0: "1xSDR"},
@@ -66,7 +70,11 @@ def load(tmp_path):
 
 
 @pytest.mark.parametrize("way", KEPT)
-@pytest.mark.parametrize(("text", "counters"), [(TOPOLOGY, {}), (VERSION_1, SAVED.counters)], ids=["topology", "JSON"])
+@pytest.mark.parametrize(
+    ("text", "counters"),
+    [(TOPOLOGY, {}), (PORTS_LIST, {}), (VERSION_1, SAVED.counters)],
+    ids=["topology", "ports", "JSON"],
+)
 def test_a_file_as_people_keep_it(load, way, text, counters):
     snapshot = load(KEPT[way](text))
     cabling = snapshot.cabling
@@ -92,7 +100,7 @@ def test_version_1_is_written_as_ever(load, tmp_path):
         (TOPOLOGY + "x" * 3000, "line 17: it is longer"),
         (TOPOLOGY.encode("utf-16"), "line 1: this is not UTF-8"),
         (VERSION_1[:200], "line 2: this is not JSON"),
-        (VERSION_1.replace('"version": 1', '"version": 2'), "has version 2, and we read 1"),
+        (VERSION_1.replace('"version": 1', '"version": 2'), "has version 2, and we read the number 1"),
         (VERSION_1.replace(": 7}", ': "7"}'), "node 1: symbol_errors must be an integer"),
         (VERSION_1.replace('"type": "SWITCH", ', ""), "node 2: the key 'type' is missing"),
         (VERSION_1.replace('"0x00000000000000d0", "type', '12, "type'), "node 1: '12' is not a GUID"),
