@@ -14,6 +14,7 @@ ROUNDS = 7
 TARGET = 1 / 3
 # Leaves, hosts on each, spines and uplinks.
 TREES = {1000: (30, 32, 10, 4), 6000: (180, 32, 60, 4)}
+ROUTED_TREES = TREES | {6000: (182, 32, 4, 4)}  # ibsim drops what is routed by LID over many hops
 QUICK_TREES = {1000: (3, 4, 2, 2), 6000: (6, 4, 2, 2)}
 
 MISSING = [name for name in ("ibsim", "opensm", "ibnetdiscover") if not shutil.which(name, path=SEARCH_PATH)]
@@ -61,7 +62,7 @@ def test_check(benchmark, ratios, tmp_path_factory):
     commands = ["ibqueryerrors", "pyverbs mad check", "pyverbs mad check --format prometheus"]
     sizes, contenders, per_node = [], [], []
     with contextlib.ExitStack() as stack:
-        for tree in (QUICK_TREES if benchmark.disabled else TREES).values():
+        for tree in (QUICK_TREES if benchmark.disabled else ROUTED_TREES).values():
             nodes, links = fat_tree(*tree)
             fabric = stack.enter_context(Simulator(tmp_path_factory.mktemp("fabric"), netlist(nodes, links)))
             fabric.start_subnet_manager("--sweep", "0", seconds=600)

@@ -36,7 +36,9 @@ def _swept(ports: Iterable[mad.Port]) -> tuple[_Ports, list[str]]:
     return dict(sorted(found.items())), list(problems.values())
 
 
-def _far_end(targets: Targets, hop: mad.Hop, number: int) -> mad.End | None:
+def _far_end(targets: Targets, hop: mad.Hop | None, number: int) -> mad.End | None:
+    if hop is None:
+        return None
     fabric, is_switch = targets.fabric, hop.info.node_type == mad.NodeType.SWITCH
     if not (number and (is_switch or number == hop.info.local_port)):
         return None
@@ -53,18 +55,19 @@ def _far_end(targets: Targets, hop: mad.Hop, number: int) -> mad.End | None:
 
 
 def _at_lid(targets: Targets, lid: int, number: int | None) -> _Ports:
-    fabric = targets.fabric
+    """Following the route to it gives a directed one, which can go on to the far ends. That spares a sweep."""
+    fabric, hop = targets.fabric, None
     try:
-        hop = mad.trace_route(fabric, fabric.port.lid or lid, lid)[-1]
+        hop = mad.trace_route(fabric, fabric.port.lid, lid)[-1]
+        info, description = hop.info, hop.description
     except PyverbsError:
-        if number is None:
-            raise
-        return {(lid, number): _Link()}  # one port's counters can be read without QP0
-    info = hop.info
+        if number is not None:
+            return {(lid, number): _Link()}  # one port's counters can be read without QP0
+        info, description = fabric.get(mad.NodeInfo, lid), fabric.get(mad.NodeDescription, lid).description
     numbers = range(1, info.num_ports + 1) if info.node_type == mad.NodeType.SWITCH else [info.local_port]
-    name = targets.names.get(info.node_guid) or hop.description or show_guid(info.node_guid)
+    name = targets.names.get(info.node_guid) or description or show_guid(info.node_guid)
     return {
-        (lid, each): _Link(hop.description, mad.End(name, info.node_guid, each), _far_end(targets, hop, each))
+        (lid, each): _Link(description, mad.End(name, info.node_guid, each), _far_end(targets, hop, each))
         for each in (numbers if number is None else [number])
     }
 

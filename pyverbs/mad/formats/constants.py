@@ -19,11 +19,15 @@ STATUS_BAD_VALUE: Final = 0x001C
 
 
 class QPType(IntEnum):
+    """QP0, for subnet management, or QP1, for every other class."""
+
     SMI = 0
     GSI = 1
 
 
 class MgmtClass(IntEnum):
+    """The standard management classes."""
+
     SUBNET = 0x01
     SUBNET_ADMIN = 0x03
     PERFORMANCE = 0x04
@@ -39,6 +43,8 @@ class MgmtClass(IntEnum):
 
 
 class Method(IntEnum):
+    """The standard methods. A response has the high bit set."""
+
     GET = 0x01
     SET = 0x02
     SEND = 0x03
@@ -57,6 +63,8 @@ class Method(IntEnum):
 
 
 class RmppType(IntEnum):
+    """The kinds of RMPP packet."""
+
     NONE = 0
     DATA = 1
     ACK = 2
@@ -65,6 +73,8 @@ class RmppType(IntEnum):
 
 
 class RmppStatus(IntEnum):
+    """Why a transfer was stopped or aborted."""
+
     NORMAL = 0
     RESOURCES_EXHAUSTED = 1
     TOTAL_TIME_TOO_LONG = 118

@@ -32,6 +32,7 @@ class Field(Generic[T]):
         self.offset = self.first_component = self.start = self.end = 0
 
     def place(self, name: str, offset: int, first_component: int) -> None:
+        """Gives it its name and its first bit. Layout calls this, once."""
         if self.name:
             raise ArgumentError(f"{name} is the same field object as {self.name}; declare a new one")
         if self.whole_bytes and (offset % 8 or self.bits % 8):
@@ -40,12 +41,15 @@ class Field(Generic[T]):
         self.start, self.end = offset // 8, (offset + self.bits + 7) // 8
 
     def read(self, data: bytearray) -> T:
+        """Its value in a format's bytes."""
         raise NotImplementedError
 
     def write(self, data: bytearray, value: Any) -> None:
+        """Checks a value, and puts it into a format's bytes."""
         raise NotImplementedError
 
     def show(self, value: T) -> str:
+        """The value as people read it."""
         return str(value)
 
     def plain(self, value: T) -> object:
@@ -53,6 +57,7 @@ class Field(Generic[T]):
         return self.show(value)
 
     def fill(self, data: bytearray, raw: bytes) -> None:
+        """Puts whole bytes in its place, padded with zeros."""
         room = self.end - self.start
         if len(raw) > room:
             raise RangeError(f"{self.name} holds {room} bytes, not {len(raw)}")

@@ -5,6 +5,8 @@ from pyverbs.mad.formats.layout import Layout
 
 
 class ClassPortInfo(Layout, attribute_id=0x01, size=72):
+    """What a class's agent can do, and where it redirects requests and sends traps."""
+
     base_version = UInt(8)
     class_version = UInt(8)
     capability_mask = Hex(16)

@@ -13,6 +13,8 @@ class _Start(Layout):
 
 
 class MadHeader(_Start, size=24):
+    """What every MAD starts with."""
+
     status = Hex(16)
     class_specific = Hex(16)
     transaction_id = Hex(64)
@@ -22,6 +24,8 @@ class MadHeader(_Start, size=24):
 
 
 class Smp(MadHeader, size=256):
+    """A subnet management packet that is routed by LID."""
+
     m_key = Hex(64)
     _2 = Reserved(256)
     data = Bytes(64)
@@ -29,6 +33,8 @@ class Smp(MadHeader, size=256):
 
 
 class DirectedSmp(_Start, size=256):
+    """An SMP that names each port to leave by, and so needs no LIDs."""
+
     direction = UInt(1)
     status = Hex(15)
     hop_pointer = UInt(8)

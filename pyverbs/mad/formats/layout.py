@@ -95,6 +95,7 @@ class Layout(metaclass=_Slotted):
 
     @classmethod
     def field(cls, name: str) -> Field[Any]:
+        """The field of this name, or an error that lists them."""
         if name not in cls.FIELDS:
             raise ArgumentError(f"{cls.__name__} has no field {name[:80]!r}; it has {', '.join(cls.FIELDS)}")
         return cls.FIELDS[name]

@@ -32,6 +32,8 @@ class PortCounters(Layout, attribute_id=0x12, size=44):
 
 
 class PortCountersExtended(Layout, attribute_id=0x1D, size=72):
+    """The traffic counters, in 64 bits."""
+
     _1 = Reserved(8)
     port_select = UInt(8)
     counter_select = Hex(16)

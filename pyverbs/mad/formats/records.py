@@ -8,6 +8,8 @@ from pyverbs.mad.formats.subnet import Mtu, NodeDescription, NodeInfo, PortInfo
 
 
 class Selector(IntEnum):
+    """How a request's MTU, rate or lifetime is to be compared."""
+
     GREATER = 0
     LESS = 1
     EXACTLY = 2
@@ -15,6 +17,8 @@ class Selector(IntEnum):
 
 
 class Rate(IntEnum):
+    """The codes of the SA's data rates."""
+
     GBPS_2_5 = 2
     GBPS_10 = 3
     GBPS_30 = 4
@@ -41,6 +45,8 @@ class Rate(IntEnum):
 
 
 class NodeRecord(Layout, attribute_id=0x11, size=108):
+    """An end port's LID, with its node's NodeInfo and description."""
+
     lid = UInt(16)
     _1 = Reserved(16)
     node_info = Include(NodeInfo)
@@ -57,6 +63,8 @@ class PortInfoRecord(Layout, attribute_id=0x12, size=68):
 
 
 class LinkRecord(Layout, attribute_id=0x20, size=8):
+    """One direction of a link."""
+
     from_lid = UInt(16)
     from_port = UInt(8)
     to_port = UInt(8)
@@ -65,6 +73,8 @@ class LinkRecord(Layout, attribute_id=0x20, size=8):
 
 
 class ServiceRecord(Layout, attribute_id=0x31, size=176):
+    """A service that is registered with the SA."""
+
     service_id = Hex(64)
     gid = Gid()
     p_key = Hex(16)
@@ -79,6 +89,8 @@ class ServiceRecord(Layout, attribute_id=0x31, size=176):
 
 
 class PathRecord(Layout, attribute_id=0x35, size=64):
+    """A path between two ports, with what a QP needs to use it."""
+
     service_id = Hex(64, components=2)
     dgid = Gid()
     sgid = Gid()
@@ -105,6 +117,8 @@ class PathRecord(Layout, attribute_id=0x35, size=64):
 
 
 class MCMemberRecord(Layout, attribute_id=0x38, size=52):
+    """A multicast group, or a port's membership of one."""
+
     mgid = Gid()
     port_gid = Gid()
     q_key = Hex(32)

@@ -7,12 +7,16 @@ from pyverbs.mad.formats.layout import Layout
 
 
 class NodeType(IntEnum):
+    """A channel adapter, a switch or a router."""
+
     CA = 1
     SWITCH = 2
     ROUTER = 3
 
 
 class PortState(IntEnum):
+    """A link's logical state. Only a subnet manager takes it past INIT."""
+
     NO_CHANGE = 0
     DOWN = 1
     INIT = 2
@@ -21,6 +25,8 @@ class PortState(IntEnum):
 
 
 class PhysicalState(IntEnum):
+    """The state of a port's physical link."""
+
     NO_CHANGE = 0
     SLEEP = 1
     POLLING = 2
@@ -32,6 +38,8 @@ class PhysicalState(IntEnum):
 
 
 class Mtu(IntEnum):
+    """The codes of the MTUs."""
+
     MTU_256 = 1
     MTU_512 = 2
     MTU_1024 = 3
@@ -40,6 +48,8 @@ class Mtu(IntEnum):
 
 
 class SmState(IntEnum):
+    """The state of a subnet manager."""
+
     NOT_ACTIVE = 0
     DISCOVERING = 1
     STANDBY = 2
@@ -47,10 +57,14 @@ class SmState(IntEnum):
 
 
 class NodeDescription(Layout, attribute_id=0x10, size=64):
+    """A node's name for itself."""
+
     description = Text(64)
 
 
 class NodeInfo(Layout, attribute_id=0x11, size=40):
+    """A node's kind, GUIDs and maker; `local_port` is the port that the request came in by."""
+
     base_version = UInt(8)
     class_version = UInt(8)
     node_type = Choice(8, NodeType)
@@ -66,6 +80,8 @@ class NodeInfo(Layout, attribute_id=0x11, size=40):
 
 
 class SwitchInfo(Layout, attribute_id=0x12, size=20):
+    """A switch's table sizes and settings."""
+
     linear_fdb_cap = UInt(16)
     random_fdb_cap = UInt(16)
     multicast_fdb_cap = UInt(16)
@@ -169,6 +185,8 @@ class MulticastForwardingTable(Layout, attribute_id=0x1B, size=64):
 
 
 class SMInfo(Layout, attribute_id=0x20, size=21):
+    """A subnet manager's state and priority."""
+
     guid = Hex(64)
     sm_key = Hex(64)
     activity_count = UInt(32)

@@ -40,6 +40,7 @@ class Route(NamedTuple):
     traffic_class: int = 0
 
     def to_global_route(self) -> GlobalRoute:
+        """As verbs take it."""
         return GlobalRoute(*self)
 
 

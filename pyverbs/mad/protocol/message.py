@@ -166,6 +166,7 @@ class Message:
 
     @property
     def length(self) -> int:
+        """How much of `buf` counts."""
         return len(self.buf) if self._length is None else self._length
 
     @length.setter
@@ -199,6 +200,7 @@ class Message:
 
     @property
     def data_offset(self) -> int:
+        """Where in `buf` the data starts."""
         return self._data_offset or (data_offset(self.buf[1]) if len(self.buf) > 1 else HEADER_SIZE)
 
     @property
@@ -212,6 +214,7 @@ class Message:
         return bytes(self.buf[self.data_offset : self.length])
 
     def unpack(self, layout: type[L]) -> L:
+        """A copy of the data, in this format."""
         return layout.from_bytes(self.buf, self.data_offset)
 
     def error(self) -> MadError | None:

@@ -110,3 +110,13 @@ def test_subnet_management_on_a_device_of_its_own(subnet):
             print(agent.device)
     """)
     assert output.splitlines() == ["mlx5_0 5 None"] * 3 + ["smi1"]
+
+
+def test_counters_are_read_though_the_route_cannot_be_traced(subnet):
+    rewrite = """
+    def rewrite(header, attribute, lid):
+        if isinstance(attribute, mad.LinearForwardingTable):
+            header.status = mad.STATUS_BAD_ATTRIBUTE
+    """
+    ports = json.loads(subnet.rewriting(rewrite, "counters", 3, "--json").stdout)["ports"]
+    assert [(port["name"], port["port"], port["peer"]) for port in ports] == [("s2", n, None) for n in range(1, 9)]
