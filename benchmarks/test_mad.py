@@ -59,7 +59,7 @@ def test_discovery(benchmark, ratios, tmp_path, size):
 
 @pytest.mark.timeout(900)
 def test_check(benchmark, ratios, tmp_path_factory):
-    commands = ["ibqueryerrors", "pyverbs mad check", "pyverbs mad check --format prometheus"]
+    commands = ["ibqueryerrors", "pyverbs mad check", "pyverbs mad check --save snapshot.json"]
     sizes, contenders, per_node = [], [], []
     with contextlib.ExitStack() as stack:
         for tree in (QUICK_TREES if benchmark.disabled else ROUTED_TREES).values():
@@ -70,10 +70,10 @@ def test_check(benchmark, ratios, tmp_path_factory):
             contenders += [partial(command, fabric, *each.split()) for each in commands]
         times = iter(best(benchmark, contenders))
     for size in sizes:
-        theirs, check, metrics = (next(times) / size * 1e6 for _ in commands)
+        theirs, check, saving = (next(times) / size * 1e6 for _ in commands)
         work, target = f"{size:,} nodes, pyverbs mad check", None if benchmark.disabled else TARGET
         ratios.add(work, check, "ibqueryerrors", theirs, "us/node", target)
-        ratios.add(f"{work} --format prometheus", metrics, "ibqueryerrors", theirs, "us/node")
+        ratios.add(f"{work} --save", saving, "ibqueryerrors", theirs, "us/node")
         per_node.append(check)
     small, large = per_node
     ratios.add("check, on the larger fabric", large, "on the smaller", small, "us/node", target and 1)

@@ -31,7 +31,8 @@ def _sweep(args: argparse.Namespace) -> mad.Report:
         against = None if args.against is None else mad.Snapshot.load(args.against)
     options = {"interval": args.interval, "thresholds": _thresholds(args.threshold), "names": node_names(args)}
     with open_fabric(args) as fabric, progress() as say:
-        report = mad.check(fabric, against=against, progress=say, **options)
+        errors_only = args.save is None and args.format != "prometheus"
+        report = mad.check(fabric, against=against, errors_only=errors_only, progress=say, **options)
     notes = report.notes + ([f"The snapshot is of {against.time}."] if against and against.time else [])
     if ignored := sum(finding.kind in args.ignore for finding in report.findings):
         notes.append(f"--ignore hides {counted(ignored, 'finding')}.")

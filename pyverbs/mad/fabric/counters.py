@@ -71,7 +71,7 @@ class Counters:
 
     def values(self) -> dict[str, int]:
         """The counters that the port has, each from its widest source."""
-        if self.basic is None:
+        if self.basic is None and not isinstance(self.extended, AdditionalPortCounters):
             return {}
         bits = _number(self.basic), _number(self.extended)
         return {name: bits[wide] >> shift & most for name, (wide, shift, most) in self._sources().items()}
@@ -96,9 +96,13 @@ def read_counters(
     ports: Iterable[tuple[int, int]],
     *,
     reset: bool = False,
+    errors_only: bool = False,
     progress: Callable[[int], object] | None = None,
 ) -> list[Counters]:
-    """Reads each (LID, port). With `reset`, then zeroes the counters of those that were read in full."""
+    """Reads each (LID, port). With `reset`, then zeroes the counters of those that were read in full.
+
+    `errors_only` asks each port once, not twice. The traffic counters may then be the narrow ones, which fill quickly.
+    """
     readings = [Counters(lid, port) for lid, port in ports]
     asked = 0
 
@@ -133,15 +137,14 @@ def read_counters(
         else:
             reading.capability_mask, reading.capability_mask2 = found
     wide_errors = [reading for reading in readings if reading.capability_mask2 & _EXTENDED_ERRORS]
-    wide_data = [
-        reading
-        for reading in readings
-        if reading.capability_mask & (_EXTENDED | _EXTENDED_DATA_ONLY)
-        and not reading.capability_mask2 & _EXTENDED_ERRORS
-    ]
-    for reading, basic in each(Method.GET, PortCounters, readings):
+    narrow_errors = [reading for reading in readings if not reading.capability_mask2 & _EXTENDED_ERRORS]
+    wide_data = [reading for reading in narrow_errors if reading.capability_mask & (_EXTENDED | _EXTENDED_DATA_ONLY)]
+    for reading, basic in each(Method.GET, PortCounters, narrow_errors if errors_only else readings):
         reading.basic = basic
-    for layout, among in (PortCountersExtended, wide_data), (AdditionalPortCounters, wide_errors):
+    for layout, among in (
+        (PortCountersExtended, [] if errors_only else wide_data),
+        (AdditionalPortCounters, wide_errors),
+    ):
         for reading, extended in each(Method.GET, layout, among):
             reading.extended = extended
     if reset:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 from collections.abc import Iterator
 from typing import TextIO
 
@@ -49,7 +48,7 @@ def replacing(path: FilePath) -> Iterator[TextIO]:
         # Not tempfile's, whose mode would keep out a collector that runs as another user.
         with open(temporary, "x", encoding="utf-8") as file:
             with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(target, temporary)
+                os.chmod(temporary, os.stat(target).st_mode & 0o777)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -125,7 +125,7 @@ class Fabric:
         self.close()
 
     def _smp(self, method: int, attribute_id: int, target: Target, modifier: int) -> tuple[bytes, Address]:
-        if isinstance(target, int | Integral):  # int first, for speed; NumPy has its own
+        if not isinstance(target, tuple) and isinstance(target, int | Integral):  # the second test is slow
             mgmt_class, path, edge = 0x01, b"", 0
             address = Address(0, 0, integer(target, "a LID", MAX_UNICAST_LID, least=1))
         else:
@@ -209,7 +209,7 @@ class Fabric:
         if not (self._port.is_ethernet or QPType.GSI in (self._agents or {})):
             addresses = {
                 lid: Address(1, GSI_Q_KEY, integer(lid, "a LID", MAX_UNICAST_LID, least=1), self._pkey_index)
-                for lid, _ in requests
+                for lid in {lid for lid, _ in requests}
             }
             packets = {
                 data: _PERFORMANCE.pack(1, MgmtClass.PERFORMANCE, 1, method, layout.ATTRIBUTE_ID, data)

@@ -55,14 +55,15 @@ class Layout(metaclass=_Slotted):
     _table: ClassVar[tuple[Field[Any], ...]] = ()
 
     def __init_subclass__(cls, attribute_id: int | None = None, size: int | None = None) -> None:
-        table = list(cls._table)
+        table, taken = list(cls._table), set(cls.FIELDS)
 
         def add(name: str, field: Field[Any]) -> None:
-            if not isinstance(field, Reserved) and (hasattr(Layout, name) or any(f.name == name for f in table)):
+            if not isinstance(field, Reserved) and (hasattr(Layout, name) or name in taken):
                 raise ArgumentError(f"{cls.__name__} cannot have a field {name}: the name is taken")
             last = table[-1] if table else None
             field.place(name, *((last.offset + last.bits, last.first_component + last.components) if last else (0, 0)))
             table.append(field)
+            taken.add(name)
 
         for name, entry in list(vars(cls).items()):
             if isinstance(entry, Field):

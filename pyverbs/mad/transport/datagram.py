@@ -4,8 +4,8 @@ import dataclasses
 import errno
 import itertools
 import math
-import socket
 import struct
+import sys
 import threading
 import weakref
 from collections import deque
@@ -14,7 +14,7 @@ from typing import Any
 
 import pyverbs
 from pyverbs import AH, QP, SGE, WC, AHAttr, ArgumentError, ArgumentTypeError, PyverbsError, QPAttr, SendWR
-from pyverbs import enums as e
+from pyverbs import libibverbs_enums as e
 from pyverbs.mad.formats.constants import GSI_Q_KEY, MAD_SIZE, SMP_CLASSES
 from pyverbs.mad.protocol.address import Address, Route, find_p_key
 from pyverbs.mad.protocol.declarations import RmppDeclaration, rmpp_pairs
@@ -140,7 +140,8 @@ class _UdTransport:
 
     def pkey_index(self, p_key: int) -> int | None:
         """A UD QP stays in its one partition."""
-        own = socket.ntohs(self.qp.pd.context.query_pkey(self.port_num, self.own_pkey_index))
+        raw = self.qp.pd.context.query_pkey(self.port_num, self.own_pkey_index)
+        own = int.from_bytes(raw.to_bytes(2, sys.byteorder), "big")
         return None if find_p_key([own], p_key) is None else self.own_pkey_index
 
 

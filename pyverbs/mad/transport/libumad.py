@@ -144,7 +144,7 @@ def port_for(qp_type: QPType, port: LocalPort) -> LocalPort:
     return max(partners, key=lambda other: other.is_up, default=port)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=8192)  # counters are read in several passes over the LIDs
 def _packed(address: Address) -> bytes:
     gid, flow_label, index, hop_limit, traffic_class = address.route or _NO_ROUTE
     path = address.lid, address.service_level, address.path_bits, address.route is not None
@@ -210,7 +210,7 @@ class UmadFile:
         """The next MAD, with its status: other than 0, it is a request of ours that got no response."""
         self._length.value = _ROOM
         ctypes.set_errno(0)
-        code = self._lib.umad_recv(self._fd, self._incoming, self._length_pointer, max(1, timeout_ms))
+        code = self._lib.umad_recv(self._fd, self._incoming, self._length_pointer, timeout_ms if timeout_ms > 0 else 1)
         if code < 0:
             if {-code, ctypes.get_errno()} & {errno.ETIMEDOUT, errno.EAGAIN, errno.EINTR}:
                 return None

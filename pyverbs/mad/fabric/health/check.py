@@ -37,6 +37,7 @@ class Report:
     notes: list[str]
     time: float
     seconds: float
+    errors_only: bool = False
 
     @property
     def healthy(self) -> bool:
@@ -45,6 +46,8 @@ class Report:
 
     def snapshot(self) -> Snapshot:
         """For a later check to be compared with."""
+        if self.errors_only:
+            raise ArgumentError("a snapshot needs the traffic counters, to tell a reset; check without errors_only")
         counters = {_id(port): reading.values() for port, reading in self.counters.items()}
         return Snapshot(
             Cabling.of(self.topology), counters, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.time))
@@ -119,13 +122,15 @@ def check(
     against: Snapshot | None = None,
     thresholds: Mapping[str, int] | None = None,
     names: Mapping[int, str] | None = None,
+    errors_only: bool = False,
     progress: Callable[[str], object] | None = None,
 ) -> Report:
     """Sweeps the fabric, and says what is wrong with it. It only reads, and raises if it cannot sweep at all.
 
     With `interval`, the counters are read again after that many seconds, to find rising errors and congestion.
     `against` is an earlier Snapshot. `thresholds` are the counts that pass, by counter. `names` are aliases, by node
-    GUID. `progress` is called with a few words on what is going on.
+    GUID. `errors_only` is quicker and finds the same, but leaves the report's traffic counters unfit for a snapshot or
+    for metrics. `progress` is called with a few words on what is going on.
     """
     instance(fabric, Fabric, "fabric")
     if interval is not None and not 0 < seconds(interval, "interval") <= MAX_INTERVAL:
@@ -144,9 +149,13 @@ def check(
     ports = _readable(topology, {port for _, sharing in lids for port in sharing})
     addresses = [(port.lid, port.number) for port in ports]
 
+    quick = errors_only and interval is None and not (against and against.counters)  # a rise is judged by traffic too
+
     def sample() -> tuple[float, dict[Port, Counters]]:
         at = time.monotonic()
-        read = read_counters(fabric, addresses, progress=lambda asked: say(f"{asked:,} requests for counters"))
+        read = read_counters(
+            fabric, addresses, errors_only=quick, progress=lambda asked: say(f"{asked:,} requests for counters")
+        )
         return at, dict(zip(ports, read, strict=True))
 
     first, readings = sample()
@@ -187,4 +196,4 @@ def check(
         *(_compare(before, topology) if against else ()),
     ]
     findings = sorted(_with_far_ends(findings, before), key=worst_first)
-    return Report(topology, readings, managers, findings, notes, began, time.monotonic() - started)
+    return Report(topology, readings, managers, findings, notes, began, time.monotonic() - started, errors_only)

@@ -172,6 +172,21 @@ def test_two_switches_with_one_guid(simulate, uplink):
     assert (places(report), report["nodes"]) == ([("duplicate_guid", [("b", uplink), ("top", 3)])], 4)
 
 
+def test_errors_only_asks_less_and_gives_no_snapshot(tree):
+    tree.start_subnet_manager()
+    output = tree.python("""
+        from pyverbs import mad
+        with mad.Fabric() as fabric:
+            whole, quick = mad.check(fabric), mad.check(fabric, errors_only=True)
+        print([{each.extended is None for each in report.counters.values()} for report in (whole, quick)])
+        try:
+            quick.snapshot()
+        except ValueError as error:
+            print(error)
+    """)
+    assert output.startswith("[{False}, {True}]\na snapshot needs the traffic counters")
+
+
 def test_a_check_only_reads(tree):
     tree.start_subnet_manager()
     methods = tree.python("""
