@@ -85,9 +85,8 @@ def test_printable_leaves_no_control_character(text):
 
 def test_text_from_a_device_cannot_drive_the_terminal(cli, device, tmp_path, monkeypatch):
     hostile = "A\x1b]0;title\x07\nforged: 1\x7f"
-    (tmp_path / device).mkdir()
-    (tmp_path / device / "board_id").write_text(hostile + "\n")
-    monkeypatch.setattr(attributes, "SYSFS_DEVICES", tmp_path)
+    (tmp_path / "board_id").write_text(hostile + "\n")
+    monkeypatch.setattr(attributes, "sysfs", lambda *parts: tmp_path / parts[-1])
     text, as_json = cli("devinfo", "-d", device).stdout, cli("devinfo", "-d", device, "--json").stdout
     assert r"A\x1b]0;title\x07\nforged: 1\x7f" in text
     assert json.loads(as_json)[0]["board_id"] == hostile

@@ -5,14 +5,12 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
 from typing import Literal, TypeAlias
 
 import pyverbs
 from pyverbs import libibverbs_enums as e
 from pyverbs.cli.common.output import CommandError
-
-SYSFS_DEVICES = Path("/sys/class/infiniband")
+from pyverbs.cli.common.sysfs import sysfs
 
 
 class Hex(int):
@@ -103,7 +101,7 @@ def port_numbers(ctx: pyverbs.Context) -> range:
 
 def _board_id(name: str) -> str | None:
     try:
-        return (SYSFS_DEVICES / name / "board_id").read_text(errors="backslashreplace").removesuffix("\n")
+        return sysfs("class/infiniband", name, "board_id").read_text(errors="backslashreplace").removesuffix("\n")
     except OSError:
         return None
 

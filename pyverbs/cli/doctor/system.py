@@ -4,11 +4,9 @@ import os
 import shutil
 from pathlib import Path
 
+from pyverbs.cli.common.sysfs import sysfs as sysfs
+
 NODES = Path("/dev/infiniband")
-
-
-def sysfs(*parts: str) -> Path:
-    return Path(os.environ.get("SYSFS_PATH", "/sys"), *parts)  # the variable that libibverbs obeys
 
 
 def read(path: Path) -> str:
