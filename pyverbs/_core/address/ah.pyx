@@ -43,6 +43,10 @@ cdef class AH(Handle):
             expect(attr, AHAttr, "attr")
             path = (<AHAttr>attr).c.ah
             self.destination = attr.dgid or f"LID {path.dlid}"
+            # On InfiniBand libmlx5 asks the kernel nothing, and what is sent from an empty GID is lost.
+            if path.dlid and path.is_global and path.grh.sgid_index:
+                if fault := explain.gid_fault(pd.context, path.port_num, path.grh.sgid_index):
+                    raise explain.failure("create AH", c.EINVAL, fault)
         cdef AHResource res = AHResource.__new__(AHResource)
         res.pd = (<PD>pd).res()
         res.handle.domain = res.pd.keys

@@ -84,8 +84,10 @@ cdef class SRQResource(QueueResource):
 cdef int check_tag_sizes(Context context, const ibv_tm_cap *asked) except -1:
     """libmlx5 sizes a list and a QP by these, and masks by one less than the second."""
     caps = context.query_device_ex().tm_caps
+    if not caps.max_num_tags:  # on RoCE, libmlx5 would fail with a bare EINVAL
+        raise refused(context.res(), "create SRQ", c.EOPNOTSUPP, "SRQs of type IBV_SRQT_TM")
     for name, value in (("max_num_tags", asked.max_num_tags), ("max_ops", asked.max_ops)):
-        if caps.max_num_tags and not 1 <= value <= getattr(caps, name):
+        if not 1 <= value <= getattr(caps, name):
             raise explain.failure("create SRQ", c.EINVAL,
                                   f"{name} is {value}; the device takes 1 to {getattr(caps, name)}")
     return 0

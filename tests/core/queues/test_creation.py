@@ -66,11 +66,18 @@ def tag_matching_srq(pd, cq):
     attr = v.SrqInitAttrEx()
     attr.comp_mask = e.IBV_SRQ_INIT_ATTR_TYPE | e.IBV_SRQ_INIT_ATTR_PD | e.IBV_SRQ_INIT_ATTR_CQ | e.IBV_SRQ_INIT_ATTR_TM
     attr.srq_type, attr.pd, attr.cq, attr.max_num_tags, attr.max_ops = e.IBV_SRQT_TM, pd, cq, 4, 4
+    if "tag_matching" in pd.context.extensions:
+        attr.cq = v.CQEX(pd.context, v.CqInitAttrEx(wc_flags=e.IBV_WC_EX_WITH_TM_INFO))
     return v.SRQ(pd.context, attr)
 
 
+def segmenting_qp(pd, cq):
+    kind = e.IBV_QPT_RAW_PACKET if "raw_packet" in pd.context.extensions else e.IBV_QPT_UD
+    return pd.create_qp(cq, qp_type=kind, max_tso_header=64)
+
+
 USES = {
-    "tso": ("TSO", lambda pd, cq: pd.create_qp(cq, qp_type=e.IBV_QPT_UD, max_tso_header=64)),
+    "tso": ("TSO", segmenting_qp),
     "source_qpn": ("SOURCE_QPN", lambda pd, cq: pd.create_qp(cq, source_qpn=pd.create_qp(cq).qp_num)),
     "pci_write_end_padding": (
         "PCI_WRITE_END_PADDING",
