@@ -26,7 +26,10 @@ void *file_open(struct call *call, size_t size, const struct file_operations *op
 	    (operations && fchmod(ends[1], NODE_MODE & ~S_IFMT)) ||
 	    epoll_ctl(closings, EPOLL_CTL_ADD, ends[1], &(struct epoll_event){ .data.ptr = file }))
 		panic("cannot make a file");
-	*file = (struct file){ operations, files[status.st_ino % BUCKETS], status.st_ino, ends[1], 1 };
+	*file = (struct file){
+		.operations = operations, .next = files[status.st_ino % BUCKETS], .inode = status.st_ino,
+		.opener = call->request.credentials, .pipe = ends[1], .references = 1,
+	};
 	files[status.st_ino % BUCKETS] = file;
 	call->fd = ends[0];
 	return file;

@@ -2,6 +2,7 @@
 #pragma once
 #include <endian.h>
 #include <errno.h>
+#include <linux/capability.h>
 #include <stdlib.h>
 #include <sys/uio.h>
 #include <time.h>
@@ -39,6 +40,7 @@ struct process {
 	pid_t pid;
 	int socket, doorbells;
 	unsigned references;
+	uint64_t pinned_pages;
 	bool manual, gone;
 };
 
@@ -61,6 +63,11 @@ struct call {
 	int fd;		/* goes to the caller with the reply, and is closed here */
 };
 
+static inline bool capable(const struct call *call, int capability)
+{
+	return call->request.credentials.capabilities >> capability & 1;
+}
+
 /* Not an errno: the caller has something to do first, and will then repeat the call. */
 enum { RESTART = -1 };
 
@@ -77,6 +84,7 @@ struct file {
 	const struct file_operations *operations;	/* NULL for a file of events */
 	struct file *next;
 	uint64_t inode;
+	struct credentials opener;
 	int pipe;	/* the writing end, or -1 once every process has closed the other */
 	unsigned references;
 };

@@ -13,7 +13,8 @@ struct list {
 /* The body may remove `item`, but no other member. */
 #define FOR_EACH(type, item, head, member) \
 	for (type *item = OWNER((head)->next, type, member), *item##_next; \
-	     &item->member != (head) && (item##_next = OWNER(item->member.next, type, member), true); item = item##_next)
+	     &item->member != (head) && (item##_next = OWNER(item->member.next, type, member), true); \
+	     item = item##_next)
 
 static inline void list_init(struct list *head)
 {

@@ -34,6 +34,19 @@ static char *join(const char *first, const char *between, const char *second)
 	return text;
 }
 
+/*
+ * A process that drops its privileges must still get through, and no other user's may. So anyone can connect who knows
+ * the socket's name. Only the environment tells it: the folder cannot be listed, and /proc/net has an earlier one.
+ */
+static char *hide(const char *root, const char *path)
+{
+	char *secret = join(root, "/", "kernel.XXXXXX");
+
+	if (close(mkstemp(secret)) || rename(path, secret) || chmod(secret, 0666) || chmod(root, 0711))
+		panic(secret);
+	return secret;
+}
+
 static int listen_at(const char *path)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
@@ -92,7 +105,10 @@ int main(int count, char **arguments)
 	int listener = listen_at(path), command = syscall(SYS_pidfd_open, getpid(), 0);
 	if (command < 0 || pipe(ready))
 		panic("pidfd_open");
+	mode_t mask = umask(022);
 	sysfs_create(root);
+	umask(mask);
+	path = hide(root, path);
 
 	pid_t child = fork();
 	if (!child)

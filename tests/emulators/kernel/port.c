@@ -5,7 +5,8 @@
 struct port port;
 
 /* Those of its network interface. They count as ordinary addresses, though Linux sets loopback ones apart. */
-static const struct in6_addr addresses[] = { { .s6_addr = { [10] = 0xff, 0xff, 127, 0, 0, 1 } }, IN6ADDR_LOOPBACK_INIT };
+static const struct in6_addr addresses[] = { { .s6_addr = { [10] = 0xff, 0xff, 127, 0, 0, 1 } },
+					     IN6ADDR_LOOPBACK_INIT };
 
 static void add_roce_gids(const struct in6_addr *gid)
 {
@@ -107,8 +108,8 @@ bool port_receives(const route_t *route)
 {
 	if (!port.ethernet && route->dlid != port.lid)
 		return false;
-	return !route->is_global ||
-	       (route->sgid_index < port.gid_count && port_gid_index(route->dgid, port.gids[route->sgid_index].type) >= 0);
+	return !route->is_global || (route->sgid_index < port.gid_count &&
+				     port_gid_index(route->dgid, port.gids[route->sgid_index].type) >= 0);
 }
 
 /* Each valid P_Key is a full member's, of a partition of its own. */

@@ -54,7 +54,8 @@ static bool copy(typeof(process_vm_readv) *move, struct process *process, void *
 {
 	if (process->gone)
 		return false;
-	ssize_t moved = move(process->pid, &(struct iovec){ ours, size }, 1, &(struct iovec){ (void *)theirs, size }, 1, 0);
+	ssize_t moved =
+		move(process->pid, &(struct iovec){ ours, size }, 1, &(struct iovec){ (void *)theirs, size }, 1, 0);
 	if (moved < 0 && errno != EFAULT && errno != ESRCH)
 		panic("cannot reach the memory of a process");
 	process->gone = moved < 0 && errno == ESRCH;

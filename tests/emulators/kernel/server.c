@@ -34,8 +34,9 @@ static int call_on_file(struct call *call)
 
 	if (!file || !file->operations)
 		return EBADF;
-	if (call->request.kind == REQUEST_WRITE)
-		return file->operations->write(file, call);
+	if (call->request.kind == REQUEST_WRITE)	/* which Linux takes only from the one who opened the file */
+		return memcmp(&file->opener, &call->request.credentials, sizeof(file->opener)) ? EACCES :
+		       file->operations->write(file, call);
 	if (call->request.kind == REQUEST_IOCTL)
 		return file->operations->ioctl ? file->operations->ioctl(file, call) : ENOTTY;
 	return file->operations->mmap ? file->operations->mmap(file, call) : ENODEV;

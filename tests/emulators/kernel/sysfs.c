@@ -44,7 +44,8 @@ static void put_gid(const char *device, unsigned index)
 	    be16toh(w[2]), be16toh(w[3]), be16toh(w[4]), be16toh(w[5]), be16toh(w[6]), be16toh(w[7]));
 	if (index >= port.gid_count)
 		return;
-	put(device, numbered("gid_attrs/types", index), entry->type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2\n" : "IB/RoCE v1\n");
+	put(device, numbered("gid_attrs/types", index),
+	    entry->type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2\n" : "IB/RoCE v1\n");
 	if (port.ethernet)
 		put(device, numbered("gid_attrs/ndevs", index), "lo\n");
 }
@@ -59,6 +60,11 @@ void sysfs_create(const char *root)
 	put(root, "class/infiniband_verbs/uverbs0/abi_version", "%d\n", driver.abi_version);
 	put(root, "class/infiniband_verbs/uverbs0/ibdev", "%s\n", driver.name);
 	put(root, "class/infiniband_verbs/uverbs0/dev", "%d:%d\n", NODE_MAJOR, NODE_MINOR);
+
+	put(root, NODE_FOLDER "/dev", "%d:%d\n", NODE_MAJOR, NODE_MINOR);
+	snprintf(device, sizeof(device), "%s/" NODE_FOLDER "/subsystem", root);
+	if (symlink("../../../class/infiniband_verbs", device))
+		panic(device);
 
 	snprintf(device, sizeof(device), "%s/class/infiniband/%s", root, driver.name);
 	put(device, "node_type", "%s\n", driver.node_type);

@@ -33,7 +33,7 @@ struct mlx5_cq {
 	struct scanned scanned;
 	uint64_t ring, record;
 	uint32_t stride, produced, consumed, solicited_at;
-	uint32_t arm, fired_sequence;	/* the record's last known value, and the number that it had at the last event */
+	uint32_t arm, fired_sequence; /* the record's last known value, and the number that it had at the last event */
 	bool armed, solicited_only, may_overrun, overrun;
 };
 
@@ -45,6 +45,11 @@ struct receives {
 	uint16_t taken, next;	/* an SRQ is a linked list, and `next` its head */
 	bool linked, strips_vlan, keeps_fcs;
 };
+
+static inline uint64_t ring_size(const struct receives *receives)
+{
+	return (uint64_t)receives->size << receives->shift;
+}
 
 struct tag {
 	struct list link;
@@ -58,7 +63,7 @@ struct mlx5_srq {
 	struct receives receives;
 	struct list tags;
 	struct tag *tag_slots;
-	uint16_t unexpected, unexpected_seen;
+	uint16_t next_tag, unexpected, unexpected_seen;
 };
 
 struct mlx5_wq {

@@ -109,7 +109,8 @@ static __attribute__((noinline)) void forward_doorbells(void)
 	if (rung) {	/* a full socket already holds a doorbell */
 		int saved = errno;
 
-		send(kernel, &(struct request){ .kind = REQUEST_DOORBELL }, sizeof(struct request), MSG_DONTWAIT | MSG_NOSIGNAL);
+		send(kernel, &(struct request){ .kind = REQUEST_DOORBELL }, sizeof(struct request),
+		     MSG_DONTWAIT | MSG_NOSIGNAL);
 		errno = saved;
 	}
 }

@@ -12,7 +12,13 @@
 #define NODE_MODE (S_IFIFO | S_ISVTX | 0600)
 
 enum { PAGE = 4096, DOORBELL_REGISTERS = 5, NODE_MAJOR = 231, NODE_MINOR = 192 };
+#define NODE_FOLDER "dev/char/231:192"	/* in sysfs */
 enum node { NODE_UVERBS, NODE_CM };
+
+/* What Linux replaces a thread's credentials for. A fork does too. */
+struct credentials {
+	uint32_t pid, uid, euid, gid, egid, keeps_capabilities, capabilities;
+};
 
 struct request {
 	enum {
@@ -27,6 +33,8 @@ struct request {
 	} kind;
 	enum node node;
 	uint64_t inode, address, size, offset;
+	struct credentials credentials;
+	uint64_t memlock;
 	bool manual;			/* the adapter is not to run unasked */
 	bool pinned;			/* this repeats a request that got REPLY_PIN */
 	int pin_error;

@@ -4,11 +4,18 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <linux/capability.h>
 #include <linux/netlink.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -48,9 +55,23 @@ static int pin(const struct reply *pages)
 	return error;
 }
 
+static void identify(struct request *request)
+{
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+	struct rlimit memlock;
+
+	syscall(SYS_capget, &(struct __user_cap_header_struct){ _LINUX_CAPABILITY_VERSION_3, 0 }, sets);
+	getrlimit(RLIMIT_MEMLOCK, &memlock);
+	request->memlock = memlock.rlim_cur;
+	request->credentials = (struct credentials){
+		getpid(), getuid(), geteuid(), getgid(), getegid(), prctl(PR_GET_KEEPCAPS), sets[0].effective,
+	};
+}
+
 /* Runs a command, doing on the way what the kernel does in the caller's own context. */
 static int command(int fd, struct request request)
 {
+	identify(&request);
 	for (;;) {
 		struct reply reply;
 		int new_fd, error = link_call(&request, &reply, &new_fd);
@@ -82,7 +103,9 @@ int open(const char *path, int flags, ...)
 	va_end(rest);
 	if (node < 0)
 		return REAL(open)(path, flags, mode);
-	int error = link_call(&(struct request){ .kind = REQUEST_OPEN, .node = node }, &(struct reply){ 0 }, &fd);
+	struct request request = { .kind = REQUEST_OPEN, .node = node };
+	identify(&request);
+	int error = link_call(&request, &(struct reply){ 0 }, &fd);
 	return error ? fail(error) : fd;
 }
 
@@ -168,6 +191,17 @@ int stat(const char *path, struct stat *status)
 int access(const char *path, int mode)
 {
 	return REAL(access)(node_at(path) < 0 ? path : "/dev/null", mode);
+}
+
+/* How a program finds out what a character device is. */
+ssize_t readlink(const char *path, char *target, size_t size)
+{
+	char moved[PATH_MAX];
+
+	if (strcmp(path, "/sys/" NODE_FOLDER "/subsystem"))
+		return REAL(readlink)(path, target, size);
+	snprintf(moved, sizeof(moved), "%s/" NODE_FOLDER "/subsystem", getenv("SYSFS_PATH") ?: "/sys");
+	return REAL(readlink)(moved, target, size);
 }
 
 /* Without RDMA netlink, rdma-core looks for devices under SYSFS_PATH. */

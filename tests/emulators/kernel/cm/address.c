@@ -36,7 +36,9 @@ uint16_t address_write(void *socket_address, const struct address *address, enum
 	switch (address->family) {
 	case AF_INET:
 		*in = (struct sockaddr_in){
-			.sin_family = AF_INET, .sin_port = htobe16(address->port), .sin_addr = { address->ip.s6_addr32[3] },
+			.sin_family = AF_INET,
+			.sin_port = htobe16(address->port),
+			.sin_addr = { address->ip.s6_addr32[3] },
 		};
 		return sizeof(*in);
 	case AF_INET6:

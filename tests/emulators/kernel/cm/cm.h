@@ -34,7 +34,16 @@ struct id {
 	struct timer timer;
 
 	/* rdma_cm's state, and what it has resolved. */
-	enum { ID_IDLE, ID_BOUND, ID_ADDR_QUERY, ID_ADDR_RESOLVED, ID_ROUTE_RESOLVED, ID_LISTEN, ID_CONNECT, ID_DISCONNECT } state;
+	enum {
+		ID_IDLE,
+		ID_BOUND,
+		ID_ADDR_QUERY,
+		ID_ADDR_RESOLVED,
+		ID_ROUTE_RESOLVED,
+		ID_LISTEN,
+		ID_CONNECT,
+		ID_DISCONNECT
+	} state;
 	struct address source, destination;
 	bool has_device, has_path;
 	bool reuses_address, one_family, one_family_set, ack_timeout_set;
@@ -42,8 +51,18 @@ struct id {
 	int backlog;
 
 	/* ib_cm's state, and what the two ends have agreed. */
-	enum { LINK_NONE, LINK_IDLE, REQ_SENT, REQ_RECEIVED, REP_SENT, REP_RECEIVED, ESTABLISHED, DREQ_SENT, DREQ_RECEIVED,
-	       TIMEWAIT } link_state;
+	enum {
+		LINK_NONE,
+		LINK_IDLE,
+		REQ_SENT,
+		REQ_RECEIVED,
+		REP_SENT,
+		REP_RECEIVED,
+		ESTABLISHED,
+		DREQ_SENT,
+		DREQ_RECEIVED,
+		TIMEWAIT
+	} link_state;
 	struct id *peer;
 	struct rdma_ucm_connect request;	/* kept for sending again */
 	unsigned requests_sent;

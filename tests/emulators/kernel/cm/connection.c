@@ -212,11 +212,13 @@ static int send_rep(struct id *id, const struct rdma_ucm_accept *in)
 	const struct rdma_ucm_conn_param *param = &in->conn_param;
 	struct id *peer = id->peer;
 
-	REQUIRE(id->link_state == REQ_RECEIVED && param->private_data_len <= (is_datagram(id) ? SIDR_REP_DATA : REP_DATA));
+	REQUIRE(id->link_state == REQ_RECEIVED &&
+		param->private_data_len <= (is_datagram(id) ? SIDR_REP_DATA : REP_DATA));
 	id->user_handle = in->uid;
 	if (is_datagram(id)) {
 		become(id, LINK_IDLE);
-		receive_sidr_rep(peer, SIDR_SUCCESS, param->qp_num, id->qkey ?: CM_QKEY, param->private_data, param->private_data_len);
+		receive_sidr_rep(peer, SIDR_SUCCESS, param->qp_num, id->qkey ?: CM_QKEY, param->private_data,
+				 param->private_data_len);
 		return 0;
 	}
 	id->responder_resources = param->responder_resources;

@@ -13,7 +13,9 @@ struct event *event_new(struct id *id, enum cm_event_type type, int status)
 	struct event *event = allocate(sizeof(*event));
 
 	event->id = id;
-	event->response = (struct rdma_ucm_event_resp){ .uid = id->user_handle, .id = id->number, .event = type, .status = status };
+	event->response = (struct rdma_ucm_event_resp){
+		.uid = id->user_handle, .id = id->number, .event = type, .status = status
+	};
 	return event;
 }
 

@@ -4,7 +4,8 @@
 /* On InfiniBand, the GID that IP over IB gives the group, with the CM's signature in the UDP port space. */
 static struct in6_addr infiniband_mgid(const struct address *address, enum rdma_ucm_port_space space)
 {
-	struct in6_addr mgid = { .s6_addr = { 0xff, 0x12, address->family == AF_INET ? 0x40 : 0x60, 0x1b, 0xff, 0xff } };
+	uint8_t version = address->family == AF_INET ? 0x40 : 0x60;
+	struct in6_addr mgid = { .s6_addr = { 0xff, 0x12, version, 0x1b, 0xff, 0xff } };
 
 	if (address->family == AF_IB)
 		return address->ip;

@@ -6,7 +6,8 @@ enum { ADAPTER_ACK_DELAY = 16 };
 /* The exponent nearest to a round trip and the adapter's delay together. */
 uint8_t path_ack_timeout(const struct id *id)
 {
-	int round_trip = id->packet_lifetime + 1, longer = round_trip > ADAPTER_ACK_DELAY ? round_trip : ADAPTER_ACK_DELAY;
+	int round_trip = id->packet_lifetime + 1;
+	int longer = round_trip > ADAPTER_ACK_DELAY ? round_trip : ADAPTER_ACK_DELAY;
 
 	return MIN(longer + (abs(round_trip - ADAPTER_ACK_DELAY) <= 1), 31);
 }

@@ -51,7 +51,8 @@ int cm_resolve_addr(struct cm_command *command)
 		fail_to_resolve(id, error);
 	} else {
 		if (address_is_any(&id->source))
-			id->source.ip = port_has_address(&destination.ip) ? destination.ip : own_address(destination.family);
+			id->source.ip =
+				port_has_address(&destination.ip) ? destination.ip : own_address(destination.family);
 		id->has_device = true;
 		id->state = ID_ADDR_RESOLVED;
 		event_post(event_new(id, CM_ADDR_RESOLVED, 0));
@@ -125,9 +126,14 @@ static void query_path(const struct id *id, struct rdma_ucm_query_path_resp *out
 	struct in6_addr source = gid_of(&id->source), destination = gid_of(&id->destination);
 	struct ibv_path_record path = {
 		.service_id = htobe64((uint64_t)id->space << 16 | id->destination.port),
-		.dlid = htobe16(port.lid), .slid = htobe16(port.lid), .pkey = htobe16(port.pkeys[0]),
+		.dlid = htobe16(port.lid),
+		.slid = htobe16(port.lid),
+		.pkey = htobe16(port.pkeys[0]),
 		.flowlabel_hoplimit = htobe32(route.grh.flow_label << 8 | route.grh.hop_limit),
-		.tclass = id->traffic_class, .reversible_numpath = REVERSIBLE, .mtu = EXACTLY | port.mtu, .rate = EXACTLY,
+		.tclass = id->traffic_class,
+		.reversible_numpath = REVERSIBLE,
+		.mtu = EXACTLY | port.mtu,
+		.rate = EXACTLY,
 		.packetlifetime = EXACTLY | id->packet_lifetime,
 	};
 

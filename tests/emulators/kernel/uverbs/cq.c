@@ -11,7 +11,8 @@ int create_comp_channel(struct command *command)
 static int make_cq(struct command *command, const struct ib_uverbs_ex_create_cq *in)
 {
 	OUT(ex_create_cq);
-	struct file *channel = in->comp_channel < 0 ? NULL : file_of_descriptor(command->call->process, in->comp_channel);
+	struct file *channel =
+		in->comp_channel < 0 ? NULL : file_of_descriptor(command->call->process, in->comp_channel);
 
 	if (in->comp_channel >= 0 && (!channel || channel->operations))
 		return EBADF;
@@ -23,7 +24,7 @@ static int make_cq(struct command *command, const struct ib_uverbs_ex_create_cq 
 	int error = driver.create_cq(command, cq, in->flags);
 	out->base.cq_handle = cq->object.handle;
 	out->base.cqe = cq->entries;
-	out->response_length = sizeof(*out);
+	out->response_length = command->response_length;
 	return object_commit(&cq->object, error);
 }
 
@@ -32,8 +33,11 @@ int create_cq(struct command *command)
 	IN(create_cq);
 
 	return make_cq(command, &(struct ib_uverbs_ex_create_cq){
-		.user_handle = in->user_handle, .cqe = in->cqe, .comp_vector = in->comp_vector, .comp_channel = in->comp_channel,
-	});
+					.user_handle = in->user_handle,
+					.cqe = in->cqe,
+					.comp_vector = in->comp_vector,
+					.comp_channel = in->comp_channel,
+				});
 }
 
 int create_cq_ex(struct command *command)
@@ -46,7 +50,6 @@ int modify_cq(struct command *command)
 	IN(ex_modify_cq);
 	struct cq *cq = FIND(in->cq_handle, CQ);
 
-	SUPPORTED(modify_cq);
 	REQUIRE(cq && in->attr_mask);
 	return in->attr_mask == IBV_CQ_ATTR_MODERATE ? driver.modify_cq(cq, in->attr) : EOPNOTSUPP;
 }
@@ -57,7 +60,6 @@ int resize_cq(struct command *command)
 	OUT(resize_cq);
 	struct cq *cq = FIND(in->cq_handle, CQ);
 
-	SUPPORTED(resize_cq);
 	REQUIRE(cq);
 	int error = driver.resize_cq(command, cq, in->cqe);
 	out->cqe = cq->entries;

@@ -39,19 +39,23 @@ int get_context(struct command *command)
 
 int query_device_ex(struct command *command)
 {
+	IN(ex_query_device);
+
+	REQUIRE(!in->comp_mask && !in->reserved);
+	return query_device(command);
+}
+
+/* The plain command copies out only the first part of this. */
+int query_device(struct command *command)
+{
 	OUT(ex_query_device);
 
 	driver.query_device(command, out);
-	out->response_length = sizeof(*out);
+	out->response_length = command->response_length;
 	out->base.node_guid = out->base.sys_image_guid = htobe64(driver.guid);
 	out->base.max_pkeys = port.pkey_table_length;
 	out->base.phys_port_cnt = 1;
 	return 0;
-}
-
-int query_device(struct command *command)
-{
-	return query_device_ex(command);	/* only the first part of the response is copied out */
 }
 
 int query_port(struct command *command)

@@ -63,7 +63,6 @@ int open_xrcd(struct command *command)
 	struct stat status = { 0 };
 	bool has_file = (int)in->fd != -1;
 
-	SUPPORTED(alloc_xrcd);
 	if (has_file && stat_descriptor(command->call->process, in->fd, &status))
 		return EBADF;
 	uint64_t domain = has_file ? domain_of_file(&status) : 0;

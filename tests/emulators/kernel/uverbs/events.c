@@ -35,7 +35,8 @@ static uint32_t withdraw(struct file *file, const struct object *object, size_t 
 
 uint32_t withdraw_async_events(struct object *object)
 {
-	return withdraw(object->context->async_events, object, sizeof(struct ib_uverbs_async_event_desc), object->async_events);
+	return withdraw(object->context->async_events, object, sizeof(struct ib_uverbs_async_event_desc),
+			object->async_events);
 }
 
 uint32_t withdraw_completion_events(struct cq *cq)

@@ -2,7 +2,8 @@
 #include "handlers.h"
 
 /* A specification is its header, a value and a mask. Older libraries send shorter ones. */
-static int read_filter(struct flow *flow, const struct ib_uverbs_flow_spec_hdr *spec, uint32_t layer, size_t offset, size_t size)
+static int read_filter(struct flow *flow, const struct ib_uverbs_flow_spec_hdr *spec, uint32_t layer, size_t offset,
+		       size_t size)
 {
 	const char *filters = (const char *)(spec + 1);
 	size_t given = (spec->size - sizeof(*spec)) / 2;
@@ -15,7 +16,8 @@ static int read_filter(struct flow *flow, const struct ib_uverbs_flow_spec_hdr *
 	return 0;
 }
 
-#define READ_FILTER(layer, field) read_filter(flow, spec, layer, offsetof(struct headers, field), sizeof(flow->value.field))
+#define READ_FILTER(layer, field) \
+	read_filter(flow, spec, layer, offsetof(struct headers, field), sizeof(flow->value.field))
 
 static int read_spec(struct flow *flow, const struct ib_uverbs_flow_spec_hdr *spec)
 {
@@ -65,7 +67,8 @@ int create_flow(struct command *command)
 	struct qp *qp = FIND(in->qp_handle, QP);
 	bool is_default = attr->type == IBV_FLOW_ATTR_ALL_DEFAULT || attr->type == IBV_FLOW_ATTR_MC_DEFAULT;
 
-	SUPPORTED(create_flow);
+	if (!capable(command->call, CAP_NET_RAW))
+		return EPERM;
 	REQUIRE(qp && (qp->type == IBV_QPT_UD || qp->type == IBV_QPT_RAW_PACKET));
 	REQUIRE(!in->comp_mask && attr->port == PORT && command->in_size >= sizeof(*in) + attr->size);
 	REQUIRE(!(is_default && attr->flags & IBV_FLOW_ATTR_FLAGS_DONT_TRAP));

@@ -6,13 +6,15 @@
 #define OUT(type) struct ib_uverbs_##type##_resp *out = command->out
 #define NEW(kind) object_new(command->context, command->call->process, kind)
 #define FIND(handle, kind) object_find(command->context, handle, kind)
-#define SUPPORTED(verb) do { if (!driver.verb) return EOPNOTSUPP; } while (0)
 
 typedef int command_handler(struct command *command);
 typedef int method_handler(struct method *method);
 
 int uverbs_write(struct file *file, struct call *call);
 int uverbs_ioctl(struct file *file, struct call *call);
+
+/* commands.c */
+method_handler invoke_write;
 
 /* device.c */
 command_handler get_context, query_device, query_device_ex, query_port;

@@ -13,7 +13,7 @@ static int check_access(uint32_t access)
 }
 
 /* Only the caller can fault its pages in. They are not held: once it unmaps them, using them is an error. */
-static int pin(struct call *call, uint64_t address, uint64_t length, uint32_t access)
+static int fault_in(struct call *call, uint64_t address, uint64_t length, uint32_t access)
 {
 	uint64_t end = address + length;
 
@@ -29,6 +29,11 @@ static int pin(struct call *call, uint64_t address, uint64_t length, uint32_t ac
 	return RESTART;
 }
 
+static uint64_t pinned_size(const struct mr *mr)
+{
+	return mr->access & IBV_ACCESS_ON_DEMAND ? 0 : mr->length;
+}
+
 int reg_mr(struct command *command)
 {
 	IN(reg_mr);
@@ -36,7 +41,7 @@ int reg_mr(struct command *command)
 	struct object *pd = FIND(in->pd_handle, PD);
 
 	REQUIRE(pd && in->start % PAGE == in->hca_va % PAGE);
-	int error = check_access(in->access_flags) ?: pin(command->call, in->start, in->length, in->access_flags);
+	int error = check_access(in->access_flags) ?: fault_in(command->call, in->start, in->length, in->access_flags);
 	if (error)
 		return error;
 	struct mr *mr = NEW(MR);
@@ -48,7 +53,7 @@ int reg_mr(struct command *command)
 	mr->access = in->access_flags;
 	out->mr_handle = mr->object.handle;
 	out->lkey = out->rkey = key_of(&mr->object);
-	return 0;
+	return object_commit(&mr->object, object_pin(&mr->object, command->call, mr->address, pinned_size(mr)));
 }
 
 int rereg_mr(struct command *command)
@@ -69,7 +74,9 @@ int rereg_mr(struct command *command)
 		next.iova = in->hca_va;
 	}
 	REQUIRE(next.pd && next.address % PAGE == next.iova % PAGE);
-	int error = check_access(next.access) ?: pin(command->call, next.address, next.length, next.access);
+	int error = check_access(next.access) ?: fault_in(command->call, next.address, next.length, next.access);
+	if (!error && in->flags & IBV_REREG_MR_CHANGE_TRANSLATION)
+		error = object_pin(&next.object, command->call, next.address, pinned_size(&next));
 	if (error)
 		return error;
 	mr->pd->users--;
@@ -106,9 +113,11 @@ int advise_mr(struct method *method)
 		struct mr *mr = object_numbered(sge.lkey >> 8, MR);
 		if (!mr || key_of(&mr->object) != sge.lkey || !(mr->access & IBV_ACCESS_ON_DEMAND))
 			return ENOENT;
-		if (mr->pd != pd || (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE && !(mr->access & IBV_ACCESS_LOCAL_WRITE)))
+		if (mr->pd != pd ||
+		    (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE && !(mr->access & IBV_ACCESS_LOCAL_WRITE)))
 			return EPERM;
-		if (waits && (sge.addr < mr->iova || sge.length > mr->length || sge.addr - mr->iova > mr->length - sge.length))
+		if (waits &&
+		    (sge.addr < mr->iova || sge.length > mr->length || sge.addr - mr->iova > mr->length - sge.length))
 			return EFAULT;
 	}
 	return 0;
@@ -128,7 +137,6 @@ int alloc_mw(struct command *command)
 	OUT(alloc_mw);
 	struct object *pd = FIND(in->pd_handle, PD);
 
-	SUPPORTED(alloc_mw);
 	REQUIRE(pd && (in->mw_type == IBV_MW_TYPE_1 || in->mw_type == IBV_MW_TYPE_2));
 	struct mw *mw = NEW(MW);
 	mw->pd = object_hold(&mw->object, pd);
@@ -147,7 +155,8 @@ int dealloc_mw(struct command *command)
 
 int alloc_dm(struct method *method)
 {
-	SUPPORTED(alloc_dm);
+	if (!driver.alloc_dm)
+		return EOPNOTSUPP;
 	struct dm *dm = object_new(method->context, method->call->process, DM);
 	dm->length = method_value(method, UVERBS_ATTR_ALLOC_DM_LENGTH);
 	method_attribute(method, UVERBS_ATTR_ALLOC_DM_HANDLE)->data = dm->object.handle;

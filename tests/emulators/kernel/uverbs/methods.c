@@ -1,4 +1,4 @@
-/* ioctl() on the node, for the methods that have no command. Refusing the others sends libibverbs to write(). */
+/* ioctl() on the node, for the methods that have no command. Refusing the others sends libibverbs to the command. */
 #include <stdio.h>
 #include "handlers.h"
 
@@ -9,6 +9,7 @@ static const struct entry {
 	method_handler *handler;
 	const char *name;
 } methods[] = {
+	METHOD(DEVICE, INVOKE_WRITE, invoke_write),
 	METHOD(DEVICE, QUERY_GID_ENTRY, query_gid_entry),
 	METHOD(DEVICE, QUERY_GID_TABLE, query_gid_table),
 	METHOD(MR, ADVISE_MR, advise_mr),
@@ -34,7 +35,8 @@ uint64_t method_value(struct method *method, uint16_t id)
 {
 	const struct ib_uverbs_attr *attribute = method_attribute(method, id);
 
-	return attribute->len && attribute->len < 8 ? attribute->data & ((1ull << 8 * attribute->len) - 1) : attribute->data;
+	return attribute->len && attribute->len < 8 ? attribute->data & ((1ull << 8 * attribute->len) - 1) :
+						      attribute->data;
 }
 
 int method_output(struct method *method, uint16_t id, const void *data, size_t size)
@@ -51,9 +53,9 @@ static int run(const struct entry *entry, struct method *method, size_t size)
 
 	if (!copy_from_user(call->process, method->header, call->request.address, size))
 		return EFAULT;
-	driver.run(call->process);
+	driver.run(call->process);	/* firmware is slower than any request that was posted before the call */
 	int error = entry->handler(method);
-	if (tracing)
+	if (tracing && entry->handler != invoke_write)
 		fprintf(stderr, "kernel: process %d: %s: %s\n", call->process->pid, entry->name, strerror(error));
 	return error ?: copy_to_user(call->process, call->request.address, method->header, size) ? 0 : EFAULT;
 }

@@ -6,9 +6,10 @@ enum { FIRST_HANDLE = 0x100 };
 static struct object *objects[HANDLES];
 
 static const size_t core_sizes[KINDS] = {
-	[PD] = sizeof(struct object), [XRCD] = sizeof(struct xrcd), [AH] = sizeof(struct ah), [MR] = sizeof(struct mr),
-	[MW] = sizeof(struct mw), [DM] = sizeof(struct dm), [CQ] = sizeof(struct cq), [SRQ] = sizeof(struct srq),
-	[QP] = sizeof(struct qp), [WQ] = sizeof(struct wq), [TABLE] = sizeof(struct table), [FLOW] = sizeof(struct flow),
+	[PD] = sizeof(struct object), [XRCD] = sizeof(struct xrcd),   [AH] = sizeof(struct ah),
+	[MR] = sizeof(struct mr),     [MW] = sizeof(struct mw),	      [DM] = sizeof(struct dm),
+	[CQ] = sizeof(struct cq),     [SRQ] = sizeof(struct srq),     [QP] = sizeof(struct qp),
+	[WQ] = sizeof(struct wq),     [TABLE] = sizeof(struct table), [FLOW] = sizeof(struct flow),
 };
 
 /* In turn, so that a stale QP number or key is not soon valid again. */
@@ -48,6 +49,19 @@ void *object_hold(struct object *object, void *parent)
 	return parent;
 }
 
+/* Counts the pages against RLIMIT_MEMLOCK, in place of any that the object had. */
+int object_pin(struct object *object, const struct call *call, uint64_t address, uint64_t size)
+{
+	uint64_t pages = size ? (address % PAGE + size + PAGE - 1) / PAGE : 0;
+
+	if (pages && !capable(call, CAP_IPC_LOCK) &&
+	    object->process->pinned_pages + pages > call->request.memlock / PAGE)
+		return call->request.memlock ? ENOMEM : EPERM;
+	object->process->pinned_pages += pages - object->pinned_pages;
+	object->pinned_pages = pages;
+	return 0;
+}
+
 static void discard(struct object *object);
 
 static void release_parents(struct object *object)
@@ -70,6 +84,7 @@ static void discard(struct object *object)
 		list_remove(&((struct xrcd *)object)->link);
 	release_parents(object);
 	list_remove(&object->link);
+	object->process->pinned_pages -= object->pinned_pages;
 	process_release(object->process);
 	objects[object->handle] = NULL;
 	free(object->parents);

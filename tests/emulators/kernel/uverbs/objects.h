@@ -17,7 +17,7 @@ struct object {
 	enum kind kind;
 	uint32_t handle;	/* unique on the adapter, so it is also the number of a QP, CQ or SRQ */
 	uint32_t users, async_events;
-	uint64_t user_handle;
+	uint64_t user_handle, pinned_pages;
 	struct context *context;	/* NULL for an XRC target that outlived its creator's handle */
 	struct process *process;
 	struct list link;
@@ -126,14 +126,14 @@ struct flow {
 	struct headers value, mask;
 };
 
-/* A write() to the node. Both responses start zeroed, and bytes past the end of a request read as zero. */
+/* A command, by write() or ioctl(). Both responses start zeroed, and bytes past the end of a request read as zero. */
 struct command {
 	struct call *call;
 	struct context *context;
 	const void *in, *driver_in;
 	void *out, *driver_out;
 	uint64_t response;	/* where `out` goes */
-	size_t in_size;
+	size_t in_size, response_length;
 };
 
 /* An ioctl() on the node. */
@@ -146,6 +146,7 @@ struct method {
 /* objects.c */
 void *object_new(struct context *context, struct process *process, enum kind kind);
 void *object_hold(struct object *object, void *parent);
+int object_pin(struct object *object, const struct call *call, uint64_t address, uint64_t size);
 int object_commit(struct object *object, int error);
 void *object_numbered(uint32_t handle, enum kind kind);
 void *object_find(struct context *context, uint32_t handle, enum kind kind);

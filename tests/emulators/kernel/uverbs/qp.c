@@ -47,6 +47,9 @@ static int make_qp(struct command *command, const struct ib_uverbs_ex_create_qp 
 	default:
 		return EINVAL;
 	}
+	if ((in->qp_type == IBV_QPT_RAW_PACKET || in->create_flags & IBV_QP_CREATE_SOURCE_QPN) &&
+	    !capable(command->call, CAP_NET_RAW))
+		return EPERM;
 	REQUIRE(!(in->comp_mask & ~IB_UVERBS_CREATE_QP_SUP_COMP_MASK));
 	struct qp *qp = NEW(QP);
 	qp->object.user_handle = in->user_handle;
@@ -58,7 +61,7 @@ static int make_qp(struct command *command, const struct ib_uverbs_ex_create_qp 
 		.max_recv_wr = in->max_recv_wr, .max_send_sge = in->max_send_sge, .max_recv_sge = in->max_recv_sge,
 		.max_inline_data = in->max_inline_data,
 	};
-	out->response_length = sizeof(*out);
+	out->response_length = command->response_length;
 	return object_commit(&qp->object, find_parents(command, qp, in) ?: driver.create_qp(command, qp, in));
 }
 
@@ -120,6 +123,8 @@ static int change_qp(struct command *command, uint32_t known_bits)
 	if (mask & ~known_bits)
 		return EOPNOTSUPP;
 	REQUIRE(qp);
+	if (mask & IBV_QP_QKEY && in->qkey >> 31 && !capable(command->call, CAP_NET_RAW))	/* a controlled Q_Key */
+		return EPERM;
 	if (qp->type == IBV_QPT_XRC_SEND)
 		mask &= ~(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
 	if (qp->type == IBV_QPT_XRC_RECV)
@@ -147,7 +152,7 @@ int modify_qp_ex(struct command *command)
 {
 	OUT(ex_modify_qp);
 
-	out->response_length = sizeof(*out);
+	out->response_length = command->response_length;
 	return change_qp(command, (2 * IBV_QP_DEST_QPN - 1) | IBV_QP_RATE_LIMIT);
 }
 

@@ -16,9 +16,11 @@ static struct rule rule_for(enum ibv_qp_type type, enum ibv_qp_state from, enum 
 	bool raw = type == IBV_QPT_RAW_PACKET, connected = !raw && type != IBV_QPT_UD;
 	bool requests = type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND;
 	bool responds = type == IBV_QPT_RC || type == IBV_QPT_XRC_RECV;
-	uint32_t rights = when(!raw, connected ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY), pkey = when(!raw, IBV_QP_PKEY_INDEX);
+	uint32_t rights = when(!raw, connected ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY);
+	uint32_t pkey = when(!raw, IBV_QP_PKEY_INDEX);
 	uint32_t migration = when(connected, IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE);
-	uint32_t sending = raw ? IBV_QP_RATE_LIMIT : IBV_QP_CUR_STATE | rights | migration | when(responds, IBV_QP_MIN_RNR_TIMER);
+	uint32_t sending =
+		raw ? IBV_QP_RATE_LIMIT : IBV_QP_CUR_STATE | rights | migration | when(responds, IBV_QP_MIN_RNR_TIMER);
 
 	if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET))
 		return (struct rule){ true, 0, 0 };
@@ -41,7 +43,8 @@ static struct rule rule_for(enum ibv_qp_type type, enum ibv_qp_state from, enum 
 	if (from == IBV_QPS_RTS && to == IBV_QPS_SQD)
 		return (struct rule){ true, 0, when(!raw, IBV_QP_EN_SQD_ASYNC_NOTIFY) };
 	if (from == IBV_QPS_SQE && to == IBV_QPS_RTS)
-		return (struct rule){ true, 0, when(type == IBV_QPT_UD || type == IBV_QPT_UC, IBV_QP_CUR_STATE | rights) };
+		return (struct rule){ true, 0,
+				      when(type == IBV_QPT_UD || type == IBV_QPT_UC, IBV_QP_CUR_STATE | rights) };
 	return (struct rule){ false, 0, 0 };
 }
 
@@ -49,5 +52,6 @@ bool qp_may_change(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv_qp_st
 {
 	struct rule rule = rule_for(type, from, to);
 
-	return rule.valid && (mask & rule.needed) == rule.needed && !(mask & ~(rule.needed | rule.allowed | IBV_QP_STATE));
+	return rule.valid && (mask & rule.needed) == rule.needed &&
+	       !(mask & ~(rule.needed | rule.allowed | IBV_QP_STATE));
 }

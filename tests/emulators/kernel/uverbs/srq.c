@@ -8,7 +8,6 @@ static int make_srq(struct command *command, const struct ib_uverbs_create_xsrq 
 	struct cq *cq = in->srq_type == IBV_SRQT_BASIC ? NULL : FIND(in->cq_handle, CQ);
 	struct xrcd *xrcd = in->srq_type == IBV_SRQT_XRC ? FIND(in->xrcd_handle, XRCD) : NULL;
 
-	SUPPORTED(create_srq);
 	REQUIRE(pd && (cq || in->srq_type == IBV_SRQT_BASIC) && (xrcd || in->srq_type != IBV_SRQT_XRC));
 	struct srq *srq = NEW(SRQ);
 	srq->object.user_handle = in->user_handle;

@@ -47,7 +47,8 @@ enum copy_result span_copy(const struct span *to, const struct span *from, size_
 uint32_t read_record(struct process *process, uint64_t address, uint32_t otherwise);
 
 /* keys.c */
-bool translate(struct span *span, const struct object *pd, uint32_t qpn, uint32_t key, uint64_t address, uint64_t size, uint32_t access);
+bool translate(struct span *span, const struct object *pd, uint32_t qpn, uint32_t key, uint64_t address, uint64_t size,
+	       uint32_t access);
 uint32_t segment_size(const struct mlx5_wqe_data_seg *segment);
 int change_window(struct mlx5_qp *qp, const struct mlx5_wqe_ctrl_seg *control);
 bool invalidate_window(struct mlx5_qp *qp, uint32_t key);
@@ -61,6 +62,7 @@ size_t room_in_cqe(const struct mlx5_qp *qp, const struct mlx5_cq *cq);
 /* receives.c */
 uint16_t receives_waiting(const struct receives *receives);
 int receive_into(struct target *target, const struct span *data, struct mlx5_cqe64 *cqe, bool solicited);
+void receive_fails(struct target *target, struct mlx5_cqe64 *cqe, int fault);
 bool receives_flush(struct receives *receives, struct mlx5_cq *cq);
 struct target target_of(struct mlx5_qp *qp);
 struct mlx5_cqe64 cqe_for_message(const struct target *target, const struct message *message, bool global);
@@ -87,7 +89,7 @@ void drop_rendezvous(struct mlx5_qp *qp);
 /* frames.c */
 struct frame {
 	uint8_t *bytes;
-	size_t size, network, transport, payload;	/* the last three are offsets, and 0 for a layer that is absent */
+	size_t size, network, transport, payload; /* the last three are offsets, and 0 for a layer that is absent */
 	bool has_vlan;
 	struct headers headers;
 };

@@ -6,14 +6,18 @@ enum { COUNTER = 0xffffff, VENDOR_FLUSH = 0xf9, VENDOR_OTHER = 0x88 };
 struct mlx5_cqe64 cqe_for(int kind, uint32_t qpn, uint32_t user_index, uint16_t counter)
 {
 	return (struct mlx5_cqe64){
-		.srqn_uidx = htobe32(user_index), .sop_drop_qpn = htobe32(qpn), .wqe_counter = htobe16(counter), .op_own = kind << 4,
+		.srqn_uidx = htobe32(user_index),
+		.sop_drop_qpn = htobe32(qpn),
+		.wqe_counter = htobe16(counter),
+		.op_own = kind << 4,
 	};
 }
 
 /* How many bytes go into the CQE, for libmlx5 to copy out when it polls, and not straight into their buffer. */
 size_t room_in_cqe(const struct mlx5_qp *qp, const struct mlx5_cq *cq)
 {
-	bool scatters = qp && qp->flags & MLX5_QP_FLAG_SCATTER_CQE && (qp->core.type == IBV_QPT_RC || qp->core.type == IBV_QPT_UC);
+	bool scatters = qp && qp->flags & MLX5_QP_FLAG_SCATTER_CQE &&
+			(qp->core.type == IBV_QPT_RC || qp->core.type == IBV_QPT_UC);
 
 	return scatters ? cq->stride / 2 : 0;
 }

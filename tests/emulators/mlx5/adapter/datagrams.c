@@ -10,13 +10,19 @@ static void write_header(uint8_t *header, const struct message *message)
 	const route_t *route = &message->route;
 	const struct gid_entry *source = &port.gids[route->sgid_index];
 	bool over_udp = source->type == IBV_GID_TYPE_ROCE_V2;
-	size_t length = (over_udp ? UDP_HEADER : 0) + BTH_DETH_ICRC + (message->opcode == MLX5_OPCODE_SEND_IMM ? 4 : 0) +
-			(message->data.size + 3) / 4 * 4;
+	size_t length = (over_udp ? UDP_HEADER : 0) + BTH_DETH_ICRC +
+			(message->opcode == MLX5_OPCODE_SEND_IMM ? 4 : 0) + (message->data.size + 3) / 4 * 4;
 
 	if (over_udp && IN6_IS_ADDR_V4MAPPED(&source->gid)) {
 		struct iphdr ip = {
-			.version = 4, .ihl = 5, .tos = route->traffic_class, .tot_len = htobe16(sizeof(ip) + length),
-			.frag_off = htobe16(IP_DF), .ttl = route->hop_limit, .protocol = IPPROTO_UDP, .saddr = source->gid.s6_addr32[3],
+			.version = 4,
+			.ihl = 5,
+			.tos = route->traffic_class,
+			.tot_len = htobe16(sizeof(ip) + length),
+			.frag_off = htobe16(IP_DF),
+			.ttl = route->hop_limit,
+			.protocol = IPPROTO_UDP,
+			.saddr = source->gid.s6_addr32[3],
 		};
 
 		memcpy(&ip.daddr, route->dgid + 12, sizeof(ip.daddr));
@@ -25,7 +31,9 @@ static void write_header(uint8_t *header, const struct message *message)
 	} else {
 		struct ibv_grh grh = {
 			.version_tclass_flow = htobe32(6 << 28 | route->traffic_class << 20 | route->flow_label),
-			.paylen = htobe16(length), .next_hdr = over_udp ? IPPROTO_UDP : NEXT_HEADER_BTH, .hop_limit = route->hop_limit,
+			.paylen = htobe16(length),
+			.next_hdr = over_udp ? IPPROTO_UDP : NEXT_HEADER_BTH,
+			.hop_limit = route->hop_limit,
 		};
 
 		memcpy(&grh.sgid, &source->gid, sizeof(grh.sgid));
@@ -45,8 +53,8 @@ static void offer(struct mlx5_qp *qp, const struct message *message, const struc
 	struct target target = target_of(qp);
 	struct mlx5_cqe64 cqe = cqe_for_message(&target, message, message->route.is_global);
 	cqe.byte_cnt = htobe32(packet->size);
-	if (receives_waiting(target.receives))
-		receive_into(&target, packet, &cqe, message->solicited);
+	if (receives_waiting(target.receives) && receive_into(&target, packet, &cqe, message->solicited))
+		qp_break(qp);
 }
 
 int send_datagram(struct message *message)
@@ -70,7 +78,8 @@ int send_datagram(struct message *message)
 	if (message->qpn != MULTICAST_QPN || !route->is_global || (!port.ethernet && route->dlid < FIRST_MULTICAST_LID))
 		return 0;
 	FOR_EACH(struct attachment, attachment, &attachments, link) {
-		bool blocked = attachment->qp == &message->from->core && attachment->qp->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
+		bool blocked = attachment->qp == &message->from->core &&
+			       attachment->qp->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
 
 		if (!blocked && !memcmp(attachment->gid, route->dgid, sizeof(route->dgid)))
 			offer((struct mlx5_qp *)attachment->qp, message, &packet);

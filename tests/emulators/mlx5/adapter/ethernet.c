@@ -52,7 +52,8 @@ int send_frames(struct message *message, const struct mlx5_wqe_eth_seg *segment)
 		frame_parse(&frame, bytes, header + size);
 		if (segments && frame.headers.layers & LAYER_TCP)
 			adjust_headers(&frame, number++, offset, offset + size == payload);
-		frame_set_checksums(&frame, segment->cs_flags & MLX5_ETH_WQE_L3_CSUM, segment->cs_flags & MLX5_ETH_WQE_L4_CSUM);
+		frame_set_checksums(&frame, segment->cs_flags & MLX5_ETH_WQE_L3_CSUM,
+				    segment->cs_flags & MLX5_ETH_WQE_L4_CSUM);
 		steer(&frame, message->from->core.object.context);
 		offset += size;
 	} while (offset < payload);

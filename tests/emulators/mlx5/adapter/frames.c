@@ -49,8 +49,10 @@ static void parse_ipv6(struct frame *frame, const uint8_t *header)
 	frame->network = header - frame->bytes;
 	frame->headers.layers = LAYER_IPV6;
 	*ip = (struct ib_uverbs_flow_ipv6_filter){
-		.traffic_class = word_at(header) >> 4, .flow_label = htobe32((header[1] & 15) << 16 | word_at(header + 2)),
-		.next_hdr = header[6], .hop_limit = header[7],
+		.traffic_class = word_at(header) >> 4,
+		.flow_label = htobe32((header[1] & 15) << 16 | word_at(header + 2)),
+		.next_hdr = header[6],
+		.hop_limit = header[7],
 	};
 	memcpy(ip->src_ip, header + 8, 16);
 	memcpy(ip->dst_ip, header + 24, 16);
@@ -106,7 +108,8 @@ static uint16_t transport_checksum(const struct frame *frame)
 	const uint8_t *ip = frame->bytes + frame->network;
 	bool ipv4 = frame->headers.layers & LAYER_IPV4;
 	size_t stated_end = frame->network + (ipv4 ? word_at(ip + 2) : 40 + word_at(ip + 4));
-	size_t size = (stated_end > frame->transport && stated_end < frame->size ? stated_end : frame->size) - frame->transport;
+	size_t size = (stated_end > frame->transport && stated_end < frame->size ? stated_end : frame->size) -
+		      frame->transport;
 	uint32_t pseudo_header = (ipv4 ? sum_of(ip + 12, 8) + ip[9] : sum_of(ip + 8, 32) + ip[6]) + size;
 
 	return checksum(frame->bytes + frame->transport, size, pseudo_header);

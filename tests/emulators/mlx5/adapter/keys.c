@@ -8,7 +8,8 @@ static bool within(uint64_t address, uint64_t size, uint64_t start, uint64_t len
 	return address >= start && size <= length && address - start <= length - size;
 }
 
-static bool through_region(struct span *span, const struct object *pd, uint32_t key, uint64_t address, uint64_t size, uint32_t access)
+static bool through_region(struct span *span, const struct object *pd, uint32_t key, uint64_t address, uint64_t size,
+			   uint32_t access)
 {
 	const struct mr *mr = object_numbered(key >> 8, MR);
 
@@ -27,7 +28,8 @@ static struct mlx5_mw *bound_window(uint32_t key)
 }
 
 /* Adds the memory to `span`, if the key gives that access to the QP numbered `qpn` in the domain `pd`. */
-bool translate(struct span *span, const struct object *pd, uint32_t qpn, uint32_t key, uint64_t address, uint64_t size, uint32_t access)
+bool translate(struct span *span, const struct object *pd, uint32_t qpn, uint32_t key, uint64_t address, uint64_t size,
+	       uint32_t access)
 {
 	const struct mlx5_mw *mw = bound_window(key);
 	bool writes = access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);

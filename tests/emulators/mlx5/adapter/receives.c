@@ -3,7 +3,9 @@
 
 uint16_t receives_waiting(const struct receives *receives)
 {
-	return receives->size ? read_record(receives->owner->process, receives->record, receives->taken) - receives->taken : 0;
+	if (!receives->size)
+		return 0;
+	return read_record(receives->owner->process, receives->record, receives->taken) - receives->taken;
 }
 
 struct target target_of(struct mlx5_qp *qp)
@@ -26,7 +28,8 @@ struct mlx5_cqe64 cqe_for_message(const struct target *target, const struct mess
 	cqe.byte_cnt = htobe32(message->data.size);
 	cqe.imm_inval_pkey = kind == MLX5_CQE_RESP_SEND ? 0 : message->immediate;
 	cqe.slid = htobe16(port.lid);
-	cqe.flags_rqpn = htobe32(global << 28 | (port.ethernet ? 0 : message->route.sl & 15) << 24 | qp_number(message->from));
+	cqe.flags_rqpn =
+		htobe32(global << 28 | (port.ethernet ? 0 : message->route.sl & 15) << 24 | qp_number(message->from));
 	return cqe;
 }
 
@@ -49,9 +52,11 @@ static uint16_t take(struct receives *receives, void *wqe)
 }
 
 /* Finds room for `size` bytes. If they are to go into the CQE, the adapter does not look at the keys. */
-static int find_buffers(struct span *buffers, const struct receives *receives, const struct mlx5_wqe_data_seg *wqe, size_t size, bool in_cqe)
+static int find_buffers(struct span *buffers, const struct receives *receives, const struct mlx5_wqe_data_seg *wqe,
+			size_t size, bool in_cqe)
 {
-	const struct mlx5_wqe_data_seg *segment = wqe + receives->linked, *end = wqe + (1 << receives->shift) / sizeof(*wqe);
+	const struct mlx5_wqe_data_seg *segment = wqe + receives->linked;
+	const struct mlx5_wqe_data_seg *end = wqe + (1 << receives->shift) / sizeof(*wqe);
 
 	buffers->size = buffers->count = 0;
 	for (; size && segment < end && be32toh(segment->lkey) != MLX5_INVALID_LKEY; segment++) {
@@ -65,7 +70,7 @@ static int find_buffers(struct span *buffers, const struct receives *receives, c
 	return size ? FAULT(LOCAL_LENGTH) : 0;
 }
 
-/* Uses a receive, which the caller has seen waiting, and returns its fault. A write with immediate data has no `data`. */
+/* Uses a receive that is waiting, and returns its fault. A write with immediate data has no `data`. */
 int receive_into(struct target *target, const struct span *data, struct mlx5_cqe64 *cqe, bool solicited)
 {
 	struct mlx5_wqe_data_seg wqe[LARGEST_WQE / sizeof(struct mlx5_wqe_data_seg)];
@@ -84,13 +89,22 @@ int receive_into(struct target *target, const struct span *data, struct mlx5_cqe
 	return fault;
 }
 
+void receive_fails(struct target *target, struct mlx5_cqe64 *cqe, int fault)
+{
+	struct mlx5_wqe_data_seg wqe[LARGEST_WQE / sizeof(struct mlx5_wqe_data_seg)];
+
+	cqe->wqe_counter = htobe16(take(target->receives, wqe));
+	complete(target->cq, cqe, fault, NULL, false);
+}
+
 /* Returns whether there were any. */
 bool receives_flush(struct receives *receives, struct mlx5_cq *cq)
 {
 	uint16_t count = receives_waiting(receives);
 
 	for (uint16_t i = 0; i < count; i++) {
-		struct mlx5_cqe64 cqe = cqe_for(MLX5_CQE_RESP_SEND, receives->owner->handle, receives->user_index, receives->taken++);
+		struct mlx5_cqe64 cqe =
+			cqe_for(MLX5_CQE_RESP_SEND, receives->owner->handle, receives->user_index, receives->taken++);
 
 		complete(cq, &cqe, FAULT(WR_FLUSH), NULL, false);
 	}

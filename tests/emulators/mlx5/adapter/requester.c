@@ -12,6 +12,7 @@ struct wqe {
 	unsigned blocks;
 	uint8_t response[64];		/* one that goes back inside the CQE */
 	bool response_in_cqe;
+	int response_fault;		/* a bad buffer shows only when the response comes */
 };
 
 /* A WQE may wrap around the ring. One that cannot be read is zeros, which fail the check of its number. */
@@ -19,13 +20,15 @@ static void fetch(const struct mlx5_qp *qp, struct wqe *wqe)
 {
 	wqe->blocks = 1;
 	for (unsigned i = 0; i < wqe->blocks; i++) {
-		if (!copy_from_user(qp->core.object.process, wqe->bytes + i * BLOCK, qp->ring + (qp->done + i) % qp->size * BLOCK, BLOCK))
+		if (!copy_from_user(qp->core.object.process, wqe->bytes + i * BLOCK,
+				    qp->ring + (qp->done + i) % qp->size * BLOCK, BLOCK))
 			memset(wqe->bytes + i * BLOCK, 0, BLOCK);
 		wqe->end = wqe->bytes + (be32toh(wqe->control.qpn_ds) & 0x3f) * SEGMENT;
 		wqe->blocks = (wqe->end - wqe->bytes + BLOCK - 1) / BLOCK ?: 1;
 	}
 	wqe->next = wqe->bytes + sizeof(wqe->control);
 	wqe->response_in_cqe = false;
+	wqe->response_fault = 0;
 }
 
 static const void *take_segment(struct wqe *wqe, size_t size)
@@ -44,8 +47,13 @@ static void read_address_vector(struct message *message, const struct mlx5_wqe_a
 	message->qkey = be32toh(av->key.qkey.qkey);
 	message->dc_key = be64toh(av->key.dc_key);
 	message->route = (route_t){
-		.dlid = be16toh(av->rlid), .sl = av->stat_rate_sl & 15, .is_global = port.ethernet || grh >> 30 & 1,
-		.sgid_index = grh >> 20, .flow_label = grh & 0xfffff, .hop_limit = av->hop_limit, .traffic_class = av->tclass,
+		.dlid = be16toh(av->rlid),
+		.sl = av->stat_rate_sl & 15,
+		.is_global = port.ethernet || grh >> 30 & 1,
+		.sgid_index = grh >> 20,
+		.flow_label = grh & 0xfffff,
+		.hop_limit = av->hop_limit,
+		.traffic_class = av->tclass,
 	};
 	memcpy(message->route.dgid, av->rgid, sizeof(av->rgid));
 }
@@ -86,9 +94,13 @@ static int read_data_segments(struct message *message, struct wqe *wqe)
 			if (fetches || wqe->next > wqe->end)
 				return FAULT(LOCAL_QP_OP);
 			span_add(&message->data, &kernel_process, (uintptr_t)segment + sizeof(count), inline_size);
-		} else if (!translate(&message->data, qp->core.pd, qp_number(qp), be32toh(segment->lkey), be64toh(segment->addr),
-				      segment_size(segment), fetches ? IBV_ACCESS_LOCAL_WRITE : 0)) {
-			return FAULT(LOCAL_PROT);
+		} else if (!translate(&message->data, qp->core.pd, qp_number(qp), be32toh(segment->lkey),
+				      be64toh(segment->addr), segment_size(segment),
+				      fetches ? IBV_ACCESS_LOCAL_WRITE : 0)) {
+			if (!fetches)
+				return FAULT(LOCAL_PROT);
+			wqe->response_fault = FAULT(LOCAL_PROT);
+			span_add(&message->data, NULL, 0, segment_size(segment));
 		}
 	}
 	return message->data.size > LARGEST_MESSAGE ? FAULT(LOCAL_LENGTH) : 0;
@@ -119,7 +131,8 @@ static int execute(struct message *message, struct wqe *wqe)
 	enum ibv_qp_type type = qp->core.type;
 
 	/* This is how a ring that software has overwritten shows. */
-	if ((uint16_t)(be32toh(wqe->control.opmod_idx_opcode) >> 8) != qp->done || be32toh(wqe->control.qpn_ds) >> 8 != qp_number(qp))
+	if ((uint16_t)(be32toh(wqe->control.opmod_idx_opcode) >> 8) != qp->done ||
+	    be32toh(wqe->control.qpn_ds) >> 8 != qp_number(qp))
 		return FAULT(LOCAL_QP_OP);
 	if (message->opcode == MLX5_OPCODE_NOP)
 		return 0;
@@ -142,7 +155,7 @@ static int execute(struct message *message, struct wqe *wqe)
 			       size <= room_in_cqe(qp, (struct mlx5_cq *)qp->core.send_cq);
 	if (wqe->response_in_cqe)
 		span_of_buffer(&message->data, wqe->response, size);
-	return type == IBV_QPT_UD ? send_datagram(message) : transmit(message);
+	return type == IBV_QPT_UD ? send_datagram(message) : transmit(message) ?: wqe->response_fault;
 }
 
 /* Returns false if the request has to wait. */
@@ -165,10 +178,12 @@ static bool run_request(struct mlx5_qp *qp)
 	else if (fault && sending)
 		qp_break(qp);
 	if (fault || wqe.control.fm_ce_se & MLX5_WQE_CTRL_CQ_UPDATE) {
-		struct mlx5_cqe64 cqe = cqe_for(MLX5_CQE_REQ, message.opcode << 24 | qp_number(qp), qp->receives.user_index, qp->done);
+		struct mlx5_cqe64 cqe =
+			cqe_for(MLX5_CQE_REQ, message.opcode << 24 | qp_number(qp), qp->receives.user_index, qp->done);
 
 		cqe.byte_cnt = htobe32(message.data.size);
-		complete((struct mlx5_cq *)qp->core.send_cq, &cqe, fault, wqe.response_in_cqe ? wqe.response : NULL, false);
+		complete((struct mlx5_cq *)qp->core.send_cq, &cqe, fault, wqe.response_in_cqe ? wqe.response : NULL,
+			 false);
 	}
 	qp->done += wqe.blocks;
 	return true;

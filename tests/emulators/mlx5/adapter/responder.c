@@ -13,7 +13,8 @@ uint32_t qp_granted_access(const struct mlx5_qp *qp)
 static int refuse(struct mlx5_qp *qp, int fault)
 {
 	if (qp->core.type == IBV_QPT_RC || qp->core.type == IBV_QPT_XRC_RECV) {
-		raise_async_event(&qp->core.object, fault == FAULT(REMOTE_ACCESS) ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+		raise_async_event(&qp->core.object,
+				  fault == FAULT(REMOTE_ACCESS) ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
 		qp_break(qp);
 	}
 	return fault;
@@ -63,11 +64,26 @@ static int serve_atomic(struct mlx5_qp *qp, struct message *message, const struc
 	return span_write(&message->data, 0, &old, sizeof(old)) ? 0 : FAULT(LOCAL_LENGTH);
 }
 
+/* A packet that has immediate data reports the error in its receive, and any other in an event. Only a last one has. */
+static int deny_access(struct target *target, struct message *message)
+{
+	struct mlx5_cqe64 cqe = cqe_for_message(target, message, false);
+
+	if (message->opcode != MLX5_OPCODE_RDMA_WRITE_IMM || target->qp->core.type == IBV_QPT_UC ||
+	    message->data.size > mtu_bytes(target->qp->core.attr.path_mtu))
+		return refuse(target->qp, FAULT(REMOTE_ACCESS));
+	receive_fails(target, &cqe, FAULT(LOCAL_ACCESS));
+	answer(target->qp, FAULT(LOCAL_ACCESS));
+	return FAULT(REMOTE_ACCESS);
+}
+
 static int serve_rdma(struct target *target, struct message *message)
 {
 	struct mlx5_qp *qp = target->qp;
 	int opcode = message->opcode;
-	uint32_t access = is_write(opcode) ? IBV_ACCESS_REMOTE_WRITE : is_atomic(opcode) ? IBV_ACCESS_REMOTE_ATOMIC : IBV_ACCESS_REMOTE_READ;
+	uint32_t access = is_write(opcode)  ? IBV_ACCESS_REMOTE_WRITE :
+			  is_atomic(opcode) ? IBV_ACCESS_REMOTE_ATOMIC :
+					      IBV_ACCESS_REMOTE_READ;
 	uint64_t size = is_atomic(opcode) ? 8 : message->data.size;
 	struct span memory = { 0 };
 
@@ -75,17 +91,19 @@ static int serve_rdma(struct target *target, struct message *message)
 		return NOT_READY;
 	if (is_atomic(opcode) && message->address % 8)
 		return refuse(qp, FAULT(REMOTE_INVAL_REQ));
-	if (!(qp_granted_access(qp) & access))
-		return refuse(qp, FAULT(REMOTE_ACCESS));
 	/* An XRC target has no PD but the SRQ's. The key of a request for no bytes is not looked at. */
-	if (size && !translate(&memory, qp->core.pd ?: target->receives->pd, qp_number(qp), message->rkey, message->address, size, access))
-		return refuse(qp, FAULT(REMOTE_ACCESS));
+	if (!(qp_granted_access(qp) & access) ||
+	    (size && !translate(&memory, qp->core.pd ?: target->receives->pd, qp_number(qp), message->rkey,
+				message->address, size, access)))
+		return deny_access(target, message);
 	if (is_atomic(opcode))
 		return serve_atomic(qp, message, &memory);
 
-	enum copy_result result = is_write(opcode) ? span_copy(&memory, &message->data, 0) : span_copy(&message->data, &memory, 0);
+	enum copy_result result =
+		is_write(opcode) ? span_copy(&memory, &message->data, 0) : span_copy(&message->data, &memory, 0);
 	if (result != COPIED)
-		return (result == CANNOT_WRITE) == is_write(opcode) ? refuse(qp, FAULT(REMOTE_ACCESS)) : FAULT(LOCAL_PROT);
+		return (result == CANNOT_WRITE) == is_write(opcode) ? refuse(qp, FAULT(REMOTE_ACCESS)) :
+								      FAULT(LOCAL_PROT);
 	return opcode == MLX5_OPCODE_RDMA_WRITE_IMM ? receive(target, message, NULL) : 0;
 }
 
@@ -99,7 +117,8 @@ int respond(struct mlx5_qp *qp, struct message *message)
 
 		if (!srq || srq->core.xrc_domain != qp->core.xrc_domain)
 			return refuse(qp, FAULT(REMOTE_INVAL_REQ));
-		target = (struct target){ qp, &srq->receives, (struct mlx5_cq *)srq->core.cq, srq->receives.user_index };
+		target =
+			(struct target){ qp, &srq->receives, (struct mlx5_cq *)srq->core.cq, srq->receives.user_index };
 	}
 	/* Each packet but the last must be exactly as long as the receiver's MTU. */
 	if (ours != theirs && message->data.size > mtu_bytes(MIN(ours, theirs)))

@@ -9,7 +9,8 @@ static bool is_multicast(const struct frame *frame)
 
 static bool matches(const struct flow *flow, const struct frame *frame)
 {
-	const uint8_t *found = (const void *)&frame->headers, *value = (const void *)&flow->value, *mask = (const void *)&flow->mask;
+	const uint8_t *found = (const void *)&frame->headers;
+	const uint8_t *value = (const void *)&flow->value, *mask = (const void *)&flow->mask;
 
 	if (flow->type != IBV_FLOW_ATTR_NORMAL)
 		return flow->type != IBV_FLOW_ATTR_MC_DEFAULT || is_multicast(frame);
@@ -72,7 +73,8 @@ static bool find_queue(struct target *target, struct mlx5_qp *qp, const struct f
 static bool loops_back(const struct mlx5_qp *qp, const struct frame *frame, const struct context *sender)
 {
 	return qp->core.object.context != sender ||
-	       qp->flags & (is_multicast(frame) ? MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_MC : MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_UC);
+	       qp->flags &
+		       (is_multicast(frame) ? MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_MC : MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_UC);
 }
 
 static void deliver(const struct flow *flow, const struct frame *frame)
@@ -82,10 +84,11 @@ static void deliver(const struct flow *flow, const struct frame *frame)
 
 	if (!find_queue(&target, (struct mlx5_qp *)flow->qp, frame) || !receives_waiting(target.receives))
 		return;
-	/* Where other CQEs have the QP's number, this has the rule's tag. ibv_poll_cq gives it as qp_num all the same. */
+	/* Where other CQEs have the QP's number, this has the rule's tag, which libmlx5 gives as qp_num too. */
 	struct mlx5_cqe64 cqe = cqe_for(MLX5_CQE_RESP_SEND, flow->tag, target.user_index, 0);
-	size_t addresses = 2 * ETHER_ADDR_LEN, rest = addresses + (frame->has_vlan && target.receives->strips_vlan ? 4 : 0);
-	uint32_t layers = frame->headers.layers, fcs = target.receives->keeps_fcs ? frame_check_sequence(frame->bytes, frame->size) : 0;
+	size_t addresses = 2 * ETHER_ADDR_LEN;
+	size_t rest = addresses + (frame->has_vlan && target.receives->strips_vlan ? 4 : 0);
+	uint32_t fcs = target.receives->keeps_fcs ? frame_check_sequence(frame->bytes, frame->size) : 0;
 
 	span_of_buffer(&data, frame->bytes, addresses);
 	span_add(&data, &kernel_process, (uintptr_t)frame->bytes + rest, frame->size - rest);
@@ -93,7 +96,10 @@ static void deliver(const struct flow *flow, const struct frame *frame)
 		span_add(&data, &kernel_process, (uintptr_t)&fcs, sizeof(fcs));
 	cqe.byte_cnt = htobe32(data.size);
 	cqe.hds_ip_ext = frame_verdict(frame);
-	cqe.l4_hdr_type_etc = (layers & LAYER_IPV4 ? MLX5_CQE_L3_HDR_TYPE_IPV4 : layers & LAYER_IPV6 ? MLX5_CQE_L3_HDR_TYPE_IPV6 : 0) << 2;
+	if (frame->network)
+		cqe.l4_hdr_type_etc =
+			(frame->headers.layers & LAYER_IPV4 ? MLX5_CQE_L3_HDR_TYPE_IPV4 : MLX5_CQE_L3_HDR_TYPE_IPV6)
+			<< 2;
 	if (rest != addresses) {
 		cqe.l4_hdr_type_etc |= 1;
 		cqe.vlan_info = frame->headers.ethernet.vlan_tag;

@@ -47,19 +47,23 @@ int change_tags(struct mlx5_qp *qp, const struct mlx5_wqe_tm_seg *request)
 	static const enum report reports[] = { [NOTHING] = SYNCHRONISED, [APPEND] = APPENDED, [REMOVE] = REMOVED };
 	struct mlx5_srq *srq = srq_of(qp);
 	enum operation operation = request->opcode >> 4;
-	uint16_t index = operation == NOTHING ? 0 : be16toh(request->index);
+	uint16_t named = operation == NOTHING ? 0 : be16toh(request->index);
 
-	if (!srq || !srq->tag_slots || operation > REMOVE || index > MOST_TAGS)
+	if (!srq || !srq->tag_slots || operation > REMOVE || named > MOST_TAGS)
 		return FAULT(LOCAL_QP_OP);
+	uint16_t index = operation == APPEND ? srq->next_tag : named;
 	struct tag *tag = &srq->tag_slots[index];
 	bool succeeded = operation != REMOVE || tag->link.next;
 	if (operation != NOTHING)
 		list_remove(&tag->link);
 	if (operation == APPEND) {
 		*tag = (struct tag){
-			.tag = request->append_tag, .mask = request->append_mask, .buffer = *(const struct mlx5_wqe_data_seg *)(request + 1),
+			.tag = request->append_tag,
+			.mask = request->append_mask,
+			.buffer = *(const struct mlx5_wqe_data_seg *)(request + 1),
 		};
 		list_add(&srq->tags, &tag->link);
+		srq->next_tag = named;	/* an append names the slot of the next one */
 	}
 	if (request->flags & REQUEST_HAS_COUNT)
 		srq->unexpected_seen = be16toh(request->sw_cnt);
@@ -95,8 +99,10 @@ static int find_buffer(struct span *span, const struct mlx5_qp *qp, const struct
 {
 	if (size > room_in(buffer))
 		return FAULT(LOCAL_LENGTH);
-	return !size || translate(span, srq_of(qp)->core.pd, qp_number(qp), be32toh(buffer->lkey), be64toh(buffer->addr), size,
-				  IBV_ACCESS_LOCAL_WRITE) ? 0 : FAULT(LOCAL_PROT);
+	if (size && !translate(span, srq_of(qp)->core.pd, qp_number(qp), be32toh(buffer->lkey), be64toh(buffer->addr),
+			       size, IBV_ACCESS_LOCAL_WRITE))
+		return FAULT(LOCAL_PROT);
+	return 0;
 }
 
 /* A tag's buffer has no WQE for an error's CQE to name, so its fault shows as an event. */
@@ -107,15 +113,19 @@ static int fail(struct mlx5_qp *qp, int fault)
 	return fault;
 }
 
-static void report(const struct target *target, struct mlx5_cqe64 cqe, enum report what, uint16_t index, const struct ibv_tmh *header)
+static void report(const struct target *target, struct mlx5_cqe64 cqe, enum report what, uint16_t index,
+		   const struct ibv_tmh *header)
 {
 	label(&cqe, what, index);
+	if (what == CONSUMED)
+		cqe.op_own = MLX5_CQE_NO_PACKET << 4;
 	if (header)
 		cqe.tmh = *header;
 	complete(target->cq, &cqe, 0, NULL, false);
 }
 
-static int receive_expected(struct target *target, struct message *message, struct tag *tag, const struct rendezvous_headers *headers)
+static int receive_expected(struct target *target, struct message *message, struct tag *tag,
+			    const struct rendezvous_headers *headers)
 {
 	struct mlx5_qp *qp = target->qp;
 	struct mlx5_cqe64 cqe = cqe_for_message(target, message, false);
@@ -138,7 +148,8 @@ static int receive_expected(struct target *target, struct message *message, stru
 	if (fault || span_copy(&buffer, &message->data, skipped) != COPIED)
 		return fail(qp, fault ?: FAULT(LOCAL_PROT));
 	cqe.byte_cnt = htobe32(buffer.size);
-	if (eager && message->data.size > mtu_bytes(qp->core.attr.path_mtu)) {	/* the match is told at the first packet */
+	if (eager && message->data.size > mtu_bytes(qp->core.attr.path_mtu)) {
+		/* The match is told at the first packet. */
 		report(target, cqe, CONSUMED, index, &headers->tag);
 		report(target, cqe, EXPECTED, index, NULL);
 	} else {
@@ -174,12 +185,17 @@ static int finish(struct mlx5_qp *qp, struct rendezvous *rendezvous)
 	struct rendezvous_headers fin = rendezvous->headers;
 	struct target target = target_of(qp);
 	struct message message = {
-		.from = qp, .opcode = MLX5_OPCODE_RDMA_READ, .route = qp->core.attr.dest, .qpn = qp->core.attr.dest_qp_num,
-		.address = be64toh(fin.source.va), .rkey = be32toh(fin.source.rkey),
+		.from = qp,
+		.opcode = MLX5_OPCODE_RDMA_READ,
+		.route = qp->core.attr.dest,
+		.qpn = qp->core.attr.dest_qp_num,
+		.address = be64toh(fin.source.va),
+		.rkey = be32toh(fin.source.rkey),
 	};
 
 	if (!rendezvous->has_data) {
-		int fault = find_buffer(&message.data, qp, &rendezvous->buffer, be32toh(fin.source.len)) ?: transmit(&message);
+		int fault = find_buffer(&message.data, qp, &rendezvous->buffer, be32toh(fin.source.len)) ?:
+				    transmit(&message);
 		struct mlx5_cqe64 cqe = cqe_for(MLX5_CQE_RESP_SEND, qp_number(qp), target.user_index, 0);
 
 		if (fault)

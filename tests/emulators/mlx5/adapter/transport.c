@@ -43,10 +43,12 @@ static bool is_connected(const struct mlx5_qp *peer, const struct message *messa
 	const struct qp *ours = &message->from->core, *theirs = &peer->core;
 
 	if (theirs->type != (ours->type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : ours->type) ||
-	    (port.ethernet && port.gids[theirs->attr.dest.sgid_index].type != port.gids[message->route.sgid_index].type))
+	    (port.ethernet &&
+	     port.gids[theirs->attr.dest.sgid_index].type != port.gids[message->route.sgid_index].type))
 		return false;
-	return ours->type == IBV_QPT_UC || (theirs->attr.dest_qp_num == ours->object.handle &&
-					    port_receives(&theirs->attr.dest) && theirs->attr.rq_psn == ours->attr.sq_psn);
+	return ours->type == IBV_QPT_UC ||
+	       (theirs->attr.dest_qp_num == ours->object.handle && port_receives(&theirs->attr.dest) &&
+		theirs->attr.rq_psn == ours->attr.sq_psn);
 }
 
 static struct mlx5_qp *find_peer(const struct message *message)
@@ -54,7 +56,8 @@ static struct mlx5_qp *find_peer(const struct message *message)
 	const struct mlx5_qp *qp = message->from;
 	struct mlx5_qp *peer = object_numbered(message->qpn, QP);
 
-	if (!qp_listens(peer) || !port_receives(&message->route) || MIN(message->data.size, packet_size(qp)) > mtu_bytes(port.mtu) ||
+	if (!qp_listens(peer) || !port_receives(&message->route) ||
+	    MIN(message->data.size, packet_size(qp)) > mtu_bytes(port.mtu) ||
 	    !port_shares_partition(qp->core.attr.pkey_index, peer->core.attr.pkey_index))
 		return NULL;
 	if (qp->core.type == IBV_QPT_DRIVER)

@@ -26,7 +26,8 @@ static unsigned rank_of(const struct flow *flow)
 	case IBV_FLOW_ATTR_ALL_DEFAULT:
 		return RANK_DEFAULT;
 	default:
-		return only_multicast(flow) && !passes_on ? RANK_MULTICAST : RANK_NORMAL + 2 * flow->priority + !passes_on;
+		return only_multicast(flow) && !passes_on ? RANK_MULTICAST :
+							    RANK_NORMAL + 2 * flow->priority + !passes_on;
 	}
 }
 

@@ -63,8 +63,12 @@ static int clock_info(void)
 {
 	enum { SHIFT = 20 };
 	struct mlx5_ib_clock_info info = {
-		.nsec = now(CLOCK_REALTIME), .cycles = clock_cycles(), .mult = (1000000ull << SHIFT) / CLOCK_KHZ, .shift = SHIFT,
-		.mask = (1ull << 41) - 1, .overflow_period = 1ull << 40,
+		.nsec = now(CLOCK_REALTIME),
+		.cycles = clock_cycles(),
+		.mult = (1000000ull << SHIFT) / CLOCK_KHZ,
+		.shift = SHIFT,
+		.mask = (1ull << 41) - 1,
+		.overflow_period = 1ull << 40,
 	};
 	int fd = shared_memory(PAGE, NULL);
 

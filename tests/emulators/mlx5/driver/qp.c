@@ -21,7 +21,8 @@ static int create_rss_qp(struct mlx5_qp *qp, const struct mlx5_ib_create_qp_rss 
 	bool udp = fields & (MLX5_RX_HASH_SRC_PORT_UDP | MLX5_RX_HASH_DST_PORT_UDP);
 
 	REQUIRE(qp->core.type == IBV_QPT_RAW_PACKET && !qp->core.create_flags);
-	if (qp->core.send_cq || in->comp_mask || in->rx_hash_function != MLX5_RX_HASH_FUNC_TOEPLITZ || fields >= MLX5_RX_HASH_IPSEC_SPI)
+	if (qp->core.send_cq || in->comp_mask || in->rx_hash_function != MLX5_RX_HASH_FUNC_TOEPLITZ ||
+	    fields >= MLX5_RX_HASH_IPSEC_SPI)
 		return EOPNOTSUPP;
 	REQUIRE(in->rx_key_len == RSS_KEY && !(ipv4 && ipv6) && !(tcp && udp));
 	REQUIRE(fields || qp->core.table->object.parent_count == 1);
@@ -44,7 +45,8 @@ int mlx5_create_qp(struct command *command, struct qp *core, const struct ib_uve
 	if ((raw && !port.ethernet) || check_create_flags(core))
 		return EOPNOTSUPP;
 	REQUIRE(core->type != IBV_QPT_DRIVER || in->flags & (MLX5_QP_FLAG_TYPE_DCI | MLX5_QP_FLAG_TYPE_DCT));
-	REQUIRE(in->sq_wqe_count <= LARGEST_QUEUE && attr->max_recv_wr <= LARGEST_QUEUE && 1u << in->rq_wqe_shift <= LARGEST_WQE);
+	REQUIRE(in->sq_wqe_count <= LARGEST_QUEUE && attr->max_recv_wr <= LARGEST_QUEUE &&
+		1u << in->rq_wqe_shift <= LARGEST_WQE);
 
 	qp->flags = in->flags;
 	qp->dc_key = in->access_key;
@@ -54,11 +56,15 @@ int mlx5_create_qp(struct command *command, struct qp *core, const struct ib_uve
 		.strips_vlan = core->create_flags & IBV_QP_CREATE_CVLAN_STRIPPING,
 		.keeps_fcs = core->create_flags & IBV_QP_CREATE_SCATTER_FCS,
 	};
-	qp->ring = in->buf_addr + ((uint64_t)in->rq_wqe_count << in->rq_wqe_shift);
+	qp->ring = in->buf_addr + ring_size(&qp->receives);
 	if (raw || core->create_flags & IBV_QP_CREATE_SOURCE_QPN)
 		qp->ring = in->sq_buf_addr;
 	qp->record = in->db_addr + 4 * MLX5_SND_DBR;
 	qp->size = in->sq_wqe_count;
+	int error = object_pin(&core->object, command->call, in->buf_addr,
+			       ring_size(&qp->receives) + qp->size * MLX5_SEND_WQE_BB);
+	if (error)
+		return error;
 	start_scanning(&qp->scanned, &core->object);
 	out->bfreg_index = 1;
 	out->ece_options = in->ece_options;
@@ -74,13 +80,15 @@ static bool dc_target_may_change(int from, int to, uint32_t mask)
 {
 	if (from == IBV_QPS_RESET && to == IBV_QPS_INIT)
 		return exactly(mask, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT, 0);
-	return from == IBV_QPS_INIT && to == IBV_QPS_RTR && exactly(mask, IBV_QP_MIN_RNR_TIMER | IBV_QP_AV | IBV_QP_PATH_MTU, 0);
+	return from == IBV_QPS_INIT && to == IBV_QPS_RTR &&
+	       exactly(mask, IBV_QP_MIN_RNR_TIMER | IBV_QP_AV | IBV_QP_PATH_MTU, 0);
 }
 
 static bool dc_initiator_may_change(int from, int to, uint32_t mask)
 {
 	const uint32_t place = IBV_QP_PKEY_INDEX | IBV_QP_PORT;
-	const uint32_t sending = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_SQ_PSN;
+	const uint32_t sending =
+		IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_SQ_PSN;
 
 	if (to == IBV_QPS_INIT && from <= IBV_QPS_INIT)
 		return from == IBV_QPS_RESET ? exactly(mask, place, 0) : exactly(mask, 0, place);

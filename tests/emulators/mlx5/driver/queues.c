@@ -23,6 +23,9 @@ int mlx5_create_cq(struct command *command, struct cq *core, uint32_t flags)
 	cq->arm = cq->fired_sequence = NEVER_ARMED;
 	if (!copy_to_user(core->object.process, cq->record + 4, &cq->arm, sizeof(cq->arm)))
 		return EFAULT;
+	int error = object_pin(&core->object, command->call, cq->ring, (core->entries + 1ull) * cq->stride);
+	if (error)
+		return error;
 	if (core->channel)
 		start_scanning(&cq->scanned, &core->object);
 	out->cqn = core->object.handle;
@@ -45,6 +48,9 @@ int mlx5_resize_cq(struct command *command, struct cq *core, uint32_t entries)
 	if (!copy_from_user(core->object.process, &consumed, cq->record, sizeof(consumed)))
 		return EFAULT;
 	REQUIRE(entries && entries <= LARGEST_CQ && ((cq->produced - be32toh(consumed)) & 0xffffff) <= entries);
+	int error = object_pin(&core->object, command->call, in->buf_addr, (entries + 1ull) * cq->stride);
+	if (error)
+		return error;
 	cq_mark_resize(cq);
 	cq->ring = in->buf_addr;
 	core->entries = entries;
@@ -68,6 +74,9 @@ int mlx5_create_srq(struct command *command, struct srq *core, const struct ib_u
 		.owner = &core->object, .pd = core->pd, .ring = in->buf_addr, .record = in->db_addr,
 		.size = attr->max_wr + 1, .shift = shift, .user_index = in->uidx, .linked = true,
 	};
+	int error = object_pin(&core->object, command->call, in->buf_addr, ring_size(&srq->receives));
+	if (error)
+		return error;
 	list_init(&srq->tags);
 	if (core->type == IBV_SRQT_TM)
 		srq->tag_slots = allocate((MOST_TAGS + 1) * sizeof(*srq->tag_slots));
@@ -111,6 +120,9 @@ int mlx5_create_wq(struct command *command, struct wq *core, const struct ib_uve
 		.strips_vlan = attr->create_flags & IBV_WQ_FLAGS_CVLAN_STRIPPING,
 		.keeps_fcs = attr->create_flags & IBV_WQ_FLAGS_SCATTER_FCS,
 	};
+	int error = object_pin(&core->object, command->call, in->buf_addr, ring_size(&wq->receives));
+	if (error)
+		return error;
 	start_scanning(&wq->scanned, &core->object);
 	out->response_length = sizeof(*out);
 	return 0;

@@ -1,0 +1,23 @@
+"""Emulated adapters under the system's own libibverbs. docs/testing.md describes them."""
+
+import contextlib
+import os
+import subprocess
+from pathlib import Path
+
+HERE = Path(__file__).parent
+MLX5 = str(HERE / "mlx5/run")
+LINKS = ["ib", "eth"]
+GID_INDEX = {"ib": 0, "eth": 3}  # on RoCE, that of 127.0.0.1 in version 2
+
+
+@contextlib.contextmanager
+def emulator(run, stderr=None, **variables):
+    """Starts one, and gives the environment in which any process has it. `variables` are the emulator's own."""
+    command = [run, "sh", "-c", "env -0; exec cat >/dev/null"]
+    with subprocess.Popen(
+        command, env=os.environ | variables, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr, text=True
+    ) as holder:
+        environment = dict(line.split("=", 1) for line in holder.stdout.read().split("\0")[:-1])
+        assert environment, f"{run} did not start"
+        yield environment
