@@ -20,12 +20,12 @@ PYTEST := $(BIN)/python -m pytest -p no:benchmark
 or_say = ; status=$$?; if [ $$status = 69 ] && [ -z "$$CI" ]; then echo '$(1)'; else exit $$status; fi
 
 .PHONY: help setup build-packages test-packages demo test test-host test-guest test-sanitized test-free-threaded
-.PHONY: test-all test-installed test-rdma-core
+.PHONY: test-mlx5 test-all test-installed test-rdma-core
 .PHONY: lint bench sdist wheels test-wheels soak fuzz coverage docs
 
 help:
 	@echo 'make demo      run pyverbs ping, on a device of this machine or else on the software device'
-	@echo 'make test      run every test; its parts are test-host, -guest, -installed, -sanitized and -free-threaded'
+	@echo 'make test      run every test; its parts are test-host, -mlx5, -guest, -installed, -sanitized and -free-threaded'
 	@echo 'make test-all  also run what is too slow for each change, such as test-rdma-core'
 	@echo 'make lint      check style, types and stubs'
 	@echo 'make bench     measure the binding beside C and other bindings'
@@ -49,7 +49,7 @@ $(INSTALLED): $(BUILD_INPUTS) | build-packages
 demo: setup
 	@$(BIN)/pyverbs ping
 
-test: test-guest test-host test-installed test-sanitized test-free-threaded
+test: test-guest test-host test-mlx5 test-installed test-sanitized test-free-threaded
 
 test-all: test test-rdma-core
 
@@ -59,6 +59,10 @@ test-packages: setup
 test-host: test-packages
 	$(BIN)/python -m pytest benchmarks -q --benchmark-disable
 	$(PYTEST) tests -q
+
+test-mlx5: test-packages
+	MOCK_LINK=ib tests/emulators/mlx5/run $(PYTEST) tests -q --device mlx5_0 -m device
+	MOCK_LINK=eth tests/emulators/mlx5/run $(PYTEST) tests -q --device mlx5_0 -m device
 
 # Collecting here first caches the bytecode, which takes the guest a minute or more to compile.
 test-guest: test-packages

@@ -1,3 +1,4 @@
+import encodings.idna  # noqa: F401  # now, as a test that gives up root may not be able to read it
 import os
 import signal
 import tempfile

@@ -17,26 +17,35 @@ RUN_ELSEWHERE = {
     "on a simulated fabric": "tests/mad",
     "not run alone": "tests/installed",
 }
+ABOUT_SHM = ("software-device.md", "pytest-plugin.md")
 EXAMPLES = [
-    pytest.param(found[2], id=f"{page.name}:{page.read_text()[: found.start()].count(chr(10)) + 1}")
+    pytest.param(page.name, found[2], id=f"{page.name}:{page.read_text()[: found.start()].count(chr(10)) + 1}")
     for page in PAGES
     for found in BLOCK.finditer(page.read_text())
     if found[1] not in RUN_ELSEWHERE
 ]
 
 
-@pytest.mark.parametrize("source", EXAMPLES)
-def test_example(tmp_path, source):
+@pytest.mark.parametrize(("page", "source"), EXAMPLES)
+def test_example(tmp_path, device, host, page, source):
+    """With the device under test and its address in place of the software device's, unless the page is about that."""
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    if page in ABOUT_SHM:
+        environment["PYVERBS_BACKEND"] = "shm"
+    else:
+        source = source.replace('"shm0"', repr(device)).replace('"127.0.0.1"', repr(host))
     (tmp_path / "example.py").write_text(source)
     is_test = re.search(r"^def test_", source, re.MULTILINE)
     runner = ["-m", "pytest", "-p", "no:benchmark", "-p", "tests.support.interpreters"] if is_test else []
     result = subprocess.run(
         [sys.executable, *runner, "example.py"],
         cwd=tmp_path,
-        env=os.environ | {"PYVERBS_BACKEND": "shm", "PYTHONPATH": str(ROOT)},
+        env=environment,
         capture_output=True,
         text=True,
     )
+    if device != "shm0" and (lack := re.search(r"\.UnsupportedError: (.*)\n\Z", result.stderr)):
+        pytest.skip(f"{device} lacks what the example shows: {lack[1]}")
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
 
 

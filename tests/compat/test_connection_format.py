@@ -37,8 +37,10 @@ def test_messages_from_the_release(ends):
     old.put(old_connection.WITHDRAW)
     for message in messages:
         old.send(message)
-    old.say_goodbye()
+    parted = in_thread(old.say_goodbye)  # a kernel reports its end only once the peer has disconnected too
     assert received.result(PATIENCE) == messages
+    new.close()
+    parted.result(PATIENCE)
 
 
 def test_messages_to_the_release(ends):

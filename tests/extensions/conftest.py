@@ -9,7 +9,7 @@ from pyverbs.extensions.channel import Channel
 @pytest.fixture
 def channel(device):
     """The command channel of a context that holds no objects."""
-    if not os.path.exists(f"/sys/class/infiniband/{device}"):
+    if not os.path.exists(f"{os.environ.get('SYSFS_PATH', '/sys')}/class/infiniband/{device}"):
         pytest.skip(f"{device} has no kernel part")
     with pyverbs.Context(name=device) as own:
         yield Channel(own.cmd_fd)

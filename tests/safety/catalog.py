@@ -57,9 +57,10 @@ def parameters(kind, name):
 def offered(world, kinds=CLASSES):
     """Leaves out the classes that the device cannot make, and those whose arguments it cannot."""
     if world.device not in _LACKING:
-        _LACKING[world.device] = set()
+        # Only shm0 takes a memfd for a dma-buf, and a real one needs a GPU.
+        _LACKING[world.device] = set() if world.device == "shm0" else {v.DmaBufMR}
         with World(world.device) as spare:
-            for kind in CLASSES:
+            for kind in [kind for kind in CLASSES if kind not in _LACKING[world.device]]:
                 try:
                     instance(spare, kind)
                 except v.UnsupportedError:

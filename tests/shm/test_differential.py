@@ -16,12 +16,19 @@ def shm():
         yield context
 
 
-def test_programs_have_the_same_outcome(shm, ctx, need):
+def test_programs_have_the_same_outcome(shm, ctx, device, need):
     need("mw_type_2")
     with Rig(shm) as ours, Rig(ctx) as theirs:
-        outcomes = [side for seed in SEEDS for outcome in lockstep.compare(seed, ours, theirs) for side in outcome]
+        # Devices fail in ways of their own, and only soft-RoCE's are known. The others get programs that are valid.
+        mistakes = device.startswith(("shm", "rxe"))
+        programs = [lockstep.compare(seed, ours, theirs, mistakes=mistakes) for seed in SEEDS]
+    outcomes = [side for program in programs for outcome in program for side in outcome]
+    statuses = {wc.status for _, sent, received in outcomes for wc in sent + received}
+    if not mistakes:
+        assert statuses == {"SUCCESS", "WR_FLUSH_ERR", "RETRY_EXC_ERR"}
+        return
     assert {state for state, _, _ in outcomes} == {"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"}
-    assert {wc.status for _, sent, received in outcomes for wc in sent + received} >= {
+    assert statuses >= {
         "SUCCESS",
         "LOC_LEN_ERR",
         "LOC_PROT_ERR",

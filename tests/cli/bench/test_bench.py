@@ -88,16 +88,16 @@ def test_data_that_does_not_arrive_fails_both_sides(bench, monkeypatch, operatio
 @pytest.mark.isolated
 def test_little_locked_memory(bench, ctx):
     pd = pyverbs.PD(ctx)
-    resource.setrlimit(resource.RLIMIT_MEMLOCK, (1 << 20, 1 << 20))
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (2 << 20, 2 << 20))  # for both sides, and on mlx5 their queues
     if os.getuid() == 0:  # root may lock any amount
         os.setuid(65534)
-    with contextlib.suppress(pyverbs.PyverbsRDMAError), pd.register(bytearray(2 << 20)):
+    with contextlib.suppress(pyverbs.PyverbsRDMAError), pd.register(bytearray(4 << 20)):
         pytest.skip(f"{ctx.name} locks no memory")
     result = bench("--json -o read -c 1 --batch 1")
     largest = results(result)[-1]["size"]
     limit = int(re.search(r"sizes over (\d+) KiB are left out.*ulimit -l", result.stderr)[1]) << 10
     assert limit // 4 < largest <= limit
-    assert_fails(bench("-s 1M"), "register .* 1 MiB: RLIMIT_MEMLOCK is 1 MiB.*ulimit -l")
+    assert_fails(bench("-s 2M"), "register .* 2 MiB: RLIMIT_MEMLOCK is 2 MiB.*ulimit -l")
 
 
 class TestOnTheSoftwareDevice:

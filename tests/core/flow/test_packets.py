@@ -1,48 +1,15 @@
 """Raw packets, flow rules, RSS and multicast."""
 
-import ipaddress
 import os
-import struct
 
 import pytest
 
 import pyverbs as v
 from pyverbs import enums as e
+from tests.core.flow.ports import Port, frame
 from tests.support.pairs import Side
 
-QKEY = 0x11111111
-
-
-@pytest.fixture
-def mac():
-    """A local address that no other test has."""
-    return b"\x02" + os.urandom(5)
-
-
-def frame(mac, dst_ip="10.0.0.1", dst_port=4791, protocol=17, src_port=1):
-    address = ipaddress.ip_address(dst_ip)
-    payload = struct.pack(">HH", src_port, dst_port) + bytes(28)
-    if address.version == 4:
-        header = struct.pack(">HBxH4xBB2x4x4s", 0x0800, 0x45, 20 + len(payload), 64, protocol, address.packed)
-    else:
-        header = struct.pack(">HB3xHBB16x16s", 0x86DD, 0x60, len(payload), protocol, 64, address.packed)
-    return mac + b"\x02" * 6 + header + payload
-
-
-class Port(Side):
-    def __init__(self, pd):
-        super().__init__(pd, qp_type=e.IBV_QPT_RAW_PACKET)
-        for i in range(16):
-            self.qp.recv(self.mr[i * 128 : (i + 1) * 128], wr_id=i)
-
-    def send(self, *frames):
-        for data in frames:
-            self.mr.write(data, offset=2048)
-            self.qp.send(self.mr[2048 : 2048 + len(data)])
-            self.reap()
-
-    def received(self, count):
-        return [self.mr.read(wc.byte_len, wc.wr_id * 128) for wc in self.reap(count)]
+QKEY, MULTICAST_LID = 0x11111111, 0xC123
 
 
 @pytest.mark.parametrize(
@@ -55,17 +22,15 @@ class Port(Side):
         ({"tcp_dst_port": 0x100, "tcp_dst_port_mask": 0xFF00}, {"protocol": 6, "dst_port": 0x1AB}, {"protocol": 6}),
     ],
 )
-def test_packets_are_steered_masked_and_missed(pd, need, mac, match, hit, miss):
-    need("flow_steering")
-    sender, receiver = Port(pd), Port(pd)
+def test_packets_are_steered_masked_and_missed(pd, sender, mac, match, hit, miss):
+    receiver = Port(pd)
     receiver.qp.steer(dst_mac=mac, **match)
     sender.send(frame(mac, **miss), frame(mac[:5] + bytes([mac[5] ^ 1]), **hit), frame(mac, **hit))
     assert receiver.received(1) == [frame(mac, **hit)]  # frames keep their order, so the others were missed
 
 
-def test_the_rule_of_higher_priority_wins_until_it_is_closed(pd, need, mac):
-    need("flow_steering")
-    sender, narrow, wide = Port(pd), Port(pd), Port(pd)
+def test_the_rule_of_higher_priority_wins_until_it_is_closed(pd, sender, mac):
+    narrow, wide = Port(pd), Port(pd)
     wide.qp.steer(dst_mac=mac, priority=1)
     with narrow.qp.steer(dst_mac=mac, udp_dst_port=1, priority=0):
         sender.send(frame(mac, dst_port=1), frame(mac, dst_port=2))
@@ -74,9 +39,9 @@ def test_the_rule_of_higher_priority_wins_until_it_is_closed(pd, need, mac):
     assert wide.received(1) == [frame(mac, dst_port=1)]
 
 
-def test_rss_spreads_flows_and_keeps_each_on_one_queue(ctx, pd, need, mac):
-    need("rss", "flow_steering")
-    sender, receiver = Port(pd), Side(pd)
+def test_rss_spreads_flows_and_keeps_each_on_one_queue(ctx, pd, need, sender, mac):
+    need("rss")
+    receiver = Side(pd)
     queues = [v.WQ(ctx, v.WQInitAttr(wq_pd=pd, wq_cq=receiver.cq)) for _ in range(4)]
     for i, wq in enumerate(queues):
         wq.modify(v.WQAttr(e.IBV_WQ_ATTR_STATE, e.IBV_WQS_RDY))
@@ -100,15 +65,17 @@ def test_rss_spreads_flows_and_keeps_each_on_one_queue(ctx, pd, need, mac):
 def member(pd, group, **options):
     side = Side(pd, qp_type=e.IBV_QPT_UD, **options)
     side.endpoint = side.qp.endpoint(qkey=QKEY)
-    side.qp.attach_mcast(group.gid)
+    side.qp.attach_mcast(group.gid, group.lid)
     for i in range(2):
         side.qp.recv(side.mr[i * 64 : (i + 1) * 64], wr_id=i)
     return side
 
 
 @pytest.fixture
-def group():
-    return v.Endpoint(0xFFFFFF, gid=b"\0" * 10 + b"\xff\xff\xef" + os.urandom(3), qkey=QKEY)
+def group(ctx):
+    if ctx.query_port(ctx.port_num).link_layer == e.IBV_LINK_LAYER_INFINIBAND:
+        return v.Endpoint(0xFFFFFF, lid=MULTICAST_LID, gid=b"\xff\x12" + bytes(11) + os.urandom(3), qkey=QKEY)
+    return v.Endpoint(0xFFFFFF, gid=bytes(10) + b"\xff\xff\xef" + os.urandom(3), qkey=QKEY)
 
 
 def first_heard(side):
@@ -131,11 +98,11 @@ def test_attachments_end_with_a_detach_or_a_close(pd, need):
     need("multicast")
     qp, gid = Side(pd, qp_type=e.IBV_QPT_UD).qp, "ff0e::1234"
     qp.endpoint()
-    qp.attach_mcast(gid)
-    qp.attach_mcast(gid)
-    qp.detach_mcast(gid)
+    qp.attach_mcast(gid, MULTICAST_LID)
+    qp.attach_mcast(gid, MULTICAST_LID)
+    qp.detach_mcast(gid, MULTICAST_LID)
     with pytest.raises(v.PyverbsRDMAError, match="not attached"):
-        qp.detach_mcast(gid)
-    qp.attach_mcast(gid)
+        qp.detach_mcast(gid, MULTICAST_LID)
+    qp.attach_mcast(gid, MULTICAST_LID)
     qp.close()  # the kernel would keep a QP that is still attached
     assert qp.closed

@@ -86,11 +86,11 @@ class Lockstep:
                     rig.sides[side].memory[offset : offset + size] = bytes(size)
 
 
-def compare(seed, ours, theirs, patience=PATIENCE):
+def compare(seed, ours, theirs, patience=PATIENCE, mistakes=True):
     """Runs the seed's program on two Rigs, and returns what they agreed on after each step."""
     lockstep = Lockstep(ours, theirs, patience)
     for rig in (ours, theirs):
         rig.restore_memory()
-    for step in Program(seed).steps(ours):
+    for step in Program(seed).steps(ours, mistakes):
         lockstep.step(step)
     return lockstep.outcomes

@@ -241,7 +241,8 @@ class Program:
             wrong = [{name: value} for bit, name, value in TOO_LARGE if mask & bit and self.chance(0.1)]
             yield Modify(0, state, mask, wrong[0] if wrong else {})
 
-    def steps(self, rig):
-        for part in self.random.choices([self.success, self.failure, self.moves, self.silence], [3, 8, 2, 1], k=4):
+    def steps(self, rig, mistakes):
+        weights = [3, 8 * mistakes, 2 * mistakes, 1]
+        for part in self.random.choices([self.success, self.failure, self.moves, self.silence], weights, k=4):
             self.qp_type = self.random.choice([e.IBV_QPT_RC] * 4 + [e.IBV_QPT_UC, e.IBV_QPT_UD])
             yield from part(rig)

@@ -96,6 +96,9 @@ class Rig(contextlib.ExitStack):
         with pd.create_qp(self.sides[0].cqs[0]) as scout:
             scout.connect(scout.endpoint(), keepalive=None)
             self.path = scout.query(e.IBV_QP_AV)[0].ah_attr
+        if not self.path.is_global:  # as on RoCE, so that datagrams arrive with their header
+            route = pyverbs.GlobalRoute(context.query_gid(self.path.port_num, 0))
+            self.path = pyverbs.AHAttr(self.path.dlid, is_global=1, port_num=self.path.port_num, gr=route)
         self.ah = pyverbs.AH(pd, attr=self.path)
 
     def run(self, step):
