@@ -19,6 +19,7 @@ cdef dict API_REFUSALS = {
     PV_BAD_ADDRESS: "datagrams cannot be sent through the C API",
     PV_SHORT_ATOMIC: "an atomic needs a local buffer of 8 bytes",
     PV_SCATTERED: f"the device might copy to this MR with the CPU; set {quirks.SCATTER_SWITCH}=0",
+    PV_NO_MEMORY: "the process is out of memory",
     PV_OVERRUN: "the CQ overran, and completions were lost; make a larger one",
     PV_DEVICE_GONE: "the device failed or was removed; see dmesg",
 }
@@ -140,14 +141,14 @@ cdef inline int api_request(const pyverbs_request *given, bint receive, pv_reque
 
 
 cdef int api_poll(pyverbs_cq *cq, pyverbs_wc *wcs, int most) noexcept nogil:
-    return pv_poll(<pv_cq *>cq, <ibv_wc *>wcs, max(most, 0))
+    return pv_poll_uncleared(<pv_cq *>cq, <ibv_wc *>wcs, max(most, 0))
 
 
 cdef int api_wait(pyverbs_cq *cq, pyverbs_wc *wcs, int most, int64_t timeout_ns) noexcept nogil:
     cdef pv_wait wait = pv_wait(max(timeout_ns, 0), DEFAULT_SPIN_NS, 0, 0)
     cdef int count = 0
     while not count and most > 0:
-        count = pv_wait_completions(<pv_cq *>cq, <ibv_wc *>wcs, most, &wait)
+        count = pv_wait_uncleared(<pv_cq *>cq, <ibv_wc *>wcs, most, &wait)
     return 0 if count == PV_TIMED_OUT else count
 
 

@@ -1018,6 +1018,8 @@ class QP(QueueHandle):
         solicited: bool = False,
         fence: bool = False,
         to: Endpoint | None = None,
+        wait: bool = False,
+        timeout: float | None = None,
     ) -> None: ...
     def write(
         self,
@@ -1030,10 +1032,21 @@ class QP(QueueHandle):
         inline: bool = False,
         solicited: bool = False,
         fence: bool = False,
+        wait: bool = False,
+        timeout: float | None = None,
     ) -> None: ...
     def read(
-        self, local: _Local, remote: RemoteBuffer, *, wr_id: _Int = 0, signaled: bool = True, fence: bool = False
+        self,
+        local: _Local,
+        remote: RemoteBuffer,
+        *,
+        wr_id: _Int = 0,
+        signaled: bool = True,
+        fence: bool = False,
+        wait: bool = False,
+        timeout: float | None = None,
     ) -> None: ...
+    @overload
     def fetch_add(
         self,
         local: _Local,
@@ -1043,7 +1056,23 @@ class QP(QueueHandle):
         wr_id: _Int = 0,
         signaled: bool = True,
         fence: bool = False,
-    ) -> None: ...
+        wait: Literal[True],
+        timeout: float | None = None,
+    ) -> int: ...
+    @overload
+    def fetch_add(
+        self,
+        local: _Local,
+        remote: RemoteBuffer,
+        add: _Int = 1,
+        *,
+        wr_id: _Int = 0,
+        signaled: bool = True,
+        fence: bool = False,
+        wait: bool = False,
+        timeout: float | None = None,
+    ) -> int | None: ...
+    @overload
     def compare_swap(
         self,
         local: _Local,
@@ -1054,7 +1083,23 @@ class QP(QueueHandle):
         wr_id: _Int = 0,
         signaled: bool = True,
         fence: bool = False,
-    ) -> None: ...
+        wait: Literal[True],
+        timeout: float | None = None,
+    ) -> int: ...
+    @overload
+    def compare_swap(
+        self,
+        local: _Local,
+        remote: RemoteBuffer,
+        compare: _Int,
+        swap: _Int,
+        *,
+        wr_id: _Int = 0,
+        signaled: bool = True,
+        fence: bool = False,
+        wait: bool = False,
+        timeout: float | None = None,
+    ) -> int | None: ...
 
 @final
 class Endpoint(PyverbsObject):

@@ -8,13 +8,15 @@ from cpython.buffer cimport (
 )
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New
 from cpython.pylifecycle cimport Py_IsInitialized
-from cpython.ref cimport Py_INCREF
+from cpython.ref cimport Py_DECREF, Py_INCREF
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc cimport errno as c
 from libc.stdint cimport (
     INT32_MAX, INT64_MAX, UINT8_MAX, UINT16_MAX, UINT32_MAX, UINT64_MAX,
@@ -37,7 +39,7 @@ from pyverbs.capi cimport *
 import os
 import struct
 from _thread import get_ident
-from heapq import heappop, heappush
+from collections import OrderedDict
 
 from pyverbs import libibverbs_enums as enums
 from pyverbs._core.address import routes
@@ -101,6 +103,7 @@ include "requests/request.pyx"
 include "requests/blocks.pyx"
 include "requests/batch.pyx"
 include "requests/post.pyx"
+include "requests/awaited.pyx"
 include "requests/post_error.pyx"
 
 # Queues
@@ -127,5 +130,8 @@ include "cm/id.pyx"
 
 # For other extensions
 include "c_api.pyx"
+
+# Last, since it changes the methods of classes above
+include "requests/shortcuts.pyx"
 
 pv_watch_forks()

@@ -21,7 +21,7 @@ LEFT_ALONE = {"address", "timeout", "cmd_fd"}
 MODEST = {(v.MR, "length"), (v.CQ, "cqe")}
 # Truth values, and what is only kept for the caller.
 TAKES_ANYTHING = {
-    *("signaled", "inline", "solicited", "fence", "solicited_only", "hold_gil", "implicit", "sq_sig_all"),
+    *("signaled", "inline", "solicited", "fence", "solicited_only", "hold_gil", "implicit", "sq_sig_all", "wait"),
     *("remote_write", "remote_read", "atomic", "cq_context", "qp_context", "wq_context", "user_data", "obj"),
 }
 NOT_WHOLE_NUMBERS = {"spin", "keepalive", "grace", "data", "buffer", "rx_hash_key", "hdr", "atomic_wr"}

@@ -7,10 +7,11 @@ cdef class AHResource(Resource):
     cdef PDResource pd
 
     cdef bint still_in_use(self) except -1:
-        return self.pd.hold_while_used(self, 0, &self.handle)
+        return self.handle.uses != NULL and hold_while_used(self.pd.keys, &self.handle, own(self))
 
     cdef int on_closing(self) except -1:
-        return self.pd.wait_for_posts()
+        pv_end_uses(self.pd.keys, &self.handle, NULL)
+        return 0
 
     cdef int destroy(self) noexcept nogil:
         return self.verbs.ibv_destroy_ah(<ibv_ah *>self.handle.object)
@@ -79,12 +80,8 @@ cdef class AH(Handle):
 
 cdef const void *registered_at(PD pd, uint64_t address, uint64_t length) except NULL:
     """The result is good until Python code next runs."""
-    cdef pv_span *span
-    for child in pd.res().children:
-        if isinstance(child, MRResource) and pv_state(&(<MRResource>child).handle) == PV_OK:
-            span = &(<MRResource>child).region.span
-            if span.mapped and pv_covers(span, address, length):
-                return <const void *><uintptr_t>address
+    if pv_is_registered(pd.res().keys, address, length):
+        return <const void *><uintptr_t>address
     raise BoundsError(f"the {length} bytes at {address:#x} lie in no MR of this PD; pass the buffer itself")
 
 

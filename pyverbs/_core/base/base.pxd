@@ -12,6 +12,10 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_mutex_lock(pthread_mutex_t *lock)
     int pthread_mutex_unlock(pthread_mutex_t *lock)
 
+cdef extern from "<errno.h>":
+    enum:
+        ECANCELED
+
 cdef extern from "<endian.h>" nogil:
     uint16_t be16toh(uint16_t value)
     uint32_t be32toh(uint32_t value)
@@ -23,12 +27,13 @@ cdef extern from "base/handle.h" nogil:
         PV_OK, PV_CLOSED, PV_FORKED, PV_PROVIDER, PV_NOT_READY, PV_FULL, PV_BAD_OPCODE, PV_TOO_MANY_SGES
         PV_TOO_LONG, PV_BAD_INLINE, PV_UNKNOWN_KEY, PV_OUT_OF_BOUNDS, PV_READ_ONLY, PV_BAD_ADDRESS
         PV_OVERRUN, PV_DEVICE_GONE, PV_TIMED_OUT, PV_OTHER_CQ, PV_BAD_BIND
-        PV_SHORT_ATOMIC, PV_SCATTERED, PV_FULL_UNSIGNALED
+        PV_SHORT_ATOMIC, PV_SCATTERED, PV_FULL_UNSIGNALED, PV_NO_MEMORY
 
     struct pv_handle:
         pthread_mutex_t lock
         void *object
         const void *domain
+        void *uses
 
     int pv_watch_forks()
     void pv_handle_init(pv_handle *handle)
@@ -42,6 +47,14 @@ cdef extern from "base/handle.h" nogil:
     void pv_wait_for_callers(pv_handle *handle)
     int64_t pv_now()
     int64_t pv_roughly_now()
+
+cdef extern from "base/lock.h" nogil:
+    struct pv_lock:
+        pass
+
+    void pv_spin_lock(pv_lock *lock)
+    void pv_spin_unlock(pv_lock *lock)
+    void pv_barrier(pv_lock *lock)
 
 cdef extern from "base/loader.h" nogil:
     struct pv_verbs:
@@ -134,12 +147,21 @@ cdef extern from "base/field.h" nogil:
     size_t at "PV_AT" (...)
 
 cdef extern from "base/interpreter.h":
+    ctypedef PyObject *(*pv_method)(PyObject *self, PyObject **args, Py_ssize_t count, PyObject *keywords) noexcept
+
+    const bint PV_HAS_GIL
     PyObject *pv_big_lock
+    PyObject *Py_True
+    PyObject *Py_False
 
     void without_big_lock "pv_without_big_lock" ()
     bint pv_claim(int *flag)
     void pv_unclaim(int *flag)
-    bint pv_any(PyObject *set, PyObject *other)
+    void *pv_release_gil(bint release)
+    void pv_take_gil(void *thread)
+    PyObject *pv_new_none()
+    PyObject *pv_new_int "PyLong_FromLong" (long value)
+    pv_method pv_add_shortcut(object type, const char *name, void *shortcut)
     object pv_new_plain(object type, size_t size)
     bint pv_read_int(object value, uint64_t most, uint64_t *result)
 

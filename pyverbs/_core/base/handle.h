@@ -38,6 +38,7 @@ enum pv_outcome {
 	PV_SHORT_ATOMIC = -19,
 	PV_SCATTERED = -20,	/* the provider might copy to memory that the CPU cannot reach */
 	PV_FULL_UNSIGNALED = -21,	/* full, or would be, of requests that give no completion */
+	PV_NO_MEMORY = -22,
 };
 
 #define PV_CLOSING 0x80000000u
@@ -48,6 +49,7 @@ struct pv_handle {
 	pthread_mutex_t lock;	/* held while the object is destroyed */
 	void *object;		/* NULL before creation and after destruction */
 	const void *domain;	/* for what a request may name: its protection domain's keys */
+	struct pv_link *uses;	/* and the queues that have named it: see datapath/uses.h */
 };
 
 /* Grows in the child of each fork, which disowns every inherited handle at once. */

@@ -17,14 +17,39 @@ static PyObject *pv_big_lock __attribute__((unused));
 #define PV_SERIALISED \
 	PyCriticalSection pv_section __attribute__((cleanup(PyCriticalSection_End))); \
 	PyCriticalSection_Begin(&pv_section, pv_big_lock);
+#define PV_HAS_GIL 0
 #define pv_claim(flag) !__atomic_exchange_n(flag, 1, __ATOMIC_ACQUIRE)
 #else
+#define PV_HAS_GIL 1
 #define pv_claim(flag) (!*(flag) && (*(flag) = 1))
 #endif
 #define pv_unclaim(flag) __atomic_store_n(flag, 0, __ATOMIC_RELEASE)
 
-/* Whether either set has a member. It takes no reference: without a GIL, threads would fight over the count. */
-static inline bool pv_any(PyObject *set, PyObject *other) { return PySet_GET_SIZE(set) || PySet_GET_SIZE(other); }
+/* For a call that may or may not keep the GIL, and is inlined only once. */
+static inline void *pv_release_gil(bool release) { return release ? PyEval_SaveThread() : NULL; }
+
+static inline void pv_take_gil(void *thread)
+{
+	if (thread)
+		PyEval_RestoreThread(thread);
+}
+
+static inline PyObject *pv_new_none(void) { return Py_NewRef(Py_None); }
+
+/* Puts `shortcut` in the place of a method, and returns the method, which it calls for what it cannot do itself. */
+typedef PyObject *(*pv_method)(PyObject *self, PyObject **args, Py_ssize_t count, PyObject *keywords);
+
+static inline pv_method pv_add_shortcut(PyObject *type, const char *name, void *shortcut)
+{
+	for (PyMethodDef *method = ((PyTypeObject *)type)->tp_methods; method->ml_name; method++)
+		if (!strcmp(method->ml_name, name) && method->ml_flags == (METH_FASTCALL | METH_KEYWORDS)) {
+			void *general = (void *)method->ml_meth;
+
+			method->ml_meth = (PyCFunction)shortcut;
+			return (pv_method)general;
+		}
+	return NULL;
+}
 
 /* An instance of a class that has no methods in C and holds no objects, at a third of the cost of __new__. */
 static inline PyObject *pv_new_plain(PyObject *type, size_t size)

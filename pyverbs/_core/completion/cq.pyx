@@ -27,22 +27,22 @@ cdef int as_entries(object cqe) except? 0xbad:
 cdef class CQResource(Resource):
     cdef pv_cq c
     cdef ContextResource context
-    cdef set lingering  # the queues that hold objects until a request completes
     cdef set watched  # see keepalive.pyx
     cdef set probing  # the send queues whose probe may still take one of the spare entries
     cdef int spare  # entries beyond the user's, so that a probe never overruns the CQ
-    cdef int64_t next_check
+    cdef dict to_probe  # by their send CQ, the watched QPs that are in line for a probe
+    cdef int64_t next_check, next_probes
     cdef int64_t spin  # of a wait that names none
     cdef int64_t spun_in_vain  # when the last cq.spin() began, if it found nothing
     cdef bint has_allocator
 
     def __cinit__(self):
-        self.lingering, self.watched, self.probing = set(), set(), set()
+        self.watched, self.probing, self.to_probe = set(), set(), {}
         self.c.handle, self.spin = &self.handle, DEFAULT_SPIN_NS
 
     def __dealloc__(self):
         free(self.c.table.queues)
-        free(self.c.backlog)
+        free(self.c.backlog.entries)
 
     cdef int on_closing(self) except -1:
         pv_wake(self.c.device, &self.c.event_state)
@@ -58,7 +58,8 @@ cdef class CQResource(Resource):
         self.spare = spare_for(size)
         while True:
             if extended == NULL:
-                cq = self.verbs.ibv_create_cq(self.c.device.context, size + self.spare, &self.c.event_state, wakes, vector)
+                cq = self.verbs.ibv_create_cq(self.c.device.context, size + self.spare, &self.c.event_state, wakes,
+                                              vector)
             else:
                 extended.cqe, extended.channel, extended.cq_context = size + self.spare, wakes, &self.c.event_state
                 cq = <ibv_cq *>ibv_create_cq_ex(self.c.device.context, extended)
@@ -74,11 +75,11 @@ cdef class CQResource(Resource):
             pv_read_async_events(self.c.device)  # a poll looks for an overrun only in a CQ that was full
         return error
 
-    cdef inline int poll(self, ibv_wc *wcs, int most, bint hold_gil) noexcept:
-        if hold_gil:
-            return pv_poll(&self.c, wcs, most)
-        with nogil:
-            return pv_poll(&self.c, wcs, most)
+    cdef int poll(self, ibv_wc *wcs, int most, bint hold_gil) noexcept:
+        cdef void *thread = pv_release_gil(not hold_gil)
+        cdef int count = pv_poll(&self.c, wcs, most)
+        pv_take_gil(thread)
+        return count
 
     cdef inline void adapt_spin(self, const pv_wait *wait, int count) noexcept:
         if wait.slept_until:
@@ -86,15 +87,12 @@ cdef class CQResource(Resource):
         elif count == PV_TIMED_OUT:
             self.spin = DEFAULT_SPIN_NS
 
-    cdef int let_go(self) except -1:
-        cdef Queue queue
-        with cython.critical_section(big_lock):
-            for queue in [*self.lingering, *self.context.lingering]:
-                queue.let_go()
-        return 0
-
     cdef inline int after_poll(self) except -1:
-        return self.let_go() if pv_any(<PyObject *>self.lingering, <PyObject *>self.context.lingering) else 0
+        return release_held(self.c.device) if pv_any_released(self.c.device) else 0
+
+    cdef int release(self) except -1:
+        self.to_probe.clear()
+        return 0
 
     cdef object poll_error(self, int outcome):
         if outcome == PV_OVERRUN:
@@ -104,15 +102,16 @@ cdef class CQResource(Resource):
         if outcome == PV_DEVICE_GONE:
             return PyverbsRDMAError(f"the device {self.context.name} failed or was removed; see dmesg, and open it "
                                     "again once it is back", c.EIO)
+        if outcome == PV_NO_MEMORY:
+            return MemoryError("no memory is left for the completions that wait in this CQ; poll it")
         if outcome == PV_PROVIDER:
             return PyverbsRDMAError("Failed to poll CQ: the provider gave no reason; see dmesg", c.EIO)
         return self.refusal(outcome)
 
     cdef object completion_error(self, WC wc):
-        cdef QPResource qp
-        for qp in [child for child in list(self.children) if isinstance(child, QPResource)]:
-            if qp.number == wc.c.qp_num and pv_state(&qp.handle) == PV_OK:
-                return failure_on(qp, wc)
+        cdef QPResource qp = self.context.queue_pairs.get(wc.c.qp_num)
+        if qp is not None and pv_state(&qp.handle) == PV_OK:
+            return failure_on(qp, wc)
         return statuses.error_for(wc, statuses.Origin(self.context.quirks))
 
 
@@ -223,6 +222,7 @@ cdef class CQ(Handle):
         cdef list found = None
         while True:
             step = min(wanted, <int>POLL_STEP)
+            pv_clear_wcs(wcs, step)
             count = res.poll(wcs, step, self.hold_gil)
             if found is not None:
                 found += list_of(wcs, max(count, 0))
@@ -269,9 +269,8 @@ cdef class CQ(Handle):
         into.claim(res)
         try:
             while True:
-                if res.watched:
-                    with cython.critical_section(big_lock):
-                        check_peers(res)
+                if res.watched or res.c.probes_waiting:
+                    check_peers(res)
                 with nogil:
                     count = pv_wait_completions(&res.c, into.wcs, into.capacity, &wait)
                 if count:
@@ -304,9 +303,8 @@ cdef class CQ(Handle):
         cdef int count = 0
         into.claim(res)
         try:
-            if res.watched:
-                with cython.critical_section(big_lock):
-                    check_peers(res)
+            if res.watched or res.c.probes_waiting:
+                check_peers(res)
             with nogil:
                 count = pv_wait_completions(&res.c, into.wcs, into.capacity, &wait)
         finally:

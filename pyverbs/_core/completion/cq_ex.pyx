@@ -51,8 +51,8 @@ cdef str cq_extensions(const ibv_cq_init_attr_ex *attr):
 
 
 cdef int start_extended(CQResource res, uint64_t wc_flags) except -1:
-    res.c.ex, res.c.wc_flags = <ibv_cq_ex *>res.c.cq, wc_flags
-    if ignored := wc_flags & ~pv_readable(res.c.ex):
+    res.c.ex, res.c.wc_flags = <ibv_cq_ex *>res.c.cq, wc_flags & pv_readable(<ibv_cq_ex *>res.c.cq)
+    if ignored := wc_flags & ~res.c.wc_flags & ~<uint64_t>IBV_WC_STANDARD_FLAGS:
         raise refused(res.context, "create an extended CQ", c.EOPNOTSUPP,
                       explain.flag_names(enums.ibv_create_cq_wc_flags, ignored))
     return 0
@@ -81,21 +81,22 @@ cdef class CQEX(CQ):
         domain = needed(given.domain, attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD, "parent_domain",
                         "IBV_CQ_INIT_ATTR_MASK_PD")
         cdef bint plain = not cq_extensions(&attr)
+        cdef uint64_t wanted = attr.wc_flags
+        attr.wc_flags |= IBV_WC_STANDARD_FLAGS  # what we reap ahead of the caller may go to poll() too
         self.create(context, min(attr.cqe, <uint32_t>INT32_MAX), given.channel,
                     min(attr.comp_vector, <uint32_t>INT32_MAX), NULL if plain else &attr, domain, hold_gil)
-        self.readable = IBV_WC_STANDARD_FLAGS if plain else attr.wc_flags
+        self.readable = IBV_WC_STANDARD_FLAGS if plain else wanted
 
     cdef int take(self) except -1:
         cdef CQResource res = self.res()
         cdef ibv_wc wc
         cdef pv_extras extras
         cdef int count
-        memset(&extras, 0, sizeof(extras))
         if self.hold_gil:
-            count = pv_poll_with(&res.c, &wc, 1, &extras)
+            count = pv_poll_extended(&res.c, &wc, &extras)
         else:
             with nogil:
-                count = pv_poll_with(&res.c, &wc, 1, &extras)
+                count = pv_poll_extended(&res.c, &wc, &extras)
         if count < 0:
             raise res.poll_error(count)
         self.has_current = count

@@ -184,10 +184,18 @@ cdef class Completions(PyverbsObject):
         with cython.critical_section(big_lock):
             self.source = source
 
+    cdef inline void clear(self) noexcept:
+        """Keeps the array clear beyond `count`, which a poll needs."""
+        if self.count == 1:
+            pv_clear_wcs(self.wcs, 1)
+        else:
+            pv_clear_wcs(self.wcs, self.count)
+        self.count = 0
+
     cdef inline int claim(self, CQResource source) except -1:
         if not pv_claim(&self.busy):
             return self.refuse_claim()
-        self.count = 0
+        self.clear()
         if self.source is not source:
             self.set_source(source)
         return 0

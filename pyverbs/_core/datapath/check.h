@@ -1,8 +1,8 @@
-/* Checking a request, and noting what it uses. Needs no GIL and allocates nothing. */
+/* Checking a request, and noting what it uses. Needs no GIL. */
 #ifndef PV_CHECK_H
 #define PV_CHECK_H
 
-#include "datapath/queue.h"
+#include "datapath/uses.h"
 
 /* How far an SGE is believed. */
 enum pv_key_check {
@@ -28,7 +28,7 @@ struct pv_request {
 	const struct pv_handle *ah;
 	const struct pv_wr_extra *extra;
 	uint32_t num_sge, opcode, flags, imm, rkey, remote_qpn, remote_qkey, remote_srqn;
-	bool hidden;
+	uint8_t visibility;
 };
 
 /* Spelled out: for a memset of this size compilers choose `rep stos`, which costs as much as the rest of a post. */
@@ -41,13 +41,13 @@ static pv_inline void pv_request_init(struct pv_request *request, uint64_t wr_id
 	request->extra = NULL;
 	request->num_sge = request->opcode = request->flags = request->imm = request->rkey = 0;
 	request->remote_qpn = request->remote_qkey = request->remote_srqn = 0;
-	request->hidden = false;
+	request->visibility = PV_SHOWN;
 }
 
 struct pv_post_status {
 	uint32_t posted;	/* also the index of the request at fault */
 	uint32_t sge;		/* the index of the SGE at fault */
-	uint32_t last;		/* the sequence number of the last one posted, after pv_post_whole() */
+	uint32_t last;		/* the sequence number of the last one posted */
 	int error;		/* for PV_PROVIDER */
 };
 
@@ -68,7 +68,7 @@ struct pv_post_status {
 #define PV_BINDS (PV_BIT(BIND_MW) | 1u << PV_WR_BIND_TYPE_1)
 #define PV_WINDOWS (PV_BINDS | PV_BIT(LOCAL_INV) | PV_BIT(SEND_WITH_INV))
 #define PV_NEED_EXTRA (PV_BINDS | PV_BIT(TSO))
-/* These have no ibv_send_wr, and go to the provider alone. */
+/* ibv_post_send() cannot take these, so they go to the provider alone. */
 #define PV_UNCHAINED (1u << PV_WR_BIND_TYPE_1 | 1u << PV_WR_ATOMIC_WRITE)
 
 static inline uint32_t pv_opcodes(enum ibv_qp_type type, uint64_t send_ops, bool tso)
@@ -90,10 +90,24 @@ static inline uint32_t pv_opcodes(enum ibv_qp_type type, uint64_t send_ops, bool
 	}
 }
 
-static inline uint32_t pv_plain_opcodes(const struct pv_queue *queue)
+/* The bits of send_ops are those of the opcodes, up to TSO's. */
+#define PV_SEND_OPS (2 * PV_BIT(TSO) - 1)
+
+static inline uint64_t pv_every_send_op(enum ibv_qp_type type, bool atomics)
 {
-	return queue->datagram || queue->xrc || !queue->max_sge ? 0 :
-	       queue->opcodes & (PV_SENDS | PV_WRITES | PV_BIT(RDMA_READ));
+	return pv_opcodes(type, 0, false) & PV_SEND_OPS & (atomics ? ~0u : ~PV_ATOMICS);
+}
+
+/* Call once the queue's other fields are set. */
+static inline void pv_choose_paths(struct pv_queue *queue, uint64_t send_ops)
+{
+	uint32_t wr_opcodes = (send_ops & PV_SEND_OPS) | 1u << PV_WR_ATOMIC_WRITE;
+
+	if (queue->xrc)	/* mlx5's have no place for the number of the SRQ */
+		wr_opcodes &= ~(PV_BIT(BIND_MW) | PV_BIT(LOCAL_INV));
+	queue->wr_opcodes = queue->qp_ex ? queue->opcodes & wr_opcodes : 0;
+	queue->plain_opcodes = queue->datagram || queue->xrc || queue->unordered || !queue->max_sge ? 0 :
+			       queue->opcodes & (PV_SENDS | PV_WRITES | PV_BIT(RDMA_READ));
 }
 
 static const uint8_t pv_wc_opcodes[32] = {
@@ -112,110 +126,119 @@ static const uint8_t pv_wc_opcodes[32] = {
 	[PV_WR_BIND_TYPE_1] = IBV_WC_BIND_MW,
 };
 
-/* Whoever closes such an object then takes each queue's lock, so it lasts as long as we hold ours. */
-static inline bool pv_usable(const struct pv_queue *queue, const struct pv_handle *handle)
-{
-	return handle && !pv_state(handle) && handle->domain == queue->keys;
-}
-
-static inline int pv_check_extra(const struct pv_queue *queue, const struct pv_request *request)
+static inline int pv_check_extra(struct pv_queue *queue, const struct pv_request *request)
 {
 	const struct pv_wr_extra *extra = request->extra;
 
 	if (request->opcode == IBV_WR_TSO)
 		return extra && extra->header ? PV_OK : PV_BAD_OPCODE;
 	/* Providers read a bind's region without asking whether there is one. */
-	return extra && pv_usable(queue, extra->mw) && pv_usable(queue, extra->mr) ? PV_OK : PV_BAD_BIND;
+	return extra && pv_use_handle(queue, extra->mw) && pv_use_handle(queue, extra->mr) ? PV_OK : PV_BAD_BIND;
 }
 
-/* Returns NULL if no region of the queue's PD has this key. */
-static pv_inline const struct pv_span *pv_find_span(struct pv_queue *queue, uint32_t key)
-{
-	struct pv_span *span = &queue->cache[pv_hash(key) % PV_CACHED_KEYS];
-
-	return pv_unlikely(span->key != key || !span->length) && !pv_keys_find(queue->keys, key, span) ? NULL : span;
-}
-
-/* Providers copy inline data, and mlx5 small receives, with the CPU and without looking at keys. */
+/* Sets `use` if the device will use the memory later.
+ * Providers copy inline data, and mlx5 small receives, with the CPU and without looking at keys. */
 static pv_inline int pv_check_sge(struct pv_queue *queue, const struct ibv_sge *sge, enum pv_key_check key_check,
-				  bool written, bool copied)
+				  bool written, bool copied, struct pv_use **use)
 {
-	const struct pv_span *span = pv_find_span(queue, sge->lkey);
-	struct pv_span other;
+	int outcome = pv_use_key(queue, sge->lkey, use);
 
-	if (pv_unlikely(!span)) {
-		if (key_check == PV_KNOWN_KEY)
-			return PV_UNKNOWN_KEY;
-		if (!copied)
-			return PV_OK;
-	} else if (pv_covers(span, sge->addr, sge->length) && (!copied || span->mapped)) {
-		if (pv_unlikely(written && span->foreign && queue->scatters) &&
-		    (queue->receives || sge->length <= PV_MOST_SCATTERED))
-			return PV_SCATTERED;
-		return written && !span->writable ? PV_READ_ONLY : PV_OK;
+	if (pv_unlikely(outcome)) {
+		if (outcome != PV_UNKNOWN_KEY || key_check == PV_KNOWN_KEY)
+			return outcome;
+		return copied ? pv_use_address(queue, sge->addr, sge->length) : PV_OK;
 	}
-	return copied && pv_keys_search(queue->keys, sge->addr, sge->length, &other) ? PV_OK : PV_OUT_OF_BOUNDS;
+
+	const struct pv_span *span = &(*use)->span;
+	bool covered = pv_covers(span, sge->addr, sge->length);
+
+	if (copied) {
+		*use = NULL;
+		return covered && span->mapped ? PV_OK : pv_use_address(queue, sge->addr, sge->length);
+	}
+	if (!covered)
+		return PV_OUT_OF_BOUNDS;
+	if (pv_unlikely(written && span->foreign && queue->scatters) &&
+	    (queue->receives || sge->length <= PV_MOST_SCATTERED))
+		return PV_SCATTERED;
+	return written && !span->writable ? PV_READ_ONLY : PV_OK;
 }
 
 static pv_inline struct pv_slot pv_slot_of(const struct pv_request *request, bool receive)
 {
 	return (struct pv_slot){
 		.wr_id = request->wr_id,
-		.num_keys = !receive && request->flags & IBV_SEND_INLINE ? 0 : request->num_sge,
+		.visibility = request->visibility,
 		.wc_opcode = receive ? IBV_WC_RECV : pv_wc_opcodes[request->opcode],
-		.hidden = request->hidden,
 		.signaled = request->flags & IBV_SEND_SIGNALED,
 	};
 }
 
-/* Checks a request and fills the slot at `sequence`. */
-static pv_inline int
-pv_check_request(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence, enum pv_key_check key_check,
-	 bool receive, struct pv_post_status *report)
+static pv_inline int pv_check_opcode(struct pv_queue *queue, const struct pv_request *request)
 {
-	uint32_t *keys = pv_slot_keys(queue, sequence);
-	bool written = true, copied = false;
-	const struct pv_handle *ah = NULL;
+	if (pv_unlikely(request->opcode >= 32 || !(queue->opcodes >> request->opcode & 1)))
+		return PV_BAD_OPCODE;
+	if (pv_unlikely(request->num_sge > (request->opcode == IBV_WR_RDMA_READ ? queue->max_read_sge : queue->max_sge)))
+		return PV_TOO_MANY_SGES;
+	return pv_unlikely(PV_NEED_EXTRA >> request->opcode & 1) ? pv_check_extra(queue, request) : PV_OK;
+}
+
+static pv_inline int pv_check_size(const struct pv_queue *queue, const struct pv_request *request)
+{
 	uint64_t total = 0;
 
-	if (!receive) {
-		if (pv_unlikely(request->opcode >= 32 || !(queue->opcodes >> request->opcode & 1)))
-			return PV_BAD_OPCODE;
-		written = PV_FETCHES >> request->opcode & 1;
-		copied = request->flags & IBV_SEND_INLINE;
-		if (queue->datagram) {
-			ah = request->ah;
-			if (!pv_usable(queue, ah))
-				return PV_BAD_ADDRESS;
-		}
-		if (pv_unlikely(PV_NEED_EXTRA >> request->opcode & 1) && pv_check_extra(queue, request))
-			return pv_check_extra(queue, request);
-	}
-	if (pv_unlikely(request->num_sge > queue->max_sge))
-		return PV_TOO_MANY_SGES;
 	for (uint32_t i = 0; i < request->num_sge; i++) {
-		const struct ibv_sge *sge = &request->sges[i];
-		int outcome = PV_OK;
-
-		if (sge->length && key_check != PV_HELD_BUFFER && !(copied && key_check == PV_OWN_INLINE))
-			outcome = pv_check_sge(queue, sge, key_check, written, copied);
 		/* mlx5 writes 8 bytes, whatever the length says. */
-		if (!receive && pv_unlikely(PV_ATOMICS >> request->opcode & 1) && sge->length && sge->length < 8)
-			outcome = PV_SHORT_ATOMIC;
-		if (pv_unlikely(outcome)) {
-			report->sge = i;
-			return outcome;
-		}
-		keys[i] = sge->lkey;
-		total += sge->length;
+		if (pv_unlikely(PV_ATOMICS >> request->opcode & 1) && request->sges[i].length < 8)
+			return PV_SHORT_ATOMIC;
+		total += request->sges[i].length;
 	}
-	if (pv_unlikely(copied && (written || total > queue->max_inline)))
+	if (request->flags & IBV_SEND_INLINE && pv_unlikely(PV_FETCHES >> request->opcode & 1 || total > queue->max_inline))
 		return PV_BAD_INLINE;
-	if (pv_unlikely(!receive && total > queue->max_message))
-		return PV_TOO_LONG;
-	queue->slots[sequence & queue->mask] = pv_slot_of(request, receive);
-	queue->slots[sequence & queue->mask].ah = ah;
-	return PV_OK;
+	return pv_unlikely(total > queue->max_message) ? PV_TOO_LONG : PV_OK;
+}
+
+/* Checks a request, none of whose SGEs is empty. With `note`, it then has the slot at `sequence`. */
+static pv_inline int
+pv_check_request(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence,
+		 enum pv_key_check key_check, bool receive, bool note, struct pv_post_status *report)
+{
+	const bool written = receive || PV_FETCHES >> (request->opcode & 31) & 1;
+	const bool copied = !receive && request->flags & IBV_SEND_INLINE;
+	struct pv_use **slot_uses = receive && queue->srq ? pv_slot_uses(queue, sequence) : NULL, *ah = NULL;
+	int outcome = !receive ? pv_check_opcode(queue, request) : request->num_sge > queue->max_sge ? PV_TOO_MANY_SGES : 0;
+
+	if (pv_unlikely(outcome))
+		return outcome;
+	if (!receive && queue->datagram && !(ah = pv_use_handle(queue, request->ah)))
+		return PV_BAD_ADDRESS;
+
+	/* Reported last: an SGE outside its MR is the likelier cause of a wrong size. */
+	const int size_fault = receive ? PV_OK : pv_check_size(queue, request);
+
+	note &= !size_fault;
+	if (slot_uses)
+		memset(slot_uses, 0, queue->max_sge * sizeof(*slot_uses));
+	if (key_check != PV_HELD_BUFFER && !(copied && key_check == PV_OWN_INLINE))
+		for (uint32_t i = 0; i < request->num_sge; i++) {
+			struct pv_use *use;
+
+			outcome = pv_check_sge(queue, &request->sges[i], key_check, written, copied, &use);
+			if (pv_unlikely(outcome)) {
+				report->sge = i;
+				return outcome;
+			}
+			if (slot_uses)
+				slot_uses[i] = use;
+			else if (use && note)
+				use->last = sequence;
+		}
+	if (note) {
+		*pv_slot(queue, sequence) = pv_slot_of(request, receive);
+		if (ah)
+			ah->last = sequence;
+	}
+	return size_fault;
 }
 
 #endif

@@ -2,15 +2,7 @@
 
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libibverbs cimport *
-from pyverbs._core.base.base cimport pthread_mutex_t, pv_handle, pv_verbs
-
-cdef extern from "datapath/lock.h" nogil:
-    struct pv_lock:
-        pass
-
-    void pv_spin_lock(pv_lock *lock)
-    void pv_spin_unlock(pv_lock *lock)
-    void pv_barrier(pv_lock *lock)
+from pyverbs._core.base.base cimport pthread_mutex_t, pv_handle, pv_lock, pv_verbs
 
 cdef extern from "datapath/keys.h" nogil:
     struct pv_span:
@@ -20,45 +12,47 @@ cdef extern from "datapath/keys.h" nogil:
 
     struct pv_region:
         pv_span span
-        bint used
+        pv_handle *handle
 
     struct pv_keys:
-        pv_region **buckets
+        pass
 
     bint pv_keys_init(pv_keys *keys)
+    void pv_keys_free(pv_keys *keys)
     void pv_keys_add(pv_keys *keys, pv_region *region)
     void pv_keys_remove(pv_keys *keys, pv_region *region)
-    bint pv_keys_find(pv_keys *keys, uint32_t key, pv_span *span)
-    bint pv_keys_search(pv_keys *keys, uint64_t address, uint64_t length, pv_span *span)
-    bint pv_covers(const pv_span *span, uint64_t address, uint64_t length)
+    bint pv_is_registered(pv_keys *keys, uint64_t address, uint64_t length)
 
 cdef extern from "datapath/queue.h" nogil:
+    struct pv_cq
+    struct pv_link
+
+    struct pv_waiter:
+        uint64_t wr_id
+        int result
+        ibv_wc wc
+
     struct pv_queue:
         const pv_handle *handle
         ibv_qp *qp
         ibv_srq *srq
         ibv_wq *wq
         ibv_qp_ex *qp_ex
-        uint32_t *spare
+        pv_cq *cq
         pv_keys *keys
-        void *slots
-        uint32_t *slot_keys
-        uint32_t depth, max_sge, max_inline, max_message, opcodes, plain_opcodes, tail, mask, srqn
-        bint receives, datagram, xrc, signals_all, scatters
+        uint32_t depth, max_sge, max_read_sge, max_inline, max_message, opcodes, srqn
+        bint receives, datagram, xrc, signals_all, probe_slot, scatters, unordered, needs_sge, wr_lists_broken
         pv_lock lock
         uint8_t first_error
         uint32_t resets
         ibv_wc hidden_failure
+        pv_link **released
 
     bint pv_queue_allocate(pv_queue *queue)
+    void pv_queue_free(pv_queue *queue)
     uint32_t pv_in_flight(const pv_queue *queue)
     bint pv_probing(const pv_queue *queue)
-    bint pv_pending(const pv_queue *queue, uint32_t sequence)
-    bint pv_last_use(pv_queue *queue, uint32_t key, const pv_handle *ah, uint32_t *sequence)
     bint pv_take_activity(pv_queue *queue)
-
-cdef extern from "datapath/srq.h" nogil:
-    uint32_t pv_srq_uses(pv_queue *queue, uint32_t key, uint32_t *sequences)
 
 cdef extern from "datapath/post.h" nogil:
     enum:
@@ -88,16 +82,19 @@ cdef extern from "datapath/post.h" nogil:
 
     uint32_t pv_opcodes(int qp_type, uint64_t send_ops, bint tso)
     void pv_request_init(pv_request *request, uint64_t wr_id, ibv_sge *sges)
-    uint32_t pv_plain_opcodes(const pv_queue *queue)
-    int pv_post(pv_queue *queue, const pv_request *requests, uint32_t count, pv_key_check key_check, pv_post_status *report)
-    int pv_post_whole(pv_queue *queue, const pv_request *requests, uint32_t count, pv_key_check key_check, pv_post_status *report,
-                      uint32_t *fault)
+    uint64_t pv_every_send_op(int qp_type, bint atomics)
+    void pv_choose_paths(pv_queue *queue, uint64_t send_ops)
+    int pv_post(pv_queue *queue, const pv_request *requests, uint32_t count, pv_key_check key_check,
+                pv_post_status *report)
+    int pv_post_one_send(pv_queue *queue, const pv_request *request, pv_key_check key_check, pv_post_status *report)
+    int pv_post_whole(pv_queue *queue, const pv_request *requests, uint32_t count, pv_key_check key_check,
+                      pv_post_status *report, uint32_t *fault)
     bint pv_post_probe(pv_queue *queue)
 
-cdef extern from "datapath/tags.h" nogil:
+cdef extern from "queues/tags.h" nogil:
     int pv_post_tags(pv_queue *queue, ibv_ops_wr *ops, uint32_t count, pv_post_status *report)
 
-cdef extern from "datapath/events.h" nogil:
+cdef extern from "device/events.h" nogil:
     struct pv_event_state:
         uint32_t fault
 
@@ -114,6 +111,7 @@ cdef extern from "datapath/events.h" nogil:
         pthread_mutex_t lock, srqs_lock
         pv_event_state event_state
         pv_table srqs
+        pv_link *released
 
     void pv_never_block(int fd)
     void pv_wake(pv_device *device, const pv_event_state *subject)
@@ -128,7 +126,11 @@ cdef extern from "datapath/poll.h" nogil:
         uint32_t flow_tag
         uint16_t cvlan
 
+    struct pv_backlog:
+        void *entries
+
     struct pv_cq:
+        bint has_tags, probes_waiting
         ibv_cq_ex *ex
         uint64_t wc_flags
         pv_handle *handle
@@ -137,11 +139,13 @@ cdef extern from "datapath/poll.h" nogil:
         pv_event_state event_state
         pv_lock lock
         pv_table table
-        ibv_wc *backlog
+        pv_backlog backlog
 
     bint pv_attach(pv_cq *cq, pv_queue *queue)
+    void pv_clear_wcs(ibv_wc *wcs, int count)
     int pv_poll(pv_cq *cq, ibv_wc *wcs, int max)
-    int pv_poll_with(pv_cq *cq, ibv_wc *wcs, int max, pv_extras *extras)
+    int pv_poll_uncleared(pv_cq *cq, ibv_wc *wcs, int max)
+    int pv_poll_extended(pv_cq *cq, ibv_wc *wc, pv_extras *extras)
     uint64_t pv_readable(const ibv_cq_ex *cq)
     bint pv_attach_srq(pv_device *device, pv_queue *queue)
     void pv_detach_srq(pv_device *device, pv_queue *queue)
@@ -150,12 +154,14 @@ cdef extern from "datapath/poll.h" nogil:
     void pv_reset_queue(pv_cq *cq, pv_queue *queue, bint detach)
 
 cdef extern from "datapath/wait.h" nogil:
-    const int64_t PV_FOREVER
+    const int64_t PV_FOREVER, PV_PROBING_SLICE_NS
 
     struct pv_wait:
         int64_t timeout, spin, started, slept_until
 
     int pv_wait_completions(pv_cq *cq, ibv_wc *wcs, int max, pv_wait *wait)
+    int pv_wait_uncleared(pv_cq *cq, ibv_wc *wcs, int max, pv_wait *wait)
+    int pv_wait_request(pv_cq *cq, pv_waiter *waiter, pv_wait *wait)
     int pv_wait_event(pv_cq *cq, pv_wait *wait)
     int pv_wait_async_event(pv_handle *handle, pv_device *device, pv_event *event, pv_wait *wait)
 
@@ -163,8 +169,12 @@ cdef extern from "datapath/chain.h" nogil:
     struct pv_chain_entry:
         pass
 
+    struct pv_slot:
+        pass
+
     struct pv_chain:
         pv_chain_entry *entries
+        pv_slot *slots
         uint32_t count
 
     void pv_chain_build(pv_chain *chain, const pv_request *requests, uint32_t count)
@@ -177,3 +187,16 @@ cdef extern from "datapath/transfer.h" nogil:
 
     void pv_leave_transfer(pv_queue *queue, pv_cq *cq, const pv_transfer *transfer)
     int pv_run_transfer(pv_queue *queue, pv_cq *cq, pv_transfer *transfer, pv_wait *wait, pv_post_status *report)
+
+cdef extern from "datapath/await.h" nogil:
+    int pv_post_awaited(pv_queue *queue, pv_request *request, pv_key_check key_check, pv_waiter *waiter,
+                        pv_post_status *report)
+    bint pv_stop_awaiting(pv_queue *queue, pv_waiter *waiter)
+    void pv_abandon_waiter(pv_queue *queue, pv_waiter *waiter)
+
+cdef extern from "datapath/hold.h":
+    size_t pv_end_uses(pv_keys *keys, pv_handle *handle, void *keep)
+    int pv_hold_for_all(pv_queue *queue, void *keep)
+    void pv_end_queue(pv_queue *queue)
+    bint pv_any_released(const pv_device *device)
+    void *pv_next_released(pv_device *device)

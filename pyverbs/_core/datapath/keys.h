@@ -1,9 +1,9 @@
-/* The regions of one protection domain, by local key, so that a bare SGE can be checked. */
+/* The regions of one protection domain, by local key and by address, so that a bare SGE can be checked. */
 #ifndef PV_KEYS_H
 #define PV_KEYS_H
 
-#include <stdlib.h>
 #include "base/handle.h"
+#include "datapath/tables.h"
 
 struct pv_span {
 	uint64_t base, length;	/* the addresses that an SGE may name */
@@ -14,114 +14,91 @@ struct pv_span {
 };
 
 struct pv_region {
+	struct pv_entry by_key, by_address;
 	struct pv_span span;
-	struct pv_region *next;
-	bool used;		/* a request has named it, so a queue may still refer to it */
+	struct pv_handle *handle;
 };
 
 struct pv_keys {
-	pthread_mutex_t lock;
-	struct pv_region **buckets;
-	uint32_t size, count;
+	pthread_mutex_t lock;	/* also guards the `uses` of each handle in the domain */
+	struct pv_hash by_key, by_address;
+	uint64_t orders;	/* a bit for each pv_order() that a mapped region has had */
 };
-
-static inline uint32_t pv_hash(uint32_t key) { return (key * UINT64_C(0x9e3779b97f4a7c15)) >> 32; }
 
 static inline bool pv_covers(const struct pv_span *span, uint64_t address, uint64_t length)
 {
 	return address >= span->base && length <= span->length && address - span->base <= span->length - length;
 }
 
+/* A region is filed under the aligned block of 2^order bytes in which it starts. It is shorter than that block,
+ * so each of its addresses lies in the same block or in the next. */
+static inline int pv_order(uint64_t length) { return length >> 62 ? 63 : 64 - __builtin_clzll(length | 1); }
+static inline uint64_t pv_block_id(uint64_t block, int order) { return block << 6 | order; }
+
 static inline bool pv_keys_init(struct pv_keys *keys)
 {
-	*keys = (struct pv_keys){ .lock = PTHREAD_MUTEX_INITIALIZER, .size = 16 };
-	keys->buckets = calloc(keys->size, sizeof(*keys->buckets));
-	return keys->buckets;
+	*keys = (struct pv_keys){ .lock = PTHREAD_MUTEX_INITIALIZER };
+	return pv_hash_init(&keys->by_key, 16) && pv_hash_init(&keys->by_address, 16);
 }
 
-static inline struct pv_region **pv_bucket(struct pv_keys *keys, uint32_t key)
+static inline void pv_keys_free(struct pv_keys *keys)
 {
-	return &keys->buckets[pv_hash(key) & (keys->size - 1)];
-}
-
-static inline void pv_keys_link(struct pv_keys *keys, struct pv_region *region)
-{
-	struct pv_region **bucket = pv_bucket(keys, region->span.key);
-
-	region->next = *bucket;
-	*bucket = region;
-}
-
-/* Without memory the chains grow longer instead. */
-static inline void pv_keys_grow(struct pv_keys *keys)
-{
-	struct pv_region **old = keys->buckets, **larger = calloc(2 * (size_t)keys->size, sizeof(*larger));
-	uint32_t old_size = keys->size;
-
-	if (!larger)
-		return;
-	keys->buckets = larger;
-	keys->size *= 2;
-	for (uint32_t i = 0; i < old_size; i++)
-		for (struct pv_region *region = old[i], *next; region; region = next) {
-			next = region->next;
-			pv_keys_link(keys, region);
-		}
-	free(old);
+	free(keys->by_key.buckets);
+	free(keys->by_address.buckets);
 }
 
 static inline void pv_keys_add(struct pv_keys *keys, struct pv_region *region)
 {
+	int order = pv_order(region->span.length);
+
 	pthread_mutex_lock(&keys->lock);
-	if (++keys->count > keys->size)
-		pv_keys_grow(keys);
-	pv_keys_link(keys, region);
+	pv_hash_add(&keys->by_key, &region->by_key, region->span.key);
+	if (region->span.mapped) {
+		pv_hash_add(&keys->by_address, &region->by_address, pv_block_id(region->span.base >> order, order));
+		keys->orders |= UINT64_C(1) << order;
+	}
 	pthread_mutex_unlock(&keys->lock);
 }
 
 static inline void pv_keys_remove(struct pv_keys *keys, struct pv_region *region)
 {
 	pthread_mutex_lock(&keys->lock);
-	for (struct pv_region **link = pv_bucket(keys, region->span.key); *link; link = &(*link)->next)
-		if (*link == region) {
-			*link = region->next;
-			keys->count--;
-			break;
+	pv_hash_remove(&keys->by_key, &region->by_key);
+	pv_hash_remove(&keys->by_address, &region->by_address);
+	pthread_mutex_unlock(&keys->lock);
+}
+
+/* This and the next hold the lock. */
+static inline struct pv_region *pv_region_by_key(struct pv_keys *keys, uint32_t key)
+{
+	return (struct pv_region *)pv_hash_find(&keys->by_key, key);
+}
+
+static pv_noinline struct pv_region *pv_region_by_address(struct pv_keys *keys, uint64_t address, uint64_t length)
+{
+	for (uint64_t orders = keys->orders; orders; orders &= orders - 1) {
+		int order = __builtin_ctzll(orders);
+
+		for (uint64_t before = 0; before < 2; before++) {
+			struct pv_link *link = *pv_bucket(&keys->by_address, pv_block_id((address >> order) - before, order));
+
+			for (; link; link = link->next)
+				if (pv_covers(&pv_container(link, pv_region, by_address)->span, address, length))
+					return pv_container(link, pv_region, by_address);
 		}
-	pthread_mutex_unlock(&keys->lock);
-}
-
-static inline bool pv_keys_found(struct pv_keys *keys, struct pv_region *region, struct pv_span *span)
-{
-	if (region) {
-		pv_store(region->used, true);
-		*span = region->span;
 	}
+	return NULL;
+}
+
+/* Whether one open region holds these bytes, at addresses that the CPU may read. */
+static inline bool pv_is_registered(struct pv_keys *keys, uint64_t address, uint64_t length)
+{
+	bool found;
+
+	pthread_mutex_lock(&keys->lock);
+	found = pv_region_by_address(keys, address, length);
 	pthread_mutex_unlock(&keys->lock);
-	return region;
-}
-
-static pv_noinline bool pv_keys_find(struct pv_keys *keys, uint32_t key, struct pv_span *span)
-{
-	struct pv_region *region;
-
-	pthread_mutex_lock(&keys->lock);
-	for (region = *pv_bucket(keys, key); region && region->span.key != key;)
-		region = region->next;
-	return pv_keys_found(keys, region, span);
-}
-
-/* By address, which takes a walk over all regions: inline sends need no valid key. */
-static pv_noinline bool pv_keys_search(struct pv_keys *keys, uint64_t address, uint64_t length, struct pv_span *span)
-{
-	struct pv_region *region = NULL;
-
-	pthread_mutex_lock(&keys->lock);
-	for (uint32_t i = 0; i < keys->size && !region; i++)
-		for (region = keys->buckets[i]; region; region = region->next)
-			if (region->span.mapped && pv_covers(&region->span, address, length))
-				break;
-	return pv_keys_found(keys, region, span);
+	return found;
 }
 
 #endif

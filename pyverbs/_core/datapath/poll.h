@@ -2,11 +2,23 @@
 #ifndef PV_POLL_H
 #define PV_POLL_H
 
-#include "datapath/events.h"
+#include "device/events.h"
 #include "datapath/poll_ex.h"
-#include "datapath/srq.h"
+#include "datapath/retire.h"
 
-#define PV_DRAIN_STEP 64
+#define PV_DRAIN_STEP 16
+#define PV_KEPT_BACKLOG 256	/* entries; an empty backlog that is larger gives its memory back */
+
+struct pv_completion {
+	struct ibv_wc wc;
+	struct pv_extras extras;
+};
+
+/* Completions that we reaped and the caller has not seen. */
+struct pv_backlog {
+	struct pv_completion *entries;
+	size_t start, end, size;
+};
 
 struct pv_cq {
 	struct pv_handle *handle;
@@ -14,13 +26,16 @@ struct pv_cq {
 	struct ibv_cq *cq;
 	struct ibv_cq_ex *ex;		/* the same CQ, if it was created as an extended one */
 	uint64_t wc_flags;
+	bool has_tags;			/* mlx5 reports tag operations only to the extended calls */
+	bool probes_waiting;		/* so a wait comes back sooner, to post them */
 	struct pv_event_state event_state;
 
 	struct pv_lock lock;		/* held over a poll; guards what follows */
 	struct pv_table table;
 	uint64_t streak;		/* completions reaped since the CQ was last seen empty */
-	struct ibv_wc *backlog;		/* completions that we reaped and the caller has not seen */
-	size_t backlog_start, backlog_end;
+	struct pv_backlog backlog;
+	int64_t others_in_flight;	/* this and the next are pv_transfer_window()'s */
+	uint64_t until_recount;
 };
 
 static inline bool pv_enter_table(struct pv_table *table, struct pv_queue *queue, uint64_t tag)
@@ -45,10 +60,10 @@ static inline bool pv_attach(struct pv_cq *cq, struct pv_queue *queue)
 
 static inline bool pv_attach_srq(struct pv_device *device, struct pv_queue *queue)
 {
-	bool added = pv_srq_allocate(queue);
+	bool added;
 
 	pthread_mutex_lock(&device->srqs_lock);
-	added = added && pv_enter_table(&device->srqs, queue, PV_SRQ_TAG);
+	added = pv_enter_table(&device->srqs, queue, PV_SRQ_TAG);
 	pthread_mutex_unlock(&device->srqs_lock);
 	return added;
 }
@@ -72,38 +87,68 @@ static inline bool pv_retire_other(struct pv_device *device, struct ibv_wc *wc)
 		return true;
 	pthread_mutex_lock(&device->srqs_lock);
 	queue = pv_table_find(&device->srqs, (wc->wr_id ^ PV_SRQ_TAG) >> 32);
-	wanted = queue && pv_srq_retire(queue, wc);
+	wanted = queue && pv_retire_srq(queue, wc);
 	pthread_mutex_unlock(&device->srqs_lock);
 	return wanted;
 }
 
 static inline uint32_t pv_token_index(uint64_t token) { return (token ^ PV_TOKEN_TAG) >> 32; }
 
-/* Retires completions one by one, and closes the gaps that those not the caller's leave. Returns how many are left. */
+/* Providers leave a completion's unused fields alone, so those are cleared before each poll. The first three are
+ * always set. The barrier keeps the compiler from making one memset of it all, which starts slowly. */
+static pv_inline void pv_clear_wcs(struct ibv_wc *wcs, int count)
+{
+#pragma GCC unroll 4
+	for (struct ibv_wc *wc = wcs, *end = wcs + count; wc != end; wc++) {
+		memset((char *)wc + offsetof(struct ibv_wc, vendor_err), 0, sizeof(*wc) - offsetof(struct ibv_wc, vendor_err));
+		__asm__("" ::: "memory");
+	}
+}
+
+/* Retires completions of any kind, and closes the gaps that those not the caller's leave. Returns how many are left. */
 static pv_noinline int pv_retire_each(struct pv_cq *cq, struct ibv_wc *wcs, int count)
 {
 	int kept = 0;
 
 	for (int i = 0; i < count; i++) {
 		struct pv_queue *queue = pv_table_find(&cq->table, pv_token_index(wcs[i].wr_id));
+		int run = queue && kept == i && count - i > 1 ? pv_retire_run(queue, wcs + i, count - i) : 0;
 
+		if (run) {
+			kept += run;
+			i += run - 1;
+			continue;
+		}
 		if (queue ? !pv_retire(queue, &wcs[i]) : !pv_retire_other(cq->device, &wcs[i]))
 			continue;
 		if (kept != i)
 			wcs[kept] = wcs[i];
 		kept++;
 	}
+	pv_clear_wcs(wcs + kept, count - kept);
 	return kept;
 }
 
+/* Only a CQ that was full can have overrun, so the kernel is seldom asked. */
+static pv_inline void pv_count_streak(struct pv_cq *cq, int count, bool emptied)
+{
+	cq->streak += count;
+	if (emptied) {
+		if (pv_unlikely(cq->streak >= (uint64_t)cq->cq->cqe))
+			pv_read_async_events(cq->device);
+		cq->streak = 0;
+	}
+}
+
 /* Reaps up to `max` completions and returns how many are the caller's, or -1. Holds the lock.
- * With `extras`, max is 1. */
+ * With `extras` an extended CQ gives one at most. */
 static pv_inline int pv_reap(struct pv_cq *cq, struct ibv_wc *wcs, int max, bool *emptied, struct pv_extras *extras)
 {
-	int count = extras && cq->ex ? pv_read_extended(cq->ex, cq->wc_flags, wcs, extras) : ibv_poll_cq(cq->cq, max, wcs);
+	const bool extended = extras && cq->ex;
+	int count = extended ? pv_read_extended(cq->ex, cq->wc_flags, wcs, extras) : ibv_poll_cq(cq->cq, max, wcs);
 	int kept = 0;
 
-	*emptied = count < max;
+	*emptied = count < (extended ? 1 : max);
 	if (pv_unlikely(count < 0))
 		return -1;
 	if (count) {
@@ -113,13 +158,7 @@ static pv_inline int pv_reap(struct pv_cq *cq, struct ibv_wc *wcs, int max, bool
 		if (kept < count)
 			kept += pv_retire_each(cq, wcs + kept, count - kept);
 	}
-	/* Only a CQ that was full can have overrun, so the kernel is seldom asked. */
-	cq->streak += count;
-	if (*emptied) {
-		if (pv_unlikely(cq->streak >= (uint64_t)cq->cq->cqe))
-			pv_read_async_events(cq->device);
-		cq->streak = 0;
-	}
+	pv_count_streak(cq, count, *emptied);
 	return kept;
 }
 
@@ -130,74 +169,169 @@ static inline int pv_cq_fault(const struct pv_cq *cq)
 	return pv_unlikely(pv_load(cq->event_state.fault)) ? PV_OVERRUN : PV_OK;
 }
 
-static inline int pv_take_backlog(struct pv_cq *cq, struct ibv_wc *wcs, int max)
+static pv_noinline bool pv_backlog_grow(struct pv_backlog *backlog, size_t count)
 {
-	size_t count = cq->backlog_end - cq->backlog_start;
+	size_t held = backlog->end - backlog->start, size = 2 * (held + count);
+	struct pv_completion *entries = malloc(size * sizeof(*entries));
 
-	if (count > (size_t)max)
-		count = max;
-	memcpy(wcs, cq->backlog + cq->backlog_start, count * sizeof(*wcs));
-	cq->backlog_start += count;
-	if (cq->backlog_start == cq->backlog_end) {
-		free(cq->backlog);
-		cq->backlog = NULL;
-		cq->backlog_start = cq->backlog_end = 0;
+	if (!entries)
+		return false;
+	if (held)
+		memcpy(entries, backlog->entries + backlog->start, held * sizeof(*entries));
+	free(backlog->entries);
+	*backlog = (struct pv_backlog){ entries, 0, held, size };
+	return true;
+}
+
+static pv_inline bool pv_backlog_reserve(struct pv_backlog *backlog, size_t count)
+{
+	return backlog->size - backlog->end >= count || pv_backlog_grow(backlog, count);
+}
+
+static inline int pv_backlog_take(struct pv_backlog *backlog, struct ibv_wc *wcs, int max, struct pv_extras *extras)
+{
+	int count = 0;
+
+	for (; count < max && backlog->start < backlog->end; backlog->start++) {
+		wcs[count++] = backlog->entries[backlog->start].wc;
+		*extras = backlog->entries[backlog->start].extras;
+	}
+	if (backlog->start == backlog->end)
+		backlog->start = backlog->end = 0;
+	if (!backlog->end && backlog->size > PV_KEPT_BACKLOG) {
+		free(backlog->entries);
+		*backlog = (struct pv_backlog){ 0 };
 	}
 	return count;
 }
 
-/* Returns the number of completions, or an outcome. A broken CQ first gives what it still holds. */
-static pv_inline int pv_poll_with(struct pv_cq *cq, struct ibv_wc *wcs, int max, struct pv_extras *extras)
+/* Takes the CQ's lock, and keeps it only if the CQ may be polled. */
+static pv_inline int pv_open_cq(struct pv_cq *cq)
 {
-	bool emptied = false;
-	int count = 0, more = 0;
-
 	if (pv_inherited(cq->handle))
 		return PV_FORKED;
 	pv_spin_lock(&cq->lock);
-	if (pv_closing(cq->handle)) {
-		pv_spin_unlock(&cq->lock);
-		return PV_CLOSED;
-	}
-	if (pv_unlikely(cq->backlog_end))
-		count = pv_take_backlog(cq, wcs, max);
+	if (!pv_closing(cq->handle))
+		return PV_OK;
+	pv_spin_unlock(&cq->lock);
+	return PV_CLOSED;
+}
+
+/* What a poll that found nothing returns. Holds the lock. */
+static pv_inline int pv_poll_fault(struct pv_cq *cq, bool refused)
+{
+	if (pv_unlikely(refused))
+		pv_read_async_events(cq->device);
+	return pv_cq_fault(cq) ?: pv_unlikely(refused) ? PV_PROVIDER : PV_OK;
+}
+
+/* The whole of a poll, or the rest of one that has `count` completions. Holds the lock. */
+static pv_noinline int pv_poll_on(struct pv_cq *cq, struct ibv_wc *wcs, int count, int max, struct pv_extras *extras)
+{
+	struct pv_extras ignored;
+	bool emptied = false;
+	int more = 0;
+
+	if (cq->backlog.end)
+		count = pv_backlog_take(&cq->backlog, wcs, max, extras ? extras : &ignored);
+	if (cq->has_tags && !extras)
+		extras = &ignored;
 	while (count < max && !emptied && (more = pv_reap(cq, wcs + count, max - count, &emptied, extras)) >= 0)
 		count += more;
-	if (pv_unlikely(more < 0))
-		pv_read_async_events(cq->device);
-	if (!count && max && !(count = pv_cq_fault(cq)) && pv_unlikely(more < 0))
-		count = PV_PROVIDER;
+	return count || !max ? count : pv_poll_fault(cq, more < 0);
+}
+
+/* Returns the number of completions, or an outcome. A broken CQ first gives what it still holds.
+ * `wcs` must have been through pv_clear_wcs(); past the result, it stays clear. */
+static pv_inline int pv_poll(struct pv_cq *cq, struct ibv_wc *wcs, int max)
+{
+	int count = pv_open_cq(cq);
+	bool emptied;
+
+	if (pv_unlikely(count))
+		return count;
+	if (pv_unlikely(cq->backlog.end || cq->has_tags || !max))
+		count = pv_poll_on(cq, wcs, 0, max, NULL);
+	else if ((count = pv_reap(cq, wcs, max, &emptied, NULL)) <= 0 && emptied)
+		count = pv_poll_fault(cq, count < 0);
+	else if (pv_unlikely(!emptied && count < max))
+		count = pv_poll_on(cq, wcs, count, max, NULL);
 	pv_spin_unlock(&cq->lock);
 	return count;
 }
 
-static inline int pv_poll(struct pv_cq *cq, struct ibv_wc *wcs, int max) { return pv_poll_with(cq, wcs, max, NULL); }
+/* The same for one completion, with what only an extended CQ has. */
+static inline int pv_poll_extended(struct pv_cq *cq, struct ibv_wc *wc, struct pv_extras *extras)
+{
+	int count = pv_open_cq(cq);
+
+	if (!count) {
+		*wc = (struct ibv_wc){ 0 };
+		*extras = (struct pv_extras){ 0 };
+		count = pv_poll_on(cq, wc, 0, 1, extras);
+		pv_spin_unlock(&cq->lock);
+	}
+	return count;
+}
+
+/* pv_poll() into memory that holds anything. It is cleared in steps, so an empty poll is cheap whatever `max` is. */
+static pv_noinline int pv_poll_uncleared(struct pv_cq *cq, struct ibv_wc *wcs, int max)
+{
+	int count = 0, step, more;
+
+	do {
+		step = count ? 4 * count : 2;
+		step = step < max - count ? step : max - count;
+		pv_clear_wcs(wcs + count, step);
+		if ((more = pv_poll(cq, wcs + count, step)) < 0)
+			return count ? count : more;
+		count += more;
+	} while (more == step && count < max);
+	return count;
+}
+
+/* Moves up to `max` completions, PV_DRAIN_STEP at most, to the backlog. Holds the lock.
+ * Returns 1 if there may be more, 0 if not, or an outcome. */
+static pv_noinline int pv_drain_some(struct pv_cq *cq, int max)
+{
+	struct pv_backlog *backlog = &cq->backlog;
+	struct pv_extras extras = { 0 };
+	struct ibv_wc wcs[PV_DRAIN_STEP];
+	bool emptied;
+	int count;
+
+	if (pv_unlikely(!pv_backlog_reserve(backlog, max)))
+		return PV_NO_MEMORY;
+	pv_clear_wcs(wcs, max);
+	count = pv_reap(cq, wcs, max, &emptied, &extras);
+	for (int i = 0; i < count; i++)
+		backlog->entries[backlog->end++] = (struct pv_completion){ wcs[i], extras };
+	return count < 0 ? PV_PROVIDER : !emptied;
+}
+
+/* Returns the waiter's result, which is 0 while its request is in flight, or an outcome. */
+static pv_noinline int pv_poll_for(struct pv_cq *cq, struct pv_waiter *waiter)
+{
+	int more = pv_open_cq(cq);
+
+	if (pv_unlikely(more))
+		return pv_load(waiter->result) ?: more;
+	/* The bound keeps other queues' traffic from holding us here. */
+	more = 1;
+	for (int left = cq->cq->cqe; !waiter->result && more > 0 && left > 0; left -= cq->ex ? 1 : PV_DRAIN_STEP)
+		more = pv_drain_some(cq, PV_DRAIN_STEP);
+	more = waiter->result ?: more == PV_NO_MEMORY ? more : pv_poll_fault(cq, more < 0);
+	pv_spin_unlock(&cq->lock);
+	return more;
+}
 
 /* Moves completions to the backlog until the CQ holds none of `queue`'s. Holds the lock. */
-static inline void pv_drain_locked(struct pv_cq *cq, struct pv_queue *queue)
+static pv_noinline void pv_drain_locked(struct pv_cq *cq, struct pv_queue *queue)
 {
-	/* The bound keeps other queues' traffic from holding us here. */
 	int64_t left = (int64_t)cq->cq->cqe + queue->depth + 1;
-	bool emptied = false;
 
-	for (; left > 0 && !emptied && pv_in_flight(queue); left -= PV_DRAIN_STEP) {
-		size_t held = cq->backlog_end - cq->backlog_start;
-		struct ibv_wc *larger;
-		int count;
-
-		if (cq->backlog_start) {
-			memmove(cq->backlog, cq->backlog + cq->backlog_start, held * sizeof(*larger));
-			cq->backlog_start = 0;
-			cq->backlog_end = held;
-		}
-		larger = realloc(cq->backlog, (held + PV_DRAIN_STEP) * sizeof(*larger));
-		if (!larger)
-			return;
-		cq->backlog = larger;
-		count = pv_reap(cq, larger + held, PV_DRAIN_STEP, &emptied, NULL);
-		if (count > 0)
-			cq->backlog_end += count;
-	}
+	while (left > 0 && (pv_in_flight(queue) || cq->has_tags) && pv_drain_some(cq, PV_DRAIN_STEP) > 0)
+		left -= cq->ex ? 1 : PV_DRAIN_STEP;
 }
 
 /* Brings `queue` up to date without taking completions from the caller. */
@@ -209,7 +343,8 @@ static inline void pv_drain(struct pv_cq *cq, struct pv_queue *queue)
 	pv_spin_unlock(&cq->lock);
 }
 
-/* The same for an SRQ, around the destruction of one of the CQ's children, when the CQ may be closing too. */
+/* The same before a reset or a destruction, in which providers drop the queue's completions.
+ * The CQ may be closing too, and then waits for this child. */
 static inline void pv_drain_closing(struct pv_cq *cq, struct pv_queue *queue)
 {
 	pv_spin_lock(&cq->lock);
@@ -225,15 +360,12 @@ static inline void pv_reset_queue(struct pv_cq *cq, struct pv_queue *queue, bool
 	pv_spin_lock(&queue->lock);
 	pv_spin_lock(&cq->lock);
 	pv_drain_locked(cq, queue);
-	pv_store(queue->resets, queue->resets + 1);
-	pv_store(queue->tail, queue->head);
-	pv_store(queue->hidden_failure.status, IBV_WC_SUCCESS);
-	pv_store(queue->first_error, 0);
-	pv_store(queue->active, false);
+	pv_retire_all(queue);
 	if (detach)
 		pv_table_remove(&cq->table, pv_token_index(queue->token));
 	pv_spin_unlock(&cq->lock);
 	pv_spin_unlock(&queue->lock);
+	pv_wake(cq->device, &cq->event_state);
 }
 
 #endif

@@ -13,19 +13,20 @@ struct pv_extras {
 	uint16_t cvlan;
 };
 
-/* Each flag, the provider's function that reads its value, and where we keep that. */
+/* Each flag, the provider's function that reads its value, where we keep that, and when the value means anything. */
 #define PV_READERS(X) \
-	X(BYTE_LEN, read_byte_len, wc->byte_len) X(IMM, read_imm_data, wc->imm_data) \
-	X(SRC_QP, read_src_qp, wc->src_qp) X(SLID, read_slid, wc->slid) X(SL, read_sl, wc->sl) \
-	X(DLID_PATH_BITS, read_dlid_path_bits, wc->dlid_path_bits) \
-	X(COMPLETION_TIMESTAMP, read_completion_ts, extras->timestamp) X(CVLAN, read_cvlan, extras->cvlan) \
-	X(COMPLETION_TIMESTAMP_WALLCLOCK, read_completion_wallclock_ns, extras->wallclock) \
-	X(FLOW_TAG, read_flow_tag, extras->flow_tag)
+	X(BYTE_LEN, read_byte_len, wc->byte_len, true) \
+	X(IMM, read_imm_data, wc->imm_data, wc->wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV)) \
+	X(SRC_QP, read_src_qp, wc->src_qp, received) X(SLID, read_slid, wc->slid, received) \
+	X(SL, read_sl, wc->sl, received) X(DLID_PATH_BITS, read_dlid_path_bits, wc->dlid_path_bits, received) \
+	X(CVLAN, read_cvlan, extras->cvlan, received) X(FLOW_TAG, read_flow_tag, extras->flow_tag, received) \
+	X(COMPLETION_TIMESTAMP, read_completion_ts, extras->timestamp, true) \
+	X(COMPLETION_TIMESTAMP_WALLCLOCK, read_completion_wallclock_ns, extras->wallclock, true)
 
 /* The flags whose values this CQ can give: a provider may accept a flag and ignore it. */
 static inline uint64_t pv_readable(const struct ibv_cq_ex *cq)
 {
-#define PV_READABLE(flag, function, place) | (cq->function ? IBV_WC_EX_WITH_##flag : 0)
+#define PV_READABLE(flag, function, ...) | (cq->function ? IBV_WC_EX_WITH_##flag : 0)
 	return 0 PV_READERS(PV_READABLE) PV_READABLE(QP_NUM, read_qp_num, ) PV_READABLE(TM_INFO, read_tm_info, );
 }
 
@@ -36,15 +37,21 @@ static inline int pv_read_extended(struct ibv_cq_ex *cq, uint64_t flags, struct 
 
 	if (error)
 		return error == ENOENT ? 0 : -1;
-	*wc = (struct ibv_wc){ .wr_id = cq->wr_id, .status = cq->status, .vendor_err = ibv_wc_read_vendor_err(cq) };
+	*wc = (struct ibv_wc){ .wr_id = cq->wr_id, .status = cq->status };
+	*extras = (struct pv_extras){ 0 };
 	if (flags & IBV_WC_EX_WITH_QP_NUM)
 		wc->qp_num = ibv_wc_read_qp_num(cq);
-	if (wc->status == IBV_WC_SUCCESS) {
+	if (wc->status != IBV_WC_SUCCESS)
+		wc->vendor_err = ibv_wc_read_vendor_err(cq);
+	if (wc->status == IBV_WC_SUCCESS || wc->status == IBV_WC_TM_RNDV_INCOMPLETE) {
 		wc->opcode = ibv_wc_read_opcode(cq);
 		wc->wc_flags = ibv_wc_read_wc_flags(cq);
-#define PV_READ(flag, function, place) if (flags & IBV_WC_EX_WITH_##flag) place = cq->function(cq);
+
+		const bool received = wc->opcode & IBV_WC_RECV;
+
+#define PV_READ(flag, function, place, valid) if (flags & IBV_WC_EX_WITH_##flag && (valid)) place = cq->function(cq);
 		PV_READERS(PV_READ)
-		if (flags & IBV_WC_EX_WITH_TM_INFO)
+		if (flags & IBV_WC_EX_WITH_TM_INFO && received)
 			ibv_wc_read_tm_info(cq, &extras->tm);
 	}
 	ibv_end_poll(cq);

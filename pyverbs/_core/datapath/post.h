@@ -1,9 +1,8 @@
-/* Posting requests. Needs no GIL and allocates nothing. */
+/* Posting requests. Needs no GIL, and allocates only when a queue first meets an MR or an AH. */
 #ifndef PV_POST_H
 #define PV_POST_H
 
-#include "datapath/check.h"
-#include "datapath/srq.h"
+#include "datapath/builder.h"
 
 /* Requests handed to the provider in one call; a longer list takes several. */
 #define PV_WINDOW 64
@@ -26,16 +25,56 @@ static inline void pv_build_extra(const struct pv_request *request, struct ibv_s
 	}
 }
 
-static pv_inline void pv_build_send(const struct pv_queue *queue, const struct pv_request *request,
-				 uint32_t sequence, struct ibv_send_wr *wr)
+/* Some providers read the first SGE of a request that has none, and some refuse key 0 even for no bytes. */
+static struct ibv_sge pv_no_data = { .lkey = 1 };
+
+/* Where requests overtake reads, a fence keeps them behind in the two cases that need it: a completion must speak for
+ * an unsignaled read before it, and the ring has room for only so many slots that are done. */
+static pv_noinline uint32_t pv_fence(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence)
 {
-	wr->wr_id = queue->token | sequence;
+	const bool signaled = queue->signals_all || request->flags & IBV_SEND_SIGNALED;
+	const uint32_t tail = pv_load(queue->tail);
+
+	if (request->opcode == IBV_WR_RDMA_READ) {
+		if (!signaled)
+			queue->unsignaled_read = sequence;
+		return request->flags & ~IBV_SEND_FENCE;	/* reads keep their order, and siw fails a fenced one */
+	}
+	if ((signaled && queue->unsignaled_read - tail <= sequence - tail) || sequence - tail > queue->depth)
+		return request->flags | IBV_SEND_FENCE;
+	return request->flags;
+}
+
+static pv_inline void pv_build_common(const struct pv_request *request, uint64_t token, struct ibv_send_wr *wr)
+{
+	wr->wr_id = token;
 	wr->next = wr + 1;
 	wr->sg_list = request->sges;
 	wr->num_sge = request->num_sge;
 	wr->opcode = (enum ibv_wr_opcode)request->opcode;
 	wr->send_flags = request->flags;
 	wr->imm_data = request->imm;
+	wr->wr.rdma.remote_addr = request->remote_addr;
+	wr->wr.rdma.rkey = request->rkey;
+}
+
+static inline void pv_build_atomic(const struct pv_request *request, struct ibv_send_wr *wr)
+{
+	wr->wr.atomic.compare_add = request->compare_add;
+	wr->wr.atomic.swap = request->swap;
+	wr->wr.atomic.rkey = request->rkey;
+}
+
+static pv_inline void pv_build_send(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence,
+				    struct ibv_send_wr *wr)
+{
+	pv_build_common(request, queue->token | sequence, wr);
+	if (!request->num_sge) {
+		wr->sg_list = &pv_no_data;
+		wr->num_sge = queue->needs_sge && request->opcode == IBV_WR_RDMA_READ;
+	}
+	if (pv_unlikely(queue->unordered))
+		wr->send_flags = pv_fence(queue, request, sequence);
 	if (pv_unlikely(queue->xrc))
 		wr->qp_type.xrc.remote_srqn = request->remote_srqn ? request->remote_srqn : pv_load(queue->srqn);
 	if (pv_unlikely(PV_NEED_EXTRA >> request->opcode & 1))
@@ -44,74 +83,57 @@ static pv_inline void pv_build_send(const struct pv_queue *queue, const struct p
 		wr->wr.ud.ah = request->ah->object;
 		wr->wr.ud.remote_qpn = request->remote_qpn;
 		wr->wr.ud.remote_qkey = request->remote_qkey;
-	} else if (PV_ATOMICS >> request->opcode & 1) {
-		wr->wr.atomic.remote_addr = request->remote_addr;
-		wr->wr.atomic.compare_add = request->compare_add;
-		wr->wr.atomic.swap = request->swap;
-		wr->wr.atomic.rkey = request->rkey;
-	} else {
-		wr->wr.rdma.remote_addr = request->remote_addr;
-		wr->wr.rdma.rkey = request->rkey;
+	} else if ((PV_ATOMICS | 1u << PV_WR_ATOMIC_WRITE) >> request->opcode & 1) {
+		pv_build_atomic(request, wr);
 	}
 }
 
-/* pv_check_request() and pv_build_send() for the commonest request: a send, write or read of one buffer, whose key was
- * used lately. Returns false for any other, and for one at fault. */
-static pv_inline bool pv_build_plain(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence,
-				    struct ibv_send_wr *wr)
+static pv_inline struct ibv_recv_wr pv_build_receive(const struct pv_queue *queue, const struct pv_request *request,
+						     uint32_t sequence, struct ibv_recv_wr *next)
 {
-	const uint32_t opcode = request->opcode, flags = request->flags;
+	if (pv_unlikely(!request->num_sge))
+		return (struct ibv_recv_wr){ queue->token | sequence, next, &pv_no_data, queue->needs_sge && queue->max_sge };
+	return (struct ibv_recv_wr){ queue->token | sequence, next, request->sges, request->num_sge };
+}
+
+/* pv_check_request() and pv_build_send() for the commonest request: a send, write or read of one buffer, in an MR that
+ * the queue has used before. Returns false for any other, and for one at fault. */
+static pv_inline bool pv_build_plain(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence,
+				     struct ibv_send_wr *wr)
+{
+	const uint32_t opcode = request->opcode;
 
 	if (pv_unlikely(request->num_sge != 1 || opcode >= 32 || !(queue->plain_opcodes >> opcode & 1) ||
-			flags & IBV_SEND_INLINE))
+			request->flags & IBV_SEND_INLINE))
 		return false;
 
-	const struct ibv_sge sge = *request->sges;
-	const struct pv_span *span = &queue->cache[pv_hash(sge.lkey) % PV_CACHED_KEYS];
+	const struct ibv_sge *sge = request->sges;
+	struct pv_use *use = pv_find_use(queue, sge->lkey);
 
-	if (pv_unlikely(span->key != sge.lkey || !pv_covers(span, sge.addr, sge.length) ||
-			sge.length > queue->max_message ||
-			(opcode == IBV_WR_RDMA_READ && (!span->writable || span->foreign))))
+	if (pv_unlikely(!use || !pv_covers(&use->span, sge->addr, sge->length) || sge->length > queue->max_message ||
+			(opcode == IBV_WR_RDMA_READ && (!use->span.writable || use->span.foreign))))
 		return false;
-	*pv_slot_keys(queue, sequence) = sge.lkey;
-	queue->slots[sequence & queue->mask] = (struct pv_slot){
-		.wr_id = request->wr_id, .num_keys = 1, .wc_opcode = pv_wc_opcodes[opcode], .hidden = request->hidden,
-		.signaled = flags & IBV_SEND_SIGNALED,
-	};
-	wr->wr_id = queue->token | sequence;
-	wr->next = wr + 1;
-	wr->sg_list = request->sges;
-	wr->num_sge = 1;
-	wr->opcode = (enum ibv_wr_opcode)opcode;
-	wr->send_flags = flags;
-	wr->imm_data = request->imm;
-	wr->wr.rdma.remote_addr = request->remote_addr;
-	wr->wr.rdma.rkey = request->rkey;
+	pv_build_common(request, queue->token | sequence, wr);
+	use->last = sequence;
+	*pv_slot(queue, sequence) = pv_slot_of(request, false);
 	return true;
 }
 
-/* What newer libraries add to ibv_qp_ex, so that a build against older headers reaches it too. */
-struct pv_newer_qp_ex {
-	char older[offsetof(struct ibv_qp_ex, wr_abort)];
-	void (*wr_abort)(struct ibv_qp_ex *qp);
-	void (*wr_atomic_write)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, const void *value);
-};
+/* The sequence number of an SRQ's nth free slot. */
+static inline uint32_t pv_srq_peek(const struct pv_queue *srq, uint32_t n) { return srq->spare[srq->num_spare - 1 - n]; }
 
-/* Posts one of PV_UNCHAINED, as built in `wr`. Returns an errno. */
-static inline int pv_post_unchained(struct pv_queue *queue, const struct pv_request *request, struct ibv_send_wr *wr)
+static inline void pv_srq_take(struct pv_queue *srq, uint32_t count)
 {
-	struct ibv_qp_ex *qp = queue->qp_ex;
+	while (count--) {
+		uint32_t sequence = srq->spare[--srq->num_spare];
+		struct pv_use **uses = pv_slot_uses(srq, sequence);
 
-	if (request->opcode == PV_WR_BIND_TYPE_1)
-		return ibv_bind_mw(queue->qp, wr->bind_mw.mw,
-				   &(struct ibv_mw_bind){ wr->wr_id, wr->send_flags, wr->bind_mw.bind_info });
-	ibv_wr_start(qp);
-	qp->wr_id = wr->wr_id;
-	qp->wr_flags = wr->send_flags;
-	((struct pv_newer_qp_ex *)qp)->wr_atomic_write(qp, request->rkey, request->remote_addr, &request->compare_add);
-	if (queue->xrc)
-		ibv_wr_set_xrc_srqn(qp, wr->qp_type.xrc.remote_srqn);
-	return ibv_wr_complete(qp);
+		pv_slot(srq, sequence)->sequence = sequence;
+		pv_slot(srq, sequence)->live = true;
+		for (uint32_t i = 0; i < srq->max_sge; i++)
+			if (uses[i])
+				uses[i]->count++;
+	}
 }
 
 static inline int pv_post_receives(struct pv_queue *queue, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
@@ -121,16 +143,20 @@ static inline int pv_post_receives(struct pv_queue *queue, struct ibv_recv_wr *w
 	return queue->srq ? ibv_post_srq_recv(queue->srq, wr, bad) : ibv_post_wq_recv(queue->wq, wr, bad);
 }
 
-/* The caller's share of the queue: a probe in flight has a slot of its own. */
+/* The caller's share of the queue: a probe in flight may have a slot of its own. */
 static inline uint32_t pv_room(const struct pv_queue *queue)
 {
-	uint32_t tail = pv_load(queue->tail), used = queue->head - tail;
+	uint32_t tail = pv_load(queue->tail), span = queue->head - tail, used = span, room;
 
 	if (pv_unlikely(queue->srq))
 		return queue->num_spare;
-	if (pv_unlikely(queue->probed) && queue->probe - tail < used)
+	if (pv_unlikely(queue->unordered))
+		used = queue->head - pv_load(queue->retired);
+	if (pv_unlikely(queue->probed) && queue->probe_slot && queue->probe - tail < span &&
+	    !pv_load(pv_slot(queue, queue->probe)->done))
 		used--;
-	return used < queue->depth ? queue->depth - used : 0;
+	room = used < queue->depth ? queue->depth - used : 0;
+	return room <= queue->mask + 1 - span ? room : queue->mask + 1 - span;
 }
 
 /* After the provider refused a request: the queue ends at `head`.
@@ -154,6 +180,7 @@ pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32
 	bool shared = receive && queue->srq, unchained = false;
 	int outcome = PV_OK;
 
+	pv_limit_uses(queue);
 	for (n = 0; n < count && !unchained; n++) {
 		const struct pv_request *request = &requests[n];
 		uint32_t sequence;
@@ -165,12 +192,11 @@ pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32
 		sequence = shared ? pv_srq_peek(queue, n) : head + n;
 		if (!receive && pv_build_plain(queue, request, sequence, &sends[n]))
 			continue;
-		outcome = pv_check_request(queue, request, sequence, key_check, receive, report);
+		outcome = pv_check_request(queue, request, sequence, key_check, receive, true, report);
 		if (pv_unlikely(outcome))
 			break;
 		if (receive) {
-			recvs[n] = (struct ibv_recv_wr){ queue->token | sequence, &recvs[n + 1], request->sges,
-							 request->num_sge };
+			recvs[n] = pv_build_receive(queue, request, sequence, &recvs[n + 1]);
 			continue;
 		}
 		if (pv_unlikely(PV_UNCHAINED >> request->opcode & 1)) {
@@ -188,12 +214,9 @@ pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32
 	if (receive) {
 		recvs[n - 1].next = NULL;
 		report->error = pv_post_receives(queue, recvs, &bad_recv);
-	} else if (pv_unlikely(unchained)) {
-		bad_send = sends;
-		report->error = pv_post_unchained(queue, requests, sends);
 	} else {
 		sends[n - 1].next = NULL;
-		report->error = ibv_post_send(queue->qp, sends, &bad_send);
+		report->error = pv_submit_sends(queue, sends, &bad_send);
 	}
 	if (pv_unlikely(report->error)) {
 		if (bad_recv || bad_send)
@@ -203,6 +226,7 @@ pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32
 	if (shared)
 		pv_srq_take(queue, n);
 	report->posted += n;
+	report->last = head + n - 1;
 	return outcome;
 }
 
@@ -211,7 +235,7 @@ static pv_inline int pv_open_queue(struct pv_queue *queue, struct pv_post_status
 {
 	int outcome = PV_OK;
 
-	report->posted = 0;
+	report->posted = report->last = 0;
 	if (pv_inherited(queue->handle))
 		return PV_FORKED;
 	pv_spin_lock(&queue->lock);
@@ -269,15 +293,16 @@ static inline int pv_post_whole(struct pv_queue *queue, const struct pv_request 
 		return outcome;
 	if (count > pv_room(queue))
 		outcome = PV_FULL;
+	else
+		pv_limit_uses(queue);
 	for (n = 0; n < count && !outcome; *fault = n++)
-		outcome = pv_check_request(queue, &requests[n], queue->head + n, key_check, false, report);
+		outcome = pv_check_request(queue, &requests[n], 0, key_check, false, false, report);
 	while (!outcome && report->posted < count) {
 		n = count - report->posted;
 		outcome = pv_post_window(queue, requests + report->posted, n < PV_WINDOW ? n : PV_WINDOW,
 					 key_check, false, report);
 		*fault = report->posted;
 	}
-	report->last = queue->head - 1;
 	pv_spin_unlock(&queue->lock);
 	return outcome;
 }
@@ -292,27 +317,40 @@ pv_post_other_send(struct pv_queue *queue, const struct pv_request *request, enu
 	return pv_post_window(queue, request, 1, key_check, false, report);
 }
 
-static pv_noinline int
+static pv_inline int
 pv_post_one_send(struct pv_queue *queue, const struct pv_request *request, enum pv_key_check key_check,
 		 struct pv_post_status *report)
 {
 	struct ibv_send_wr wr, *bad = NULL;
-	int outcome = pv_open_queue(queue, report);
+	int error, outcome = pv_open_queue(queue, report);
 
-	if (outcome)
+	if (pv_unlikely(outcome))
 		return outcome;
 
 	const uint32_t head = queue->head;
 
-	if (head - pv_load(queue->tail) < queue->depth && pv_build_plain(queue, request, head, &wr)) {
-		wr.next = NULL;
-		pv_store(queue->head, head + 1);
-		report->error = ibv_post_send(queue->qp, &wr, &bad);
-		report->posted = !(report->error && bad);
-		if (pv_unlikely(report->error))
-			outcome = pv_roll_back(queue, head + report->posted, report);
-	} else {
+	if (pv_unlikely(head - pv_load(queue->tail) >= queue->depth || !pv_build_plain(queue, request, head, &wr))) {
 		outcome = pv_post_other_send(queue, request, key_check, report);
+		pv_spin_unlock(&queue->lock);
+		return outcome;
+	}
+	pv_store(queue->head, head + 1);
+	if (queue->wr_opcodes >> wr.opcode & 1) {
+		struct ibv_qp_ex *qp = queue->qp_ex;
+
+		ibv_wr_start(qp);
+		pv_wr_plain(qp, &wr, wr.opcode, wr.wr_id, wr.sg_list);
+		error = pv_wr_complete(qp, &wr, &bad);
+	} else {
+		wr.next = NULL;
+		error = ibv_post_send(queue->qp, &wr, &bad);
+	}
+	report->posted = 1;
+	report->last = head;
+	if (pv_unlikely(error)) {
+		report->error = error;
+		report->posted = !bad;
+		outcome = pv_roll_back(queue, head + report->posted, report);
 	}
 	pv_spin_unlock(&queue->lock);
 	return outcome;
@@ -327,33 +365,38 @@ pv_post_many(struct pv_queue *queue, const struct pv_request *requests, uint32_t
 	return pv_post_as(queue, requests, count, key_check, false, report);
 }
 
-static pv_inline int pv_post(struct pv_queue *queue, const struct pv_request *requests, uint32_t count,
-			     enum pv_key_check key_check, struct pv_post_status *report)
+static pv_noinline int pv_post(struct pv_queue *queue, const struct pv_request *requests, uint32_t count,
+			       enum pv_key_check key_check, struct pv_post_status *report)
 {
 	if (count == 1 && !queue->receives)
 		return pv_post_one_send(queue, requests, key_check, report);
 	return pv_post_many(queue, requests, count, key_check, report);
 }
 
-/* Asks whether an RC peer lives, with a write of no bytes, which needs no key and which it never sees.
- * The queue must have been created one deeper than `depth`. Returns whether the probe went out. */
+/* Asks whether an RC peer lives, with a write of no bytes, which it never sees and whose key it does not look up.
+ * Returns whether the probe went out. */
 static inline bool pv_post_probe(struct pv_queue *queue)
 {
-	struct ibv_send_wr *bad, wr = { .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED };
+	const struct pv_request probe = { .opcode = IBV_WR_RDMA_WRITE, .flags = IBV_SEND_SIGNALED, .rkey = pv_no_data.lkey,
+					  .visibility = PV_HIDDEN };
+	struct ibv_send_wr *bad, wr;
 	bool posted = false;
 	uint32_t head;
 
+	if (pv_inherited(queue->handle))
+		return false;
 	pv_spin_lock(&queue->lock);
 	head = queue->head;
 	if (!pv_closing(queue->handle) && pv_load(queue->qp->state) == IBV_QPS_RTS &&
-	    !pv_probing(queue) && pv_in_flight(queue) <= queue->depth) {
-		queue->slots[head & queue->mask] = (struct pv_slot){ .hidden = PV_HIDDEN, .signaled = true };
-		wr.wr_id = queue->token | head;
+	    !pv_probing(queue) && pv_in_flight(queue) < queue->depth + queue->probe_slot) {
+		*pv_slot(queue, head) = pv_slot_of(&probe, false);
+		pv_build_send(queue, &probe, head, &wr);
+		wr.next = NULL;
 		pv_store(queue->head, head + 1);
-		posted = !ibv_post_send(queue->qp, &wr, &bad);
+		posted = !pv_submit_sends(queue, &wr, &bad);
 		pv_store(queue->head, head + posted);
-		queue->probe = head;
-		queue->probed = posted;
+		pv_store(queue->probe, head);
+		pv_store(queue->probed, posted);
 	}
 	pv_spin_unlock(&queue->lock);
 	return posted;

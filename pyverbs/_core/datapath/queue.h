@@ -2,32 +2,42 @@
  *
  * The device never sees the caller's wr_id. It gets a token that names the queue and the slot, so
  * every completion finds its request, even a failed one, whose opcode is undefined.
- * An SRQ completes out of order and on many CQs, so its slots are a pool instead: see datapath/srq.h. */
+ * An SRQ completes out of order and on many CQs, so its slots are a pool instead. */
 #ifndef PV_QUEUE_H
 #define PV_QUEUE_H
 
 #include <infiniband/verbs.h>
+#include "base/lock.h"
 #include "datapath/keys.h"
-#include "datapath/lock.h"
 
 /* A token: 8 bits of tag, 24 of the queue's index in its CQ or (an SRQ's) device, 32 of sequence number. */
 #define PV_TOKEN_TAG (UINT64_C(0xa7) << 56)
 #define PV_SRQ_TAG (UINT64_C(0xa8) << 56)
-#define PV_CACHED_KEYS 8
 
-/* Whose a completion is. Probes and the requests of a transfer are ours. */
-enum pv_visibility { PV_SHOWN, PV_HIDDEN, PV_SHOWN_IF_FAILED };
+/* Whether a completion shows in the CQ. Probes and the requests of a transfer are hidden. */
+enum pv_visibility { PV_SHOWN, PV_HIDDEN, PV_SHOWN_IF_FAILED, PV_AWAITED };
 
 struct pv_slot {
-	uint64_t wr_id;
-	const struct pv_handle *ah;
-	uint32_t num_keys;
-	uint32_t sequence;	/* this and `live` are for an SRQ */
-	bool live;
+	uint64_t wr_id;		/* for PV_AWAITED, the address of a pv_waiter */
+	uint32_t sequence;	/* in an SRQ */
+	uint8_t visibility;
 	uint8_t wc_opcode;
-	uint8_t hidden;		/* a pv_visibility */
 	bool signaled;
+	union {
+		bool live;	/* in an SRQ: it holds a request */
+		bool done;	/* in an unordered ring: it has completed ahead of the tail */
+	};
 };
+
+/* Where the completion of an awaited request goes. Written under the CQ's lock. */
+struct pv_waiter {
+	uint64_t wr_id;
+	uint32_t sequence;
+	int result;		/* 0 while it is in flight; then 1, or PV_NOT_READY if its QP was reset or closed */
+	struct ibv_wc wc;
+};
+
+struct pv_use;
 
 struct pv_queue {
 	const struct pv_handle *handle;	/* of the one below that is set */
@@ -35,47 +45,87 @@ struct pv_queue {
 	struct ibv_srq *srq;
 	struct ibv_wq *wq;
 	struct ibv_qp_ex *qp_ex;	/* set beside qp, if that was created with send operations */
+	struct pv_cq *cq;		/* NULL for an SRQ */
 	struct pv_keys *keys;
 	struct pv_slot *slots;
-	uint32_t *slot_keys;		/* max_sge for each slot */
 	uint64_t token;
-	uint32_t mask, depth, max_sge, max_inline, max_message;
+	uint32_t mask, depth, max_sge, max_read_sge, max_inline, max_message;
 	uint32_t opcodes;		/* a bit for each ibv_wr_opcode that the QP's type allows */
 	uint32_t plain_opcodes;		/* those of them that pv_build_plain() knows */
+	uint32_t wr_opcodes;		/* those that are posted with ibv_wr_*() */
 	uint32_t srqn;			/* for XRC requests that name none */
 	bool receives, datagram, xrc, signals_all;
-	bool scatters;			/* the provider may copy a small message with the CPU, as it polls */
+	bool probe_slot;		/* the provider's queue is one deeper than `depth` */
 
-	struct pv_lock lock;		/* held over a post; guards this paragraph */
+	/* How the provider differs; providers/quirks.py has the reasons. */
+	bool scatters;			/* it may copy a small message with the CPU, as it polls */
+	bool unordered;			/* a later request may complete ahead of a read */
+	bool needs_sge;			/* a read or a receive must have one, even for no bytes */
+	bool wr_lists_broken;		/* ibv_wr_*() is right for one buffer only */
+
+	struct pv_lock lock;		/* held over a post; guards this paragraph, and all of an SRQ */
 	uint32_t head;
 	uint32_t probe;			/* the sequence number of the last probe, if `probed` */
 	bool probed;
+	uint32_t unsignaled_read;	/* the sequence number of the last one, if `unordered` */
 	uint32_t *spare, num_spare;	/* an SRQ's stack of sequence numbers, one for each free slot */
-	struct pv_span cache[PV_CACHED_KEYS];
+	struct pv_use **slot_uses;	/* an SRQ's: max_sge for each slot */
+	struct pv_hash uses;
+	uint32_t max_uses;		/* past this, the idle ones are forgotten */
 
 	uint32_t tail;			/* this paragraph is written under the CQ's lock */
+	uint32_t retired;		/* if `unordered`: the tail, plus the slots that are done ahead of it */
+	struct pv_link **held;		/* for each slot, the uses that last until it retires; an SRQ has one list */
+	uint32_t num_held;
 	uint8_t first_error;		/* the status that broke the QP */
 	bool active;			/* a request has succeeded since the flag was cleared */
 	uint32_t resets;
 	struct ibv_wc hidden_failure;	/* the first hidden request to fail */
+
+	struct pv_link **released;	/* the device's list of uses that are over */
 };
 
-/* Call once depth and max_sge are set. */
+/* Call once depth, max_sge and the provider's flags are set. */
 static inline bool pv_queue_allocate(struct pv_queue *queue)
 {
 	size_t size = 1;
 
-	while (size <= queue->depth)	/* one slot more, for a probe */
+	/* One slot more, for a probe. Behind a slow read, slots that are done stay in the ring: see pv_fence(). */
+	while (size < ((size_t)queue->depth + 1) << queue->unordered)
 		size *= 2;
 	queue->mask = size - 1;
+	queue->unsignaled_read = UINT32_MAX;
 	queue->slots = calloc(size, sizeof(*queue->slots));
-	queue->slot_keys = calloc(size * queue->max_sge + 1, sizeof(*queue->slot_keys));
-	return queue->slots && queue->slot_keys;
+	queue->held = calloc(queue->srq ? 1 : size, sizeof(*queue->held));
+	if (queue->srq) {
+		/* The provider says when it is full, so a slot whose completion it dropped costs the caller no room. */
+		queue->slot_uses = calloc(size * queue->max_sge + 1, sizeof(*queue->slot_uses));
+		queue->spare = calloc(size, sizeof(*queue->spare));
+		if (!queue->slot_uses || !queue->spare)
+			return false;
+		for (; queue->num_spare < size; queue->num_spare++)
+			queue->spare[queue->num_spare] = queue->num_spare;
+	}
+	return queue->slots && queue->held && pv_hash_init(&queue->uses, 8);
 }
 
-static inline uint32_t *pv_slot_keys(const struct pv_queue *queue, uint32_t sequence)
+static inline void pv_queue_free(struct pv_queue *queue)
 {
-	return queue->slot_keys + (size_t)(sequence & queue->mask) * queue->max_sge;
+	free(queue->slots);
+	free(queue->held);
+	free(queue->slot_uses);
+	free(queue->spare);
+	free(queue->uses.buckets);
+}
+
+static inline struct pv_slot *pv_slot(const struct pv_queue *queue, uint32_t sequence)
+{
+	return &queue->slots[sequence & queue->mask];
+}
+
+static inline struct pv_use **pv_slot_uses(const struct pv_queue *srq, uint32_t sequence)
+{
+	return srq->slot_uses + (size_t)(sequence & srq->mask) * srq->max_sge;
 }
 
 static inline uint32_t pv_in_flight(const struct pv_queue *queue)
@@ -85,13 +135,11 @@ static inline uint32_t pv_in_flight(const struct pv_queue *queue)
 	return pv_load(queue->head) - tail;
 }
 
+/* Whether this request of a ring, or one before it, has yet to complete. */
 static inline bool pv_pending(const struct pv_queue *queue, uint32_t sequence)
 {
-	const struct pv_slot *slot = &queue->slots[sequence & queue->mask];
 	uint32_t tail = pv_load(queue->tail);
 
-	if (pv_unlikely(queue->srq))
-		return pv_load(slot->live) && pv_load(slot->sequence) == sequence;
 	return sequence - tail < pv_load(queue->head) - tail;
 }
 
@@ -106,98 +154,15 @@ static inline bool pv_will_drain(const struct pv_queue *queue)
 	uint32_t sequence = pv_load(queue->tail), head = pv_load(queue->head);
 
 	for (; sequence != head; sequence++)
-		if (queue->signals_all || queue->slots[sequence & queue->mask].signaled)
+		if (queue->signals_all || pv_slot(queue, sequence)->signaled)
 			return true;
 	return false;
-}
-
-static inline bool pv_slot_refers(const struct pv_queue *queue, uint32_t sequence, uint32_t key,
-				  const struct pv_handle *ah)
-{
-	const struct pv_slot *slot = &queue->slots[sequence & queue->mask];
-	const uint32_t *keys = pv_slot_keys(queue, sequence);
-
-	if (ah)
-		return slot->ah == ah;
-	for (uint32_t i = 0; i < slot->num_keys; i++)
-		if (keys[i] == key)
-			return true;
-	return false;
-}
-
-/* Finds the newest request in flight that uses `ah`, or without one `key`, and forgets the key.
- * Searching when an MR goes, which is rare, spares every post and poll a reference count. */
-static inline bool pv_last_use(struct pv_queue *queue, uint32_t key, const struct pv_handle *ah,
-			       uint32_t *sequence)
-{
-	bool found = false;
-	uint32_t tail;
-
-	pv_spin_lock(&queue->lock);
-	queue->cache[pv_hash(key) % PV_CACHED_KEYS].length = 0;
-	tail = pv_load(queue->tail);
-	for (*sequence = queue->head; !found && *sequence != tail;)
-		found = pv_slot_refers(queue, --*sequence, key, ah);
-	pv_spin_unlock(&queue->lock);
-	return found;
 }
 
 /* Whether a request has succeeded since the last call. */
 static inline bool pv_take_activity(struct pv_queue *queue)
 {
 	return __atomic_exchange_n(&queue->active, false, __ATOMIC_RELAXED);
-}
-
-/* Gives a completion its wr_id back, and retires its slot with all earlier (unsignaled) ones.
- * Returns whether the completion is the caller's. */
-static inline bool pv_retire(struct pv_queue *queue, struct ibv_wc *wc)
-{
-	uint32_t sequence = (uint32_t)wc->wr_id;
-	const struct pv_slot *slot = &queue->slots[sequence & queue->mask];
-	bool hidden;
-
-	if (pv_unlikely(sequence - queue->tail >= pv_load(queue->head) - queue->tail))
-		return false;	/* a request from before a reset, or reported twice */
-	wc->wr_id = slot->wr_id;
-	hidden = slot->hidden;
-	if (pv_unlikely(wc->status != IBV_WC_SUCCESS)) {
-		wc->opcode = (enum ibv_wc_opcode)slot->wc_opcode;
-		if (!queue->first_error || queue->first_error == IBV_WC_WR_FLUSH_ERR)
-			pv_store(queue->first_error, wc->status);
-		if (hidden && !queue->hidden_failure.status)
-			queue->hidden_failure = *wc;
-		hidden = slot->hidden == PV_HIDDEN;
-	} else {
-		pv_store(queue->active, true);
-	}
-	pv_store(queue->tail, sequence + 1);
-	return !hidden;
-}
-
-/* The same for as many as are this queue's, successful and the caller's. Returns their number. */
-static inline int pv_retire_run(struct pv_queue *queue, struct ibv_wc *wcs, int count)
-{
-	const uint32_t head = pv_load(queue->head), mask = queue->mask;
-	const struct pv_slot *slots = queue->slots;
-	const uint64_t token = queue->token;
-	uint32_t tail = queue->tail;
-	int n;
-
-	for (n = 0; n < count; n++) {
-		uint32_t sequence = (uint32_t)wcs[n].wr_id;
-		const struct pv_slot *slot = &slots[sequence & mask];
-
-		if (pv_unlikely(wcs[n].wr_id != (token | sequence) || sequence - tail >= head - tail ||
-				wcs[n].status != IBV_WC_SUCCESS || slot->hidden))
-			break;
-		wcs[n].wr_id = slot->wr_id;
-		tail = sequence + 1;
-	}
-	if (n) {
-		pv_store(queue->active, true);
-		pv_store(queue->tail, tail);
-	}
-	return n;
 }
 
 #endif

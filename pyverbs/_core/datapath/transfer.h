@@ -35,7 +35,7 @@ static inline int pv_transfer_post(struct pv_queue *queue, struct pv_transfer *t
 	for (uint32_t i = 0; i < count; i++) {
 		chunk[i] = transfer->requests[transfer->posted + i];
 		chunk[i].flags = (chunk[i].flags & ~IBV_SEND_SIGNALED) | (i + 1 == count ? IBV_SEND_SIGNALED : 0);
-		chunk[i].hidden = true;
+		chunk[i].visibility = PV_HIDDEN;
 	}
 	outcome = pv_post_whole(queue, chunk, count, PV_KNOWN_KEY, report, &transfer->fault);
 	transfer->fault += transfer->posted;
@@ -47,14 +47,22 @@ static inline int pv_transfer_post(struct pv_queue *queue, struct pv_transfer *t
 	return pv_will_drain(queue) || pv_in_flight(queue) < queue->depth ? PV_OK : PV_FULL_UNSIGNALED;
 }
 
-/* How many requests may be in flight. After a failure each takes an entry of the CQ, as do its other queues'. */
-static inline uint32_t pv_transfer_window(const struct pv_queue *queue, const struct pv_cq *cq)
+/* How many requests may be in flight. After a failure each takes an entry of the CQ, as do its other queues'.
+ * Among many queues, those are counted only as often as keeps the cost of a request flat. Holds the CQ's lock. */
+static inline uint32_t pv_transfer_window(const struct pv_queue *queue, struct pv_cq *cq, uint32_t count)
 {
-	int64_t room = cq->cq->cqe;
+	int64_t room;
 
-	for (uint32_t i = 0; i < cq->table.size; i++)
-		if (cq->table.queues[i] && cq->table.queues[i] != queue)
-			room -= pv_in_flight(cq->table.queues[i]);
+	if (cq->until_recount > count) {
+		cq->until_recount -= count;
+	} else {
+		cq->until_recount = cq->table.size > PV_WINDOW ? cq->table.size / 2 : 0;
+		cq->others_in_flight = 0;
+		for (uint32_t i = 0; i < cq->table.size; i++)
+			if (cq->table.queues[i] && cq->table.queues[i] != queue)
+				cq->others_in_flight += pv_in_flight(cq->table.queues[i]);
+	}
+	room = cq->cq->cqe - cq->others_in_flight;
 	return room > 0 ? pv_min(queue->depth, room) : 1;
 }
 
@@ -65,8 +73,8 @@ static inline void pv_leave_transfer(struct pv_queue *queue, struct pv_cq *cq, c
 		return;
 	pv_spin_lock(&cq->lock);
 	for (uint32_t at = queue->tail; pv_pending(queue, transfer->last) && at != transfer->last + 1; at++)
-		if (queue->slots[at & queue->mask].hidden && !(pv_probing(queue) && at == queue->probe))
-			queue->slots[at & queue->mask].hidden = PV_SHOWN_IF_FAILED;
+		if (pv_slot(queue, at)->visibility == PV_HIDDEN && !(pv_probing(queue) && at == queue->probe))
+			pv_slot(queue, at)->visibility = PV_SHOWN_IF_FAILED;
 	pv_spin_unlock(&cq->lock);
 }
 
@@ -81,7 +89,7 @@ static inline int pv_run_transfer(struct pv_queue *queue, struct pv_cq *cq, stru
 	if (outcome)
 		return outcome;
 	pv_spin_lock(&cq->lock);
-	window = pv_transfer_window(queue, cq);
+	window = pv_transfer_window(queue, cq, transfer->count);
 	pv_spin_unlock(&cq->lock);
 	pv_leave(cq->handle);
 	do {

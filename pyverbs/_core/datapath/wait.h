@@ -9,6 +9,7 @@
 
 #define PV_FOREVER INT64_MAX
 #define PV_SLICE_NS 100000000
+#define PV_PROBING_SLICE_NS 1000000
 #define PV_NAP_NS 200000	/* between polls, when no descriptor can wake us */
 
 struct pv_wait {
@@ -64,7 +65,19 @@ static inline bool pv_sleep(struct pv_cq *cq, struct pv_sleeper *sleeper, int64_
 	return span > 0;
 }
 
-static inline int pv_sleep_for_completions(struct pv_cq *cq, struct ibv_wc *wcs, int max, int64_t end)
+/* What a wait is for: any completions, or one request. */
+struct pv_wanted {
+	struct ibv_wc *wcs;
+	int max;
+	struct pv_waiter *waiter;
+};
+
+static pv_noinline int pv_poll_wanted(struct pv_cq *cq, const struct pv_wanted *wanted)
+{
+	return wanted->waiter ? pv_poll_for(cq, wanted->waiter) : pv_poll(cq, wanted->wcs, wanted->max);
+}
+
+static inline int pv_sleep_for(struct pv_cq *cq, const struct pv_wanted *wanted, int64_t end)
 {
 	const struct pv_event_state *event;
 	struct pv_sleeper *sleeper;
@@ -77,10 +90,10 @@ static inline int pv_sleep_for_completions(struct pv_cq *cq, struct ibv_wc *wcs,
 		/* Armed before the poll, so a completion is either polled or announced. */
 		if (cq->cq->channel && ibv_req_notify_cq(cq->cq, 0))
 			end = pv_min(end, pv_now() + PV_NAP_NS);
-		count = pv_poll(cq, wcs, max);
+		count = pv_poll_wanted(cq, wanted);
 		if (!count) {
 			awake = pv_sleep(cq, sleeper, end, &event);
-			count = pv_poll(cq, wcs, max);
+			count = pv_poll_wanted(cq, wanted);
 		}
 	}
 	pv_remove_sleeper(cq->device, sleeper);
@@ -88,22 +101,47 @@ static inline int pv_sleep_for_completions(struct pv_cq *cq, struct ibv_wc *wcs,
 	return count;
 }
 
-/* Returns the number of completions, an outcome, or 0 to be called again. */
-static inline int pv_wait_completions(struct pv_cq *cq, struct ibv_wc *wcs, int max, struct pv_wait *wait)
+/* Returns what the poll does, an outcome, or 0 to be called again. */
+static pv_noinline int pv_wait_for(struct pv_cq *cq, const struct pv_wanted *wanted, struct pv_wait *wait)
 {
-	int count = pv_poll(cq, wcs, max);
+	int count = pv_poll_wanted(cq, wanted);
 	int64_t now, end, spin_end;
 
 	if (count)
 		return count;
 	now = pv_now();
 	end = pv_slice_end(wait, now);
+	if (pv_load(cq->probes_waiting))
+		end = pv_min(end, now + PV_PROBING_SLICE_NS);
 	spin_end = pv_min(end, pv_after(wait->started, wait->spin));
 	for (; !count && now < spin_end; now = pv_now())
-		count = pv_poll(cq, wcs, max);
-	if (!count && now < end && (count = pv_sleep_for_completions(cq, wcs, max, end)))
+		count = pv_poll_wanted(cq, wanted);
+	if (!count && now < end && (count = pv_sleep_for(cq, wanted, end)))
 		wait->slept_until = pv_now();
 	return count ? count : pv_slice_over(wait);
+}
+
+/* `wcs` is as for pv_poll(). */
+static inline int pv_wait_completions(struct pv_cq *cq, struct ibv_wc *wcs, int max, struct pv_wait *wait)
+{
+	return pv_wait_for(cq, &(struct pv_wanted){ .wcs = wcs, .max = max }, wait);
+}
+
+static inline int pv_wait_uncleared(struct pv_cq *cq, struct ibv_wc *wcs, int max, struct pv_wait *wait)
+{
+	int count;
+
+	wcs[0] = (struct ibv_wc){ 0 };
+	count = pv_wait_completions(cq, wcs, 1, wait);
+	if (count < 1 || max == 1)
+		return count;
+	count = pv_poll_uncleared(cq, wcs + 1, max - 1);
+	return count > 0 ? count + 1 : 1;
+}
+
+static inline int pv_wait_request(struct pv_cq *cq, struct pv_waiter *waiter, struct pv_wait *wait)
+{
+	return pv_wait_for(cq, &(struct pv_wanted){ .waiter = waiter }, wait);
 }
 
 /* Waits for the answer to req_notify(). Returns 1, an outcome, or 0 to be called again. */

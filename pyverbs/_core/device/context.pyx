@@ -20,7 +20,7 @@ cdef class ContextResource(Resource):
     cdef object quirks  # see providers/quirks.py
     cdef bint has_foreign_memory  # an MR of a dma-buf or of device memory has been made
     cdef list spare_channels  # see channel.pyx
-    cdef set lingering  # the SRQs that hold objects until a request completes
+    cdef dict queue_pairs  # by number
 
     def __dealloc__(self):
         free(self.device.srqs.queues)
@@ -46,7 +46,7 @@ cdef class ContextResource(Resource):
 
 cdef Owner new_context(Backend backend):
     cdef ContextResource res = ContextResource.__new__(ContextResource)
-    res.spare_channels, res.lingering = [], set()
+    res.spare_channels, res.queue_pairs = [], {}
     res.verbs = res.device.verbs = &backend.verbs
     pthread_mutex_init(&res.device.lock, NULL)
     pthread_mutex_init(&res.device.srqs_lock, NULL)

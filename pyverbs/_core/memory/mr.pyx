@@ -12,13 +12,12 @@ cdef class MRResource(Resource):
     cdef bint implicit, imported, changing
 
     cdef bint still_in_use(self) except -1:
-        return self.region.used and self.pd.hold_while_used(self, self.region.span.key, NULL)
+        return self.handle.uses != NULL and hold_while_used(self.pd.keys, &self.handle, (own(self), self.memory))
 
     cdef int on_closing(self) except -1:
         # Deregistered at once but freed late: mlx5 copies small receives into the buffer while polling.
         pv_keys_remove(self.pd.keys, &self.region)
-        if self.region.used:
-            self.pd.hold_while_used(self.memory, self.region.span.key, NULL)
+        hold_while_used(self.pd.keys, &self.handle, self.memory)
         return 0
 
     cdef int destroy(self) noexcept nogil:
@@ -48,7 +47,7 @@ cdef class MRResource(Resource):
         if foreign:
             self.pd.context.has_foreign_memory = True
         self.check_open()
-        self.handle.domain, self.length = self.pd.keys, self.memory.length
+        self.handle.domain, self.length, self.region.handle = self.pd.keys, self.memory.length, &self.handle
         self.region.span = pv_span(self.base, self.memory.length, (<ibv_mr *>self.handle.object).lkey,
                                    self.memory.writable, self.memory.address != NULL, foreign)
         if self.implicit:

@@ -37,7 +37,8 @@ cdef class MWResource(Resource):
     cdef Resource through  # another: nor can the QP that bound a type 2 window be destroyed
 
     cdef int on_closing(self) except -1:
-        return self.pd.wait_for_posts()
+        pv_end_uses(self.pd.keys, &self.handle, NULL)
+        return 0
 
     cdef int destroy(self) noexcept nogil:
         return ibv_dealloc_mw(<ibv_mw *>self.handle.object)
@@ -101,8 +102,7 @@ cdef WRExtra bind_of(object mw, object bind_info, int kind):
     if extra.mr is None and kind == IBV_MW_TYPE_1 and not extra.c.length:
         extra.mr = extra.mw.pd.register(bytearray(1))  # soft-RoCE's provider reads the MR even to unbind
     if extra.mr is not None:
-        extra.mr.res().region.used = True  # so that closing it waits for a post in progress
-        extra.c.mr = &extra.mr.resource.handle
+        extra.c.mr = &extra.mr.live().handle
     return extra
 
 
@@ -132,6 +132,6 @@ cdef int note_binds(QueueHandle target, const pv_request *requests, list extras,
             window.add_parent(new)
         window.bound = new
         if old is not None:
-            queue.hold(own(old), <uint32_t>(queue.c.tail + pv_in_flight(&queue.c) - 1))
+            queue.hold_for_all(own(old))
             window.drop_parent(old)
     return 0

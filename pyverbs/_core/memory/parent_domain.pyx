@@ -87,7 +87,7 @@ cdef class ParentDomain(PD):
         cdef int error
         res.context, res.allocator, res.goes_first = (<Context>context).res(), attr.pd_context, True
         cdef PDResource base = <PDResource>same_context(attr.pd, res.context)
-        res.keys, res.queues = base.keys, base.queues
+        res.keys = base.keys
         cdef Owner owner = res.link("ParentDomain", (base,))
         memset(&init, 0, sizeof(init))
         init.pd = <ibv_pd *>base.handle.object

@@ -6,23 +6,24 @@ cdef enum:
 cdef uint32_t WRITING_ACCESS = (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC
                                 | enums.IBV_ACCESS_MW_BIND)
 
+cdef set open_domains = set()  # where an address that comes without its PD is looked for
+
 
 @cython.internal
 @cython.no_gc
 cdef class PDResource(Resource):
     cdef ContextResource context
     cdef pv_keys own_keys
-    cdef pv_keys *keys  # this and `queues` are shared with its parent domains, which are the same domain
-    cdef set queues
+    cdef pv_keys *keys  # shared with its parent domains, which are the same domain
     cdef bint imported
 
     def __cinit__(self):
-        self.queues, self.keys = set(), &self.own_keys
+        self.keys = &self.own_keys
         if not pv_keys_init(&self.own_keys):
             raise MemoryError()
 
     def __dealloc__(self):
-        free(self.own_keys.buckets)
+        pv_keys_free(&self.own_keys)
 
     cdef int destroy(self) noexcept nogil:
         if not self.imported:
@@ -30,27 +31,9 @@ cdef class PDResource(Resource):
         self.verbs.ibv_unimport_pd(<ibv_pd *>self.handle.object)
         return 0
 
-    cdef int wait_for_posts(self) except -1:
-        """After shutting an object that requests can name: no post that saw it open is still running."""
-        cdef Queue queue
-        for queue in list(self.queues):
-            pv_barrier(&queue.c.lock)
+    cdef int release(self) except -1:
+        open_domains.discard(self)
         return 0
-
-    cdef bint hold_while_used(self, object keep, uint32_t key, const pv_handle *ah) except -1:
-        """Has each queue with a request in flight that uses `ah`, or else `key`, hold `keep` until that is over.
-
-        A resource is held through a new Owner. Returns whether there was any such request.
-        """
-        cdef Queue queue
-        cdef list uses = []
-        for queue in list(self.queues):
-            queue.find_uses(key, ah, uses)
-        if uses and isinstance(keep, Resource):
-            keep = own(keep)
-        for queue, sequence in uses:
-            queue.hold(keep, sequence)
-        return bool(uses)
 
 
 @cython.internal
@@ -107,11 +90,12 @@ cdef class PD(Handle):
         if error:
             raise explain.failure("allocate PD", error, explain.exhausted(creator, "max_pd", error))
         self.adopt(owner)
+        open_domains.add(res)
         self.context = creator
 
     cdef int borrow(self, PD original) except -1:
         cdef PDResource res = BorrowedPDResource.__new__(BorrowedPDResource), base = original.res()
-        res.context, res.keys, res.queues, res.goes_first = base.context, base.keys, base.queues, True
+        res.context, res.keys, res.goes_first = base.context, base.keys, True
         cdef Owner owner = res.link("PD", (base,))
         res.handle.object = base.handle.object
         self.adopt(owner)

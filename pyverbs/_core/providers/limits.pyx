@@ -37,6 +37,7 @@ cdef inline bint has_port(ContextResource context, uint32_t port) except -1:
 
 
 cdef bint names_real_ports(ContextResource context, const ibv_qp_attr *attr, uint32_t mask) except -1:
+    cdef bint unset = not attr.ah_attr.port_num and "trusts_sizes" not in context.quirks  # left for the device to judge
     return ((not mask & IBV_QP_PORT or has_port(context, attr.port_num))
-            and (not mask & IBV_QP_AV or has_port(context, attr.ah_attr.port_num))
+            and (not mask & IBV_QP_AV or unset or has_port(context, attr.ah_attr.port_num))
             and (not mask & IBV_QP_ALT_PATH or has_port(context, attr.alt_ah_attr.port_num)))

@@ -93,6 +93,21 @@ TABLE = {
         "It copies a message of up to 64 bytes with the CPU, to an address that for a dma-buf or device memory is an "
         "offset. Once a context has such an MR its new QPs have that off, and older ones refuse to receive there.",
     ),
+    "prefers_builder": Quirk(
+        "mlx5",
+        "ibv_wr_*() costs it less than ibv_post_send(), and it sizes a QP's slots by send_ops, so a larger request "
+        "of another kind overwrites the ring. create_qp(), and a QP with any send_ops, asks for every operation.",
+    ),
+    "wr_lists_broken": Quirk(
+        "rxe",
+        "ibv_wr_set_sge_list() takes every buffer to be as long as the first. Requests with several buffers go through "
+        "ibv_post_send().",
+    ),
+    "needs_sge": Quirk(
+        "iwarp",
+        "A read with no SGE uses that of an earlier request, and a receive with none is refused. Both are given an "
+        "empty one.",
+    ),
     "no_immediate": Quirk(
         "siw",
         "Sends and writes carry no immediate data, and other iWARP devices have it for writes at most. Posting one "
@@ -114,6 +129,11 @@ TABLE = {
         "It takes retry_cnt=7 as for ever, and would never report a dead peer. The default is 6.",
     ),
     # Completing
+    "overtakes_reads": Quirk(
+        "iwarp",
+        "A send or a write may complete ahead of an earlier read. Each request keeps its slot and its buffers until "
+        "its own completion, and one that must speak for an unsignaled read is fenced.",
+    ),
     "completes_when_sent": Quirk(
         "iwarp",
         "A send or a write completes once TCP has it. If the peer has no receive or forbids the write, it still "

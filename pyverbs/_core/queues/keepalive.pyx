@@ -2,6 +2,7 @@
 #
 # RC learns of a peer's death only by sending to it. So cq.wait() posts a write of no bytes on each connection that
 # has gone quiet. If that fails, the QP breaks and its receives are flushed, which ends the wait.
+# A probe completes into one of the send CQ's spare entries, so QPs wait in line for those.
 
 cdef enum:
     CHECK_EVERY_NS = 100000000
@@ -22,35 +23,53 @@ cdef int reap_probes(CQResource cq) except -1:
     """Frees the spare entries that finished probes take: nobody may be polling this CQ."""
     cdef Queue queue
     for queue in list(cq.probing):
-        with nogil:
-            pv_drain(&cq.c, &queue.c)
+        if pv_probing(&queue.c):
+            with nogil:
+                pv_drain(&cq.c, &queue.c)
         if not pv_probing(&queue.c):
             cq.probing.discard(queue)
     return 0
 
 
-cdef int check_peers(CQResource cq) except -1:
-    cdef int64_t now = pv_roughly_now()
+cdef int line_up_quiet_peers(CQResource cq, int64_t now) except -1:
     cdef QPResource qp
-    cdef bint posted
-    if now < cq.next_check:
-        return 0
-    cq.next_check = now + CHECK_EVERY_NS
-    cdef set reaped = set()
     for qp in list(cq.watched):
-        if pv_state(&qp.handle):
-            continue
         if pv_take_activity(&qp.receives.c) | pv_take_activity(&qp.sends.c):
             qp.probe_due = later(now, qp.probe_interval)
         elif now >= qp.probe_due and pv_in_flight(&qp.receives.c):
-            if qp.sends.cq not in reaped:
-                reaped.add(qp.sends.cq)
-                reap_probes(qp.sends.cq)
-            if len(qp.sends.cq.probing) >= max(qp.sends.cq.spare, 1):
-                continue
-            with nogil:
-                posted = pv_post_probe(&qp.sends.c)
-            if posted and not qp.finished:
-                qp.sends.cq.probing.add(qp.sends)
-            qp.probe_due = later(now, qp.probe_interval)
+            cq.to_probe.setdefault(qp.sends.cq, OrderedDict())[qp] = None
+    return 0
+
+
+cdef int post_probes(CQResource cq, CQResource sends, object line, int64_t now) except -1:
+    cdef QPResource qp
+    cdef bint posted
+    reap_probes(sends)
+    while line and len(sends.probing) < max(sends.spare, 1):
+        qp = line.popitem(last=False)[0]
+        if now < qp.probe_due or qp not in cq.watched:
+            continue
+        qp.probe_due = later(now, qp.probe_interval)
+        with nogil:
+            posted = pv_post_probe(&qp.sends.c)
+        if posted and not qp.finished:
+            sends.probing.add(qp.sends)
+    return 0
+
+
+cdef int check_peers(CQResource cq) except -1:
+    cdef int64_t now = pv_roughly_now()
+    if now < cq.next_check and not cq.c.probes_waiting:
+        return 0
+    with cython.critical_section(big_lock):
+        if now >= cq.next_check:
+            cq.next_check = now + CHECK_EVERY_NS
+            line_up_quiet_peers(cq, now)
+        elif pv_now() < cq.next_probes:
+            return 0
+        for sends, line in list(cq.to_probe.items()):
+            post_probes(cq, sends, line, now)
+            if not line:
+                cq.to_probe.pop(sends, None)
+        cq.c.probes_waiting, cq.next_probes = bool(cq.to_probe), pv_now() + PV_PROBING_SLICE_NS // 2
     return 0

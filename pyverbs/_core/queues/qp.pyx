@@ -250,10 +250,16 @@ cdef class QP(QueueHandle):
         self.res().sends.c.srqn = number
 
     def send(self, local, *, wr_id=0, imm=None, bint signaled=True, bint inline=False, bint solicited=False,
-             bint fence=False, to=None):
-        """Posts a send. With inline=True the data is copied at once, and may be any buffer. `to` is for UD."""
+             bint fence=False, to=None, bint wait=False, timeout=None):
+        """Posts a send. With inline=True the data is copied at once, and may be any buffer. `to` is for UD.
+
+        With wait=True, as on the four calls below, it returns once the request has completed here, and raises
+        CompletionError if that failed. Other completions stay in the CQ. After `timeout` seconds it raises
+        TimeoutError; the request then goes on, as it does after Ctrl-C, and shows in the CQ only if it fails.
+        """
         without_big_lock()
         cdef StackWR wr
+        cdef int64_t span = wait_span(wait, timeout, signaled)
         cdef bint bare = inline and is_bare_buffer(local)
         init_wr(&wr, IBV_WR_SEND, wr_id, signaled, fence)
         set_options(&wr, imm, IBV_WR_SEND_WITH_IMM, inline, solicited)
@@ -264,13 +270,14 @@ cdef class QP(QueueHandle):
             _held = gather_bare(&wr, local)
         else:
             gather(&wr, local, None)
-        post(self, False, &wr.request, 1, PV_HELD_BUFFER if bare else PV_KNOWN_KEY)
+        post_one(self, &wr.request, PV_HELD_BUFFER if bare else PV_KNOWN_KEY, span)
 
     def write(self, local, remote, *, wr_id=0, imm=None, bint signaled=True, bint inline=False,
-              bint solicited=False, bint fence=False):
+              bint solicited=False, bint fence=False, bint wait=False, timeout=None):
         """Posts a write of `local` to the start of `remote`. With `imm`, it completes one of the peer's receives."""
         without_big_lock()
         cdef StackWR wr
+        cdef int64_t span = wait_span(wait, timeout, signaled)
         cdef bint bare = inline and is_bare_buffer(local)
         init_wr(&wr, IBV_WR_RDMA_WRITE, wr_id, signaled, fence)
         set_options(&wr, imm, IBV_WR_RDMA_WRITE_WITH_IMM, inline, solicited)
@@ -279,31 +286,37 @@ cdef class QP(QueueHandle):
         else:
             gather(&wr, local, None)
         set_remote(&wr, remote)
-        post(self, False, &wr.request, 1, PV_HELD_BUFFER if bare else PV_KNOWN_KEY)
+        post_one(self, &wr.request, PV_HELD_BUFFER if bare else PV_KNOWN_KEY, span)
 
-    def read(self, local, remote, *, wr_id=0, bint signaled=True, bint fence=False):
+    def read(self, local, remote, *, wr_id=0, bint signaled=True, bint fence=False, bint wait=False, timeout=None):
         """Posts a read that fills `local` from the start of `remote`."""
         without_big_lock()
         cdef StackWR wr
+        cdef int64_t span = wait_span(wait, timeout, signaled)
         init_wr(&wr, IBV_WR_RDMA_READ, wr_id, signaled, fence)
         gather(&wr, local, None)
         set_remote(&wr, remote)
-        post(self, False, &wr.request, 1, PV_KNOWN_KEY)
+        post_one(self, &wr.request, PV_KNOWN_KEY, span)
 
-    def fetch_add(self, local, remote, add=1, *, wr_id=0, bint signaled=True, bint fence=False):
-        """Posts an atomic add to the first 8 bytes of `remote`. The old value comes to the 8 bytes of `local`."""
+    def fetch_add(self, local, remote, add=1, *, wr_id=0, bint signaled=True, bint fence=False, bint wait=False,
+                  timeout=None):
+        """Posts an atomic add to the first 8 bytes of `remote`. The old value comes to the 8 bytes of `local`.
+
+        With wait=True it is returned too, as an unsigned number.
+        """
         without_big_lock()
         cdef StackWR wr
+        cdef int64_t span = wait_span(wait, timeout, signaled)
         init_wr(&wr, IBV_WR_ATOMIC_FETCH_AND_ADD, wr_id, signaled, fence)
         wr.request.compare_add = as_operand(add, "add")
-        set_atomic_buffers(&wr, local, remote, None)
-        post(self, False, &wr.request, 1, PV_KNOWN_KEY)
+        return post_atomic(self, &wr, local, remote, span)
 
-    def compare_swap(self, local, remote, compare, swap, *, wr_id=0, bint signaled=True, bint fence=False):
-        """Posts an atomic that stores `swap` in `remote` if it holds `compare`. The old value comes to `local`."""
+    def compare_swap(self, local, remote, compare, swap, *, wr_id=0, bint signaled=True, bint fence=False,
+                     bint wait=False, timeout=None):
+        """Posts an atomic that stores `swap` in `remote` if it holds `compare`. The old value is as fetch_add()'s."""
         without_big_lock()
         cdef StackWR wr
+        cdef int64_t span = wait_span(wait, timeout, signaled)
         init_wr(&wr, IBV_WR_ATOMIC_CMP_AND_SWP, wr_id, signaled, fence)
         wr.request.compare_add, wr.request.swap = as_operand(compare, "compare"), as_operand(swap, "swap")
-        set_atomic_buffers(&wr, local, remote, None)
-        post(self, False, &wr.request, 1, PV_KNOWN_KEY)
+        return post_atomic(self, &wr, local, remote, span)

@@ -43,7 +43,15 @@ cdef QPInitAttrEx plan_qp(Handle creator, QPInitAttr attr):
     return plan
 
 
-cdef Owner try_qp(ContextResource context, QPInitAttrEx plan, bint exact, bint spare_slot, int *failure):
+cdef bint wants_every_operation(ContextResource context, QPInitAttrEx plan, bint exact) except -1:
+    if "prefers_builder" not in context.quirks or plan.sends is None:
+        return False
+    return plan.c.init.send_ops_flags != 0 or (exact and not plan.c.init.create_flags
+                                               and plan.c.init.qp_type in (IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD))
+
+
+cdef Owner try_qp(ContextResource context, QPInitAttrEx plan, bint exact, bint spare_slot, int *failure,
+                  bint builder=True):
     """Returns None, with the errno in `failure`, if the device refuses. Writes the sizes given back to `plan`."""
     cdef QPResource res = QPResource.__new__(QPResource)
     cdef ibv_qp_init_attr_ex init = plan.c.init
@@ -51,7 +59,7 @@ cdef Owner try_qp(ContextResource context, QPInitAttrEx plan, bint exact, bint s
     cdef int error
     parents = tuple([same_context(part, context) for part in (
         plan.domain, plan.xrc_domain, plan.sends, plan.receives, plan.shared, plan.table) if part is not None])
-    res.context, res.exact, res.spare_slot = context, exact, spare_slot
+    res.context, res.exact, res.sends.c.probe_slot = context, exact, spare_slot
     res.can_probe = exact and init.qp_type == IBV_QPT_RC
     res.pd = None if plan.domain is None else plan.domain.res()
     res.sends.cq = None if plan.sends is None else plan.sends.res()
@@ -69,6 +77,10 @@ cdef Owner try_qp(ContextResource context, QPInitAttrEx plan, bint exact, bint s
     init.send_cq, init.recv_cq = <ibv_cq *>object_of(plan.sends), <ibv_cq *>object_of(plan.receives)
     init.srq, init.rwq_ind_tbl = <ibv_srq *>object_of(plan.shared), <ibv_rwq_ind_table *>object_of(plan.table)
     init.cap.max_send_wr += spare_slot
+    cdef bint unasked = not init.send_ops_flags
+    if builder and wants_every_operation(context, plan, exact):
+        init.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
+        init.send_ops_flags |= pv_every_send_op(init.qp_type, context.limits.c.device.atomic_cap)
     if "no_empty_queues" in context.quirks:
         init.cap.max_send_wr, init.cap.max_recv_wr = max(init.cap.max_send_wr, 1), max(init.cap.max_recv_wr, 1)
     cdef bint stop_scatter = not res.scatters and plan.table is None and quirks.scatters(context.quirks) and load_mlx5()
@@ -78,13 +90,15 @@ cdef Owner try_qp(ContextResource context, QPInitAttrEx plan, bint exact, bint s
             res.verbs.ibv_create_qp(init.pd, <ibv_qp_init_attr *>&init) if init.comp_mask == IBV_QP_INIT_ATTR_PD else
             pv_create_qp_ex(context.device.context, &init))
     failure[0] = res.failed(error)
+    if error == c.EOPNOTSUPP and unasked and init.send_ops_flags:  # an older provider
+        return try_qp(context, plan, exact, spare_slot, failure, False)
     if error:
         return None
     if exact:
         init.cap.max_send_wr, init.cap.max_recv_wr = plan.c.init.cap.max_send_wr, plan.c.init.cap.max_recv_wr
     res.check_open()
     res.start(&init, plan.sends is not None, plan.receives is not None and plan.shared is None)
-    if init.send_ops_flags and res.sends.c.qp_ex == NULL:  # the provider ignored them
+    if not unasked and res.sends.c.qp_ex == NULL:  # the provider ignored them
         failure[0] = c.EOPNOTSUPP
         return None
     plan.c.init.cap = init.cap

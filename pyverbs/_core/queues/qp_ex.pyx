@@ -1,7 +1,7 @@
 # The wr_* calls.
 #
 # In C they write straight into the queue, under a provider's spinlock that we must not hold while Python runs.
-# So they build ordinary requests, which wr_complete() checks and posts in one call.
+# So they build ordinary requests, which wr_complete() checks and gives to the provider's ibv_wr_*() in one call.
 
 cdef enum:
     MAX_INLINE = 0xffff  # far above any device's
@@ -23,7 +23,7 @@ cdef bytes copy_of(object source, uint64_t length):
     if not PyLong_Check(source):
         return first_bytes(source, length).tobytes("A")[:length]
     cdef uint64_t address = as_u64(source, "addr")
-    data = read_registered(0, address, 0, length)
+    data = read_registered(address, 0, length)
     return read_address(address, length) if data is None else data
 
 

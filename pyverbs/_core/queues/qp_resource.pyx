@@ -8,7 +8,6 @@ cdef class QPResource(QueueResource):
     cdef uint32_t number
     cdef bint exact  # its depths are those asked for, not what the device rounded them to
     cdef bint can_probe
-    cdef bint spare_slot  # the send queue has one beyond its depth, for the probe
     cdef str peer  # for messages
     cdef bint stopped  # modify() has moved it to the error state
     cdef int64_t probe_interval, probe_due  # see keepalive.pyx
@@ -18,6 +17,7 @@ cdef class QPResource(QueueResource):
         """Sets up the queues of a QP that was just created."""
         cdef ibv_qp *qp = <ibv_qp *>self.handle.object
         cdef pv_queue *queue = &self.sends.c
+        cdef uint32_t most_read = self.context.limits.c.device.max_sge_rd
         self.number, queue.qp, self.receives.c.qp = qp.qp_num, qp, qp
         queue.datagram, queue.xrc = init.qp_type == IBV_QPT_UD, init.qp_type == IBV_QPT_XRC_SEND
         if init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS and self.verbs.ibv_qp_to_qp_ex != NULL:
@@ -27,20 +27,39 @@ cdef class QPResource(QueueResource):
         queue.opcodes = pv_opcodes(init.qp_type, init.send_ops_flags if queue.qp_ex else 0, init.max_tso_header)
         if sends:
             self.open_queue(self.sends, init.cap.max_send_wr, init.cap.max_send_sge)
-            queue.plain_opcodes = pv_plain_opcodes(queue)
+            queue.max_read_sge = min(queue.max_sge, most_read or queue.max_sge)
+            pv_choose_paths(queue, init.send_ops_flags)
         if receives:
             self.open_queue(self.receives, init.cap.max_recv_wr, init.cap.max_recv_sge)
+        self.context.queue_pairs[self.number] = self
         return 0
+
+    cdef void drain(self) noexcept nogil:
+        QueueResource.drain(self)
+        if self.shared is not None:
+            pv_drain_closing(&self.receives.cq.c, &self.shared.c)
+
+    cdef void stop_receiving(self) noexcept nogil:
+        """A message that came between drain() and the reset would take one of the SRQ's receives for good.
+
+        The error state stops those. It is not entered with sends in flight, whose flush could overrun the CQ.
+        """
+        cdef ibv_qp_attr attr
+        self.drain()
+        if (self.shared is not None and self.sends.c.qp != NULL and self.sends.c.qp.state >= IBV_QPS_RTR
+                and not pv_in_flight(&self.sends.c)):
+            memset(&attr, 0, sizeof(attr))
+            attr.qp_state = IBV_QPS_ERR
+            self.verbs.ibv_modify_qp(self.sends.c.qp, &attr, IBV_QP_STATE)
+            self.drain()
 
     cdef int destroy(self) noexcept nogil:
         self.wait_for_posts()
-        if self.shared is not None:
-            pv_drain_closing(&self.receives.cq.c, &self.shared.c)
+        self.stop_receiving()
         cdef int error = self.verbs.ibv_destroy_qp(<ibv_qp *>self.handle.object)
         if not error:
+            self.drain()
             self.reset_queues(True)
-            if self.shared is not None:
-                pv_drain_closing(&self.receives.cq.c, &self.shared.c)
         return error
 
     cdef int unwatch(self) except -1:
@@ -50,6 +69,8 @@ cdef class QPResource(QueueResource):
 
     cdef int release(self) except -1:
         self.unwatch()
+        if self.context is not None and self.context.queue_pairs.get(self.number) is self:
+            del self.context.queue_pairs[self.number]
         if self.sends.cq is not None:
             self.sends.cq.probing.discard(self.sends)
         return QueueResource.release(self)
@@ -62,16 +83,20 @@ cdef class QPResource(QueueResource):
             error = pv_enter(&self.handle)
             if not error:
                 pthread_mutex_lock(&self.handle.lock)
+                if reset and mask == IBV_QP_STATE:
+                    self.stop_receiving()
+                elif reset:
+                    self.drain()
                 error = self.verbs.ibv_modify_qp(<ibv_qp *>self.handle.object, &attr, mask)
                 if reset and not error:
+                    self.drain()
                     self.reset_queues(False)
                     self.event_state.fault = 0
                 pthread_mutex_unlock(&self.handle.lock)
                 error = pv_finish(&self.handle, error)
         if reset and not error:
             self.unwatch()
-            self.sends.let_go()
-            self.receives.let_go()
+            release_held(&self.context.device)
         return self.failed(error)
 
     cdef int query(self, ibv_qp_attr *attr, int mask, ibv_qp_init_attr_ex *init) except -1:

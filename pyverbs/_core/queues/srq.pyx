@@ -70,6 +70,8 @@ cdef class SrqInitAttrEx(SrqInitAttr):
 @cython.no_gc
 cdef class SRQResource(QueueResource):
     cdef CQResource cq  # for XRC and tag matching
+    cdef set tags  # the handles that were added and not deleted
+    cdef int max_tag_sge
 
     cdef int destroy(self) noexcept nogil:
         self.wait_for_posts()
@@ -122,7 +124,8 @@ cdef class SRQ(QueueHandle):
         limits = creator.query_device()
         check_size(init.attr.max_wr, limits.max_srq_wr, SAFE_DEPTH, "max_wr", "create SRQ")
         check_size(init.attr.max_sge, limits.max_srq_sge, SAFE_SGES, "max_sge", "create SRQ")
-        if init.srq_type == IBV_SRQT_TM:
+        cdef bint matches_tags = init.srq_type == IBV_SRQT_TM
+        if matches_tags:
             check_tag_sizes(creator, &init.tm_cap)
         # Slots cannot be added later, so an SRQ that the device can resize gets them now.
         cdef uint32_t spare = min(limits.max_srq_wr, MAX_RESIZED_DEPTH) * bool(
@@ -132,6 +135,10 @@ cdef class SRQ(QueueHandle):
         res.context = (<Context>creator).res()
         parents = [same_context(part, res.context) for part in (pd, xrcd, cq) if part is not None]
         res.pd, res.cq = pd.res(), None if cq is None else cq.res()
+        res.tags, res.max_tag_sge = set(), creator.query_device_ex().tm_caps.max_sge if matches_tags else 0
+        if res.max_tag_sge and res.cq.c.ex == NULL:
+            raise explain.failure("create SRQ", c.EINVAL, "tags are reported only to an extended CQ; give it a CQEX "
+                                  "with IBV_WC_EX_WITH_TM_INFO in wc_flags")
         cdef Owner owner = res.link("SRQ", tuple(parents))
         init.pd, init.xrcd, init.cq = <ibv_pd *>object_of(pd), <ibv_xrcd *>object_of(xrcd), <ibv_cq *>object_of(cq)
         with nogil:
@@ -144,6 +151,8 @@ cdef class SRQ(QueueHandle):
                           f"the device takes max_wr up to {limits.max_srq_wr} and max_sge up to {limits.max_srq_sge}"
                           if error == c.EINVAL else explain.exhausted(creator, "max_srq", error))
         res.check_open()
+        if matches_tags:
+            res.cq.c.has_tags = True
         res.receives.c.srq = <ibv_srq *>res.handle.object
         res.open_queue(res.receives, max(init.attr.max_wr, spare), init.attr.max_sge)
         self.adopt_queues(owner, hold_gil)

@@ -52,6 +52,21 @@ cdef list tag_chain(OpsWr operation):
     return list(chain.values())
 
 
+cdef int check_tag_operation(SRQResource srq, const ibv_ops_wr *op, set deleted) except -1:
+    """libmlx5 indexes an array with a handle, and takes only the first of a tag's buffers."""
+    if op.wr_id >> 56 in (0xa7, 0xa8) or op.tm.add.recv_wr_id >> 56 in (0xa7, 0xa8):
+        raise RangeError("a tag operation's wr_id cannot begin with the byte 0xa7 or 0xa8; choose another")
+    if op.opcode == IBV_WR_TAG_ADD and op.tm.add.num_sge > max(srq.max_tag_sge, 1):
+        raise explain.failure("add a tag", c.EINVAL,
+                              f"it has {op.tm.add.num_sge} SGEs, and the device takes {srq.max_tag_sge}")
+    if op.opcode == enums.IBV_WR_TAG_DEL:
+        if op.tm.handle not in srq.tags or op.tm.handle in deleted:
+            raise explain.failure("delete a tag", c.EINVAL, f"this SRQ has none with the handle {op.tm.handle}; pass "
+                                  "the `handle` of an add that was posted, once")
+        deleted.add(op.tm.handle)
+    return 0
+
+
 cdef int post_tags(SRQ srq, OpsWr head, OpsWr bad_wr) except -1:
     cdef list chain = tag_chain(head), buffers = []
     cdef SRQResource res = <SRQResource>srq.live()
@@ -60,6 +75,7 @@ cdef int post_tags(SRQ srq, OpsWr head, OpsWr bad_wr) except -1:
     cdef RecvWR parts
     cdef pv_post_status report
     cdef int outcome
+    cdef set deleted = set()
     cdef ibv_ops_wr *ops = <ibv_ops_wr *>allocate(count, sizeof(ibv_ops_wr))
     try:
         for i, operation in enumerate(chain):
@@ -67,16 +83,18 @@ cdef int post_tags(SRQ srq, OpsWr head, OpsWr bad_wr) except -1:
             buffers.append(parts)
             ops[i] = operation.c.ops
             ops[i].next = &ops[i + 1] if i + 1 < count else NULL
-            ops[i].tm.add.sg_list, ops[i].tm.add.num_sge = parts.c.sges, parts.c.num_sge
-            if ops[i].wr_id >> 56 in (0xa7, 0xa8) or ops[i].tm.add.recv_wr_id >> 56 in (0xa7, 0xa8):
-                raise RangeError("a tag operation's wr_id cannot begin with the byte 0xa7 or 0xa8; choose another")
-            res.receives.tagged = res.receives.tagged or {}
-            for sge in parts.sg_list:
-                res.receives.tagged.setdefault(sge.lkey, [])
+            ops[i].tm.add.sg_list = parts.c.sges
+            ops[i].tm.add.num_sge = parts.c.num_sge if parts.c.num_sge != 1 or parts.c.sges.length else 0
+            check_tag_operation(res, &ops[i], deleted)
+        res.tags -= deleted  # before another thread can delete them too
         with nogil:
             outcome = pv_post_tags(&res.receives.c, ops, count, &report)
         for i in range(report.posted):
             (<OpsWr>chain[i]).c.ops.tm.handle = ops[i].tm.handle
+            if ops[i].opcode == IBV_WR_TAG_ADD:
+                res.tags.add(ops[i].tm.handle)
+        res.tags.update([ops[i].tm.handle for i in range(report.posted, count)
+                         if ops[i].opcode == enums.IBV_WR_TAG_DEL])
     finally:
         free(ops)
     if not outcome:

@@ -58,6 +58,7 @@ cdef class WQAttr(Struct):
 cdef class WQResource(QueueResource):
     cdef int destroy(self) noexcept nogil:
         self.wait_for_posts()
+        self.drain()
         cdef int error = ibv_destroy_wq(<ibv_wq *>self.handle.object)
         if not error:
             self.reset_queues(True)
@@ -118,13 +119,16 @@ cdef class WQ(QueueHandle):
         cdef ibv_wq_attr attr = (<Struct>wq_attr).c.wq
         known_bits(attr.attr_mask, enums.IBV_WQ_ATTR_RESERVED - 1, "attr_mask")
         cdef WQResource res = <WQResource>self.live()
+        cdef bint reset = attr.attr_mask & IBV_WQ_ATTR_STATE and attr.wq_state == IBV_WQS_RESET
         cdef int error
         with nogil:
             error = pv_enter(&res.handle)
             if not error:
                 pthread_mutex_lock(&res.handle.lock)
+                if reset:
+                    res.drain()
                 error = ibv_modify_wq(res.receives.c.wq, &attr)
-                if not error and attr.attr_mask & IBV_WQ_ATTR_STATE and attr.wq_state == IBV_WQS_RESET:
+                if reset and not error:
                     res.reset_queues(False)
                 pthread_mutex_unlock(&res.handle.lock)
                 error = pv_finish(&res.handle, error)

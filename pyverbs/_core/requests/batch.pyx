@@ -31,6 +31,7 @@ cdef class Batch(PyverbsObject):
         free(self.requests)
         free(self.sges)
         free(self.chain.entries)
+        free(self.chain.slots)
 
     cdef int add(self, StackWR *wr, list regions) except -1:
         """Returns the new request's index."""
@@ -123,6 +124,7 @@ cdef class SendBatch(Batch):
 
     def __cinit__(self, capacity=64, max_sge=1):
         if self.capacity <= MAX_CHAINED:
+            self.chain.slots = <pv_slot *>allocate(self.capacity, sizeof(pv_slot))
             self.chain.entries = <pv_chain_entry *>allocate(self.capacity, sizeof(pv_chain_entry))
 
     def fill_writes(self, local, remote, local_offsets, remote_offsets, lengths, *, wr_ids=None, signaled=True):

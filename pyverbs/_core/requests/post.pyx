@@ -36,8 +36,8 @@ cdef class QueueHandle(Handle):
         post(self, True, &wr.request, 1, PV_KNOWN_KEY)
 
 
-cdef inline int submit(pv_queue *queue, const pv_request *requests, uint32_t count, pv_key_check key_check, bint hold_gil,
-                       pv_post_status *report) noexcept:
+cdef inline int submit(pv_queue *queue, const pv_request *requests, uint32_t count, pv_key_check key_check,
+                       bint hold_gil, pv_post_status *report) noexcept:
     if hold_gil:
         return pv_post(queue, requests, count, key_check, report)
     with nogil:
@@ -54,8 +54,8 @@ cdef inline int post(QueueHandle target, bint receive, const pv_request *request
     return post_again(target, queue, requests, count, key_check, outcome, &report) if outcome else 0
 
 
-cdef int post_again(QueueHandle target, pv_queue *queue, const pv_request *requests, uint32_t count, pv_key_check key_check,
-                    int outcome, pv_post_status *report) except -1:
+cdef int post_again(QueueHandle target, pv_queue *queue, const pv_request *requests, uint32_t count,
+                    pv_key_check key_check, int outcome, pv_post_status *report) except -1:
     """After a refusal: tries once more if that may help, and else raises."""
     with cython.critical_section(big_lock):
         if outcome == PV_NOT_READY and ready_after_all(<QP>target, queue.receives and key_check == PV_KNOWN_KEY):
@@ -117,7 +117,7 @@ cdef inline int post_request(QueueHandle target, bint receive, WorkRequest head,
     cdef ibv_sge sge
     if head.next is None and head.ah is None and head.extra is None and head.c.num_sge == 1 and bad_wr is None:
         request, sge = head.c, head.c.sges[0]  # copies, as in post_chain()
-        request.sges = &sge
+        request.sges, request.num_sge = &sge, sge.length != 0
         return post(target, receive, &request, 1, PV_ANY_KEY)
     return post_chain(target, receive, head, bad_wr)
 
@@ -129,7 +129,7 @@ cdef int post_chain(QueueHandle target, bint receive, WorkRequest head, object b
     cdef pv_request *requests = stack_requests
     cdef ibv_sge *sges = stack_sges
     cdef void *heap = NULL
-    cdef size_t count, num_sges, posted = 0, i
+    cdef size_t count, num_sges, posted = 0, i, k
     cdef list addresses = None, extras = None
     cdef WorkRequest request = head
     cdef WRExtra extra
@@ -143,12 +143,12 @@ cdef int post_chain(QueueHandle target, bint receive, WorkRequest head, object b
     try:
         for i in range(count):
             requests[i] = request.c
-            requests[i].sges = sges
-            if request.c.num_sge == 1:
-                sges[0] = request.c.sges[0]
-            elif request.c.num_sge:
-                memcpy(sges, request.c.sges, request.c.num_sge * sizeof(ibv_sge))
-            sges += request.c.num_sge
+            requests[i].sges, requests[i].num_sge = sges, 0
+            for k in range(request.c.num_sge):
+                if request.c.sges[k].length:  # providers read an empty one as 2 GiB, or as the end of the list
+                    sges[0] = request.c.sges[k]
+                    sges += 1
+                    requests[i].num_sge += 1
             if extras is not None:
                 addresses.append(request.ah)
                 extras.append(request.extra)

@@ -44,6 +44,11 @@ cdef object post_error(Handle target, const pv_queue *queue, int outcome, const 
                  "UC sends and writes, and UD only sends; TSO and atomic writes need send_ops= and the wr_* calls")
     elif outcome == PV_BAD_BIND:
         cause = "a bind needs an open MW and an open MR of the QP's own PD; give it those with set_bind_wr()"
+    elif outcome == PV_NO_MEMORY:
+        code, cause = c.ENOMEM, "the process is out of memory"
+    elif outcome == PV_TOO_MANY_SGES and request.num_sge <= queue.max_sge:
+        cause = (f"it has {request.num_sge} SGEs and this device reads into {queue.max_read_sge} at most (max_sge_rd); "
+                 "post a read for each")
     elif outcome == PV_TOO_MANY_SGES:
         cause = f"it has {request.num_sge} SGEs and the queue takes {queue.max_sge}; raise {limit}_sge"
     elif outcome == PV_BAD_ADDRESS:

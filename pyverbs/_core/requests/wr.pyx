@@ -1,18 +1,11 @@
 # Work requests as objects, as rdma-core's pyverbs has them.
 
-cdef bytes read_registered(uint32_t key, uint64_t address, uint64_t offset, uint64_t count):
-    """Returns None unless one open MR reaches from `address` to the end of the bytes. `key` is a hint."""
-    cdef ContextResource context
-    cdef pv_span span
-    cdef pv_keys *keys
-    for context in list(open_contexts):
-        for child in list(context.children):
-            if not isinstance(child, PDResource) or pv_state(&(<PDResource>child).handle):
-                continue
-            keys = (<PDResource>child).keys
-            if (pv_keys_find(keys, key, &span) and span.mapped and pv_covers(&span, address, offset + count)
-                    or pv_keys_search(keys, address, offset + count, &span)):
-                return PyBytes_FromStringAndSize(<char *><uintptr_t>address + offset, count)
+cdef bytes read_registered(uint64_t address, uint64_t offset, uint64_t count):
+    """Returns None unless one open MR reaches from `address` to the end of the bytes."""
+    cdef PDResource pd
+    for pd in list(open_domains):
+        if not pv_state(&pd.handle) and pv_is_registered(pd.keys, address, offset + count):
+            return PyBytes_FromStringAndSize(<char *><uintptr_t>address + offset, count)
     return None
 
 
@@ -50,7 +43,7 @@ cdef class SGE(PyverbsCM):
     def read(self, length, offset=0):
         """Returns a copy of `length` bytes, which must lie in an open MR."""
         cdef uint64_t count = as_u32(length, "length"), start = as_u32(offset, "offset")
-        data = read_registered(self.c.lkey, self.c.addr, start, count)
+        data = read_registered(self.c.addr, start, count)
         if data is None:
             raise BoundsError(f"no open MR holds {count} bytes at offset {start} of {self!r}")
         return data

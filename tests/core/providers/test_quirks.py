@@ -54,7 +54,8 @@ def run(request, run_on_null):
 
 
 def test_every_row_has_its_test_and_known_providers():
-    assert {f"test_{row}" for row in TABLE} <= set(globals())
+    """The null device has no ibv_wr_*(), so soft-RoCE itself judges one row: see test_accounting.py."""
+    assert {f"test_{row}" for row in TABLE} - set(globals()) == {"test_wr_lists_broken"}
     assert {name for row in TABLE.values() for name in row.providers.split()} <= {*VENDOR_IDS, "iwarp"}
 
 
@@ -281,5 +282,40 @@ def test_completes_when_sent(run):
         cq.wait(out, 30)
         error = refusal(out.check)
         assert isinstance(error, PeerLostError) and "found no receive" in str(error), error
+    """
+    run(source, behave=())
+
+
+SCRIPTED = "from tests.support.null_device.scripted import ScriptedProvider"
+
+
+def test_overtakes_reads(run):
+    source = """
+        from tests.core.datapath import overtaking
+        for seed in range(3):
+            assert overtaking.run(connected(max_send_wr=overtaking.DEPTH), remote, seed) > 100
+    """
+    run(source, behave=())
+
+
+def test_needs_sge(run):
+    source = """
+        qp = connected()
+        provider = ScriptedProvider(qp)
+        qp.read(mr[:8], remote)
+        qp.read(mr[:0], remote)
+        qp.post_send(SendWR(opcode=e.IBV_WR_RDMA_READ))
+        qp.recv([])
+        for request in (*provider.sends[1:], *provider.receives):
+            assert (request.num_sge, request.first_sge) == (1, (0, 0, 1))
+    """
+    run(source, behave=(), before=SCRIPTED)
+
+
+def test_prefers_builder(run):
+    """The real libmlx5 judges the rest, in tests/core/datapath. Here the provider is too old to have ibv_wr_*()."""
+    source = """
+        connected().write(mr[:8], remote, wait=True)
+        assert isinstance(refusal(pd.create_qp, cq, send_ops=e.IBV_QP_EX_WITH_SEND), UnsupportedError)
     """
     run(source, behave=())

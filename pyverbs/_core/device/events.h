@@ -12,7 +12,7 @@
 #include <unistd.h>
 #include "base/handle.h"
 #include "base/loader.h"
-#include "datapath/table.h"
+#include "datapath/tables.h"
 
 /* Asynchronous events kept for get_async_event(). Past this, the oldest goes. */
 #define PV_KEPT_EVENTS 256
@@ -46,7 +46,9 @@ struct pv_device {
 	uint32_t events_read, events_taken;
 
 	pthread_mutex_t srqs_lock;	/* taken under a CQ's lock, and before an SRQ's */
-	struct pv_table srqs;		/* the SRQs */
+	struct pv_table srqs;
+
+	struct pv_link *released;	/* see pv_release() */
 };
 
 /* Several threads may see one descriptor ready; only the first must get the event. */
