@@ -14,6 +14,7 @@ sources = $(sort $(shell find $(1) -type f \( $(foreach suffix,$(2),-name '*.$(s
 BUILD_INPUTS := setup.py pyproject.toml $(wildcard tools/*.py) $(call sources,include pyverbs,c h map pyx pxd pxi)
 C_FILES := $(call sources,pyverbs/_core pyverbs/include tests benchmarks fuzz,c h)
 CYTHON_FILES := $(call sources,include pyverbs docs,pyx pxd pxi)
+DATA_PATH_TESTS := tests/core/datapath/test_accounting.py tests/core/requests/test_awaited.py
 PYTEST := $(BIN)/python -m pytest -p no:benchmark
 
 # Follows a command whose status 69 means that this machine cannot do it. In CI that is a failure.
@@ -83,16 +84,19 @@ test-rdma-core: test-packages
 test-installed: sdist test-packages
 	CFLAGS=-O0 tools/installed.sh $(PYTHON) $(SDIST) benchmarks tests/core/queues --device shm0
 
-test-sanitized: sdist
+test-sanitized: sdist test-packages
 	CFLAGS='-O0 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all' \
 	RUN_WITH="LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) PYTHONMALLOC=malloc \
-		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1" \
-	tools/installed.sh $(BIN)/python $(SDIST) tests/soak/test_machine.py tests/soak/test_threads.py $(SOAK)
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(CURDIR)/tests/emulators/mlx5/run" \
+	tools/installed.sh $(BIN)/python $(SDIST) \
+		--device shm0 tests/soak/test_machine.py tests/soak/test_threads.py $(DATA_PATH_TESTS) $(SOAK) -- \
+		--device mlx5_0 tests/soak/test_machine.py $(DATA_PATH_TESTS) tests/core/queues/test_tags.py
 
 test-free-threaded test-wheels: export ALSO := cython setuptools
 test-free-threaded: sdist
 	python=$$(tools/python.sh 3.14t) && CFLAGS=-O0 tools/installed.sh $$python $(SDIST) \
-		tests/installed tests/soak/test_machine.py tests/soak/test_threads.py $(SOAK) \
+		tests/installed tests/soak/big_lock.py tests/soak/test_machine.py tests/soak/test_threads.py \
+		$(DATA_PATH_TESTS) $(SOAK) \
 	$(call or_say,The tests on free-threaded Python were NOT run.)
 
 soak: SOAK := --soak --timeout 86400 -rP
@@ -121,6 +125,9 @@ lint: setup
 			-isystem "$$python_headers" -Ipyverbs/_core -Ipyverbs/include -Ipyverbs/shm -x c -c -o /dev/null - || exit; \
 	done
 	$(BIN)/python tools/build_shm.py --out build/lint -- -Werror
+	$(BIN)/lint-imports --no-cache
+	@# import-linter reads only .py files.
+	! grep -rnE '(from|import) pyverbs\.(cli|connection|aio|dat|extensions|mad|rdmav|transfer)' pyverbs/_core --include='*.py[xi]'
 	$(BIN)/mypy --strict pyverbs pytest_pyverbs tools setup.py
 	$(BIN)/python -m mypy.stubtest pyverbs._core.verbs --allowlist tools/stubtest-allowlist.txt --ignore-unused-allowlist
 

@@ -11,6 +11,7 @@ from tests.support import null_device
 
 HERE = Path(__file__).parent
 WORKLOADS = {"fresh": "built each time", "reused": "reused", "batch": "64 a call", "empty": "empty poll"}
+TITLES = WORKLOADS | {"wait": "wait=True"}  # which peers do as "fresh"
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Contender:
         return [program]
 
 
-NO_REQUEST_OBJECTS = ("fresh", "batch", "empty")
+NO_REQUEST_OBJECTS = ("wait", "fresh", "batch", "empty")
 C = Contender("c", "C", None)
 DIRECT = Contender("direct", "pyverbs-ng, direct", "direct", NO_REQUEST_OBJECTS)
 HOLDING = Contender("holding", "pyverbs-ng, direct, hold_gil", "direct_holding", NO_REQUEST_OBJECTS)

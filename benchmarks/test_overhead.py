@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from benchmarks import contenders
-from benchmarks.contenders import COMPATIBLE, DIRECT, HOLDING, IBVERBS, UPSTREAM, WORKLOADS, C
+from benchmarks.contenders import COMPATIBLE, DIRECT, HOLDING, IBVERBS, TITLES, UPSTREAM, C
 from benchmarks.workloads import BATCH
 
 ROUNDS = 200
@@ -13,6 +13,8 @@ ROUND_NS = 5_000_000
 WARM_UP = 64 * BATCH
 PEERS = (UPSTREAM, IBVERBS, C)
 TARGETS = {
+    (DIRECT, "wait", UPSTREAM): 28,
+    (DIRECT, "wait", IBVERBS): 11,
     (DIRECT, "fresh", UPSTREAM): 20,
     (DIRECT, "fresh", IBVERBS): 8,
     (HOLDING, "fresh", UPSTREAM): 35,
@@ -80,7 +82,7 @@ def test_overhead(benchmark, ratios, samples, contender, workload):
     assert min(rounds) > 0
     benchmark.pedantic(Clock.advance, args=(iter(rounds),), rounds=len(rounds))
     if contender not in PEERS:
-        work = f"{contender.title.removeprefix('pyverbs-ng, ')}, {WORKLOADS[workload]}"
+        work = f"{contender.title.removeprefix('pyverbs-ng, ')}, {TITLES[workload]}"
         for peer in PEERS:
-            theirs = min(samples.get((peer, workload), ()), default=None)  # noise only ever adds time
+            theirs = min(samples.get((peer, workload.replace("wait", "fresh")), ()), default=None)  # noise only adds
             ratios.add(work, min(rounds), peer.title, theirs, "ns", TARGETS.get((contender, workload, peer)))

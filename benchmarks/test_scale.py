@@ -10,7 +10,18 @@ from benchmarks import contenders
 from benchmarks.contenders import DIRECT, IBVERBS, UPSTREAM, Contender
 from tests.support import null_device
 
-CROWDED = Contender("crowded", "crowded", "direct_crowded")
+FEW, MANY = Contender("few", "few", "crowd"), Contender("many", "many", "crowd_large")
+FLAT = {
+    "write": "write and poll",
+    "each_mr": "write(wait=True), from each MR in turn",
+    "drop_mr": "register, write and drop an MR",
+    "drop_ah": "make and drop an AH",
+    "drop_qp": "make and drop a QP",
+    "empty": "empty poll, while receives hold dropped MRs",
+    "empty_srq": "the same, on an SRQ",
+    "by_address": "a post whose MR is found by address",
+    "transfer": "transfer() of one write",
+}
 THREADS = Contender("threads", "threads", "threads")
 
 
@@ -25,10 +36,10 @@ def best_times(benchmark, library, cases, count, rounds):
     return [min(times) for times in zip(*taken, strict=True)]
 
 
-@pytest.mark.parametrize(("workload", "title"), [("fresh", "write and poll"), ("empty", "empty poll")])
-def test_many_objects(benchmark, library, ratios, workload, title):
-    crowded, alone = best_times(benchmark, library, [(CROWDED, workload), (DIRECT, workload)], 32_000, 200)
-    ratios.add(f"{title}, 1,000 QPs and 10,000 MRs", crowded, "one of each", alone, "ns", 0.95)
+def test_many_objects(benchmark, library, ratios):
+    times = iter(best_times(benchmark, library, [(who, work) for work in FLAT for who in (MANY, FEW)], 8000, 15))
+    for title in FLAT.values():
+        ratios.add(f"{title}; 8,000 QPs and 100,000 MRs", next(times), "ten of each", next(times), "ns", 1 / 2)
 
 
 def test_two_threads(benchmark, library, ratios):

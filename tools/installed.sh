@@ -1,7 +1,8 @@
-#!/bin/sh
+#!/bin/bash
 # installed.sh PYTHON PACKAGE PYTEST_ARGUMENT...: installs a wheel, an sdist or a URL in a new environment, with its
 # `benchmark` extra, and runs pytest in an unbuilt copy of the checkout, as the user of an RDMA host would.
-# CFLAGS goes to the build; ALSO names more packages; RUN_WITH holds variables for the tests.
+# CFLAGS goes to the build; ALSO names more packages; RUN_WITH holds variables for the tests, and may end in a command
+# to run them under. A `--` among the arguments starts another run of pytest.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 python=$1
@@ -18,5 +19,13 @@ mkdir "$work/clone"
 cd "$work/clone"
 tar --create --directory "$root" --exclude='./.*' --exclude=./build --exclude=./dist --exclude='*.egg-info' \
     --exclude='*.so*' --exclude=__pycache__ . | tar --extract
-# shellcheck disable=SC2086
-env -u CFLAGS -u PYTHONPATH PATH="$work/venv/bin:$PATH" ${RUN_WITH:-} python -m pytest -q "$@"
+run=()
+for argument in "$@" --; do
+    if [ "$argument" != -- ]; then
+        run+=("$argument")
+        continue
+    fi
+    # shellcheck disable=SC2086
+    env -u CFLAGS -u PYTHONPATH PATH="$work/venv/bin:$PATH" ${RUN_WITH:-} python -m pytest -q "${run[@]}"
+    run=()
+done

@@ -10,7 +10,7 @@ packages_of() {
     test) echo python3-pyverbs perftest ibverbs-utils rdmacm-utils dapl2-utils libdapl-dev ;;
     mad) echo libibumad3 ibsim-utils libumad2sim0 opensm infiniband-diags graphviz ;;
     fuzz) echo clang libclang-rt-dev ;;
-    bench) echo python3-pyverbs perftest ;;
+    bench) echo python3-pyverbs perftest valgrind ;;
     *) echo "packages.sh: there is no group '$1'" >&2 && exit 2 ;;
     esac
 }

@@ -6,15 +6,10 @@ import pyverbs
 
 from . import BATCH, DEPTH, REMOTE_ADDRESS, REMOTE_KEY, Loop
 
-_CROWD: list[object] = []
 
-
-def workloads(*, hold_gil: bool = False, crowded: bool = False) -> dict[str, Loop]:
+def workloads(*, hold_gil: bool = False) -> dict[str, Loop]:
     context = pyverbs.open_device("null0")
     pd, cq = pyverbs.PD(context), pyverbs.CQ(context, DEPTH, hold_gil=hold_gil)
-    if crowded:
-        _CROWD.extend(pd.create_qp(cq) for _ in range(999))
-        _CROWD.extend(pd.register(bytearray(8)) for _ in range(9999))
     qp = pd.create_qp(cq, max_send_wr=DEPTH, hold_gil=hold_gil)
     qp.connect(qp.endpoint())
     local = pd.register(bytearray(4096))[:8]
@@ -25,6 +20,10 @@ def workloads(*, hold_gil: bool = False, crowded: bool = False) -> dict[str, Loo
         for _ in repeat(None, count):
             qp.write(local, remote, wr_id=1)
             assert cq.poll_into(out) == 1
+
+    def wait(count: int) -> None:
+        for _ in repeat(None, count):
+            qp.write(local, remote, wr_id=1, wait=True)
 
     writes = pyverbs.SendBatch(BATCH)
     for wr_id in range(BATCH):
@@ -39,4 +38,4 @@ def workloads(*, hold_gil: bool = False, crowded: bool = False) -> dict[str, Loo
         for _ in repeat(None, count):
             cq.poll_into(out)
 
-    return {"fresh": fresh, "batch": batch, "empty": empty}
+    return {"wait": wait, "fresh": fresh, "batch": batch, "empty": empty}

@@ -73,6 +73,8 @@ def test_everything_is_changed_and_closed_under_threads_that_use_it(scale):
             lambda: world.qp.read([shared["mr"][:8], world.local], world.remote, signaled=False),
             lambda: world.qp.send(b"inline", inline=True),
             lambda: world.qp.recv(shared["mr"]),
+            lambda: world.qp.write(shared["mr"][:8], world.remote, wait=True, timeout=0.001),
+            lambda: world.qp.fetch_add(shared["mr"][:8], world.remote, wait=True, timeout=0),
             lambda: world.qp.post_send(request),
             lambda: world.qp.post_send(batch),
             lambda: world.qp.post_recv(receives),

@@ -1,0 +1,95 @@
+"""Without a GIL, every entry point of the core takes the one lock, but for the data path's.
+
+`make test-free-threaded` names this file. While one thread holds the lock, each entry point is called in a thread of
+its own, on an object that was never initialised: those that return did not wait for it.
+"""
+
+import contextlib
+import gc
+import inspect
+import threading
+import time
+from functools import partial
+
+import pytest
+
+import pyverbs as v
+from pyverbs._core import verbs
+
+PARALLEL = {
+    *(f"QP.{name}" for name in ("send", "write", "read", "fetch_add", "compare_swap")),
+    *("QueueHandle.recv", "CQ.poll_into", "CQ.wait", "CQ.spin", "Completions.__len__", "Completions.__getitem__"),
+}
+# Python makes these from another slot, or from nothing of ours.
+DERIVED = {"__new__", "__lt__", "__le__", "__gt__", "__ge__", "__ne__", "__delitem__", "__delete__", "__delattr__"}
+DERIVED |= {"__buffer__", "__release_buffer__", "__getattribute__", "__dict__", "__weakref__"}
+REQUIRED = {v.RemoteBuffer: (0, 0, 0), v.Endpoint: (1,), v.GID: ()}
+
+
+def with_arguments(function):
+    """Arguments are parsed before the lock is taken, so their number must be right."""
+    parameters = inspect.signature(function).parameters.values()
+    kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return partial(function, *(None for p in parameters if p.default is p.empty and p.kind in kinds))
+
+
+def entry_points():
+    for name, thing in vars(verbs).items():
+        if getattr(thing, "__module__", None) not in ("pyverbs", verbs.__name__) or name == "set_negotiator":
+            continue
+        if inspect.isbuiltin(thing):
+            yield name, with_arguments(thing)
+        elif isinstance(thing, type) and not issubclass(thing, Exception):
+            for key, member in vars(thing).items():
+                instance = thing.__new__(thing, *REQUIRED.get(thing, ()))
+                if key in DERIVED:
+                    continue
+                if key == "__init__":
+                    with contextlib.suppress(ValueError):  # a class that has no signature
+                        yield f"{name}.{key}", partial(member, instance, *with_arguments(thing).args)
+                elif inspect.isgetsetdescriptor(member):
+                    yield f"{name}.{key}", partial(member.__get__, instance)
+                elif inspect.ismethoddescriptor(member) and callable(member):
+                    yield f"{name}.{key}", with_arguments(getattr(instance, key))
+
+
+@pytest.mark.isolated
+def test_only_the_data_path_runs_beside_the_holder_of_the_lock():
+    calls, returned, go = dict(entry_points()), set(), threading.Event()
+    release = [False]
+
+    class Holder:
+        """Runs inside a locked call. It must not block, which would give the lock up."""
+
+        held = False
+
+        def __index__(self):
+            Holder.held = True
+            while not release[0]:
+                pass
+            return 0
+
+    def enter(name):
+        go.wait()
+        with contextlib.suppress(Exception):
+            calls[name]()
+        returned.add(name)
+
+    gc.disable()  # stopping the world gives the lock up too
+    threads = [threading.Thread(target=enter, args=(name,)) for name in calls]
+    threads.append(threading.Thread(target=v.SGE, args=(Holder(), 0, 0)))
+    for thread in threads:
+        thread.start()
+    while not Holder.held:
+        time.sleep(0.01)
+    go.set()
+    end = time.monotonic() + 60
+    while not returned >= PARALLEL and time.monotonic() < end:
+        time.sleep(0.01)
+    time.sleep(2)
+    unlocked = set(returned)
+    release[0] = True
+    for thread in threads:
+        thread.join()
+    assert len(calls) > 400
+    assert unlocked == PARALLEL
