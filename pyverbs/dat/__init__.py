@@ -42,12 +42,12 @@ from pyverbs.dat.errors import (
 )
 from pyverbs.dat.evd import EVD
 from pyverbs.dat.events import AsyncErrorEvent, ConnectionEvent, CREvent, DTOEvent, Event, ExtensionEvent, SoftwareEvent
+from pyverbs.dat.extension import Extension, Operation, extension_op
 from pyverbs.dat.extensions import atomics, immediate
-from pyverbs.dat.extensions.provider import Provider, register_extension, unregister_extension
-from pyverbs.dat.extensions.table import Extension, Operation, extension_op
 from pyverbs.dat.handle import Handle
 from pyverbs.dat.ia import IA, IAAttributes
 from pyverbs.dat.lmr import LMR, Segment
+from pyverbs.dat.provider import Provider, register_extension, unregister_extension
 from pyverbs.dat.psp import PSP
 from pyverbs.dat.pz import PZ
 from pyverbs.dat.requests import Request

@@ -14,9 +14,9 @@ from pyverbs.dat._engine.transfers import Read, Receive, Send, Write
 from pyverbs.dat.constants import Close, EPState, HandleType, Stream
 from pyverbs.dat.errors import InvalidParameterError, translated
 from pyverbs.dat.evd import EVD, queue_for
+from pyverbs.dat.extension import refuse
 from pyverbs.dat.extensions.atomics import CMP_AND_SWAP, FETCH_AND_ADD
 from pyverbs.dat.extensions.immediate import RDMA_WRITE_IMMED, SEND_IMMED
-from pyverbs.dat.extensions.table import refuse
 from pyverbs.dat.handle import Handle, check_handle
 from pyverbs.dat.ia import IA
 from pyverbs.dat.lmr import Local, Segment

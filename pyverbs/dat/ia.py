@@ -9,9 +9,9 @@ from pyverbs.dat._engine.resource import Resource
 from pyverbs.dat.constants import HandleType, Stream
 from pyverbs.dat.errors import InvalidParameterError, translated
 from pyverbs.dat.evd import EVD
-from pyverbs.dat.extensions.provider import Provider
-from pyverbs.dat.extensions.table import Version
+from pyverbs.dat.extension import Version
 from pyverbs.dat.handle import Handle
+from pyverbs.dat.provider import Provider
 
 
 @dataclass(frozen=True)

@@ -49,10 +49,12 @@ static inline size_t pv_end_uses(struct pv_keys *keys, struct pv_handle *handle,
 
 			pv_link_remove(&use->link);
 			pv_hash_remove(&queue->uses, &use->entry);
+			pthread_mutex_unlock(&keys->lock);	/* it is taken last of all locks */
 			if (keep)
 				holders += pv_hold(use, keep);
 			else
 				free(use);
+			pthread_mutex_lock(&keys->lock);
 		}
 		pv_spin_unlock(&queue->lock);
 	}

@@ -1,1 +1,1 @@
-"""Extension tables: their registry, their one entry point, and the two that are built in."""
+"""The extensions that come with the package."""

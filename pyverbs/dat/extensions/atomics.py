@@ -8,7 +8,7 @@ from pyverbs.dat._engine.queue_pair import HasQueuePair
 from pyverbs.dat.constants import IBDTO, EventNumber, HandleType, IBType
 from pyverbs.dat.errors import LengthError
 from pyverbs.dat.events import DTOEvent, ExtensionEvent
-from pyverbs.dat.extensions.table import Extension, Operation
+from pyverbs.dat.extension import Extension, Operation
 from pyverbs.dat.lmr import Segment
 from pyverbs.dat.requests import BARRIER_FENCE, Request
 

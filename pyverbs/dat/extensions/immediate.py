@@ -11,7 +11,7 @@ from pyverbs.dat._engine import arguments
 from pyverbs.dat._engine.queue_pair import HasQueuePair
 from pyverbs.dat.constants import DTO, IBDTO, EventNumber, HandleType, IBType
 from pyverbs.dat.events import DTOEvent, ExtensionEvent
-from pyverbs.dat.extensions.table import Extension, Operation
+from pyverbs.dat.extension import Extension, Operation
 from pyverbs.dat.lmr import Local
 from pyverbs.dat.requests import BARRIER_FENCE, SOLICITED_WAIT, Request
 

@@ -13,7 +13,7 @@ from pyverbs.dat.errors import (
     ExtensionVersionError,
     InvalidParameterError,
 )
-from pyverbs.dat.extensions.table import Extension, Operation, Version, check_version
+from pyverbs.dat.extension import Extension, Operation, Version, check_version
 
 ENTRY_POINTS = "pyverbs.dat.extensions"
 
