@@ -48,6 +48,7 @@ def _odp(bits: int) -> Capability:
     return Capability("odp_caps.general_caps", "odp_general_caps", bits)
 
 
+_WINDOWS_OF_TYPE_2 = enums.IBV_DEVICE_MEM_WINDOW_TYPE_2A | enums.IBV_DEVICE_MEM_WINDOW_TYPE_2B
 _HAS_ATOMIC_WRITE = Capability("device_cap_flags_ex", "device_cap_flags_ex", 1 << 40)
 
 
@@ -92,8 +93,12 @@ CATALOG: dict[str, Extension] = {
     "cq_moderation": Extension(
         probes.moderation, Capability("cq_mod_caps.max_cq_count", "max_cq_moderation_count"), Command.EX_MODIFY_CQ
     ),
-    "mw_type_1": Extension(lambda s: probes.window(s, enums.IBV_MW_TYPE_1)),
-    "mw_type_2": Extension(lambda s: probes.window(s, enums.IBV_MW_TYPE_2)),
+    "mw_type_1": Extension(
+        lambda s: probes.window(s, enums.IBV_MW_TYPE_1), _basic("device_cap_flags", enums.IBV_DEVICE_MEM_WINDOW)
+    ),
+    "mw_type_2": Extension(
+        lambda s: probes.window(s, enums.IBV_MW_TYPE_2), _basic("device_cap_flags", _WINDOWS_OF_TYPE_2)
+    ),
     "rereg_mr": Extension(probes.rereg, command=Command.REREG_MR),
     "odp": Extension(probes.on_demand, _odp(enums.IBV_ODP_SUPPORT)),
     "implicit_odp": Extension(

@@ -1,4 +1,6 @@
 import os
+import re
+from pathlib import Path
 
 import pytest
 
@@ -19,3 +21,9 @@ def channel(device):
 def soft_roce(device):
     if not device.startswith("rxe"):
         pytest.skip(f"these are the answers of soft-RoCE, which {device} is not")
+
+
+@pytest.fixture
+def rdma_core(soft_roce, ctx):
+    """The release of the libibverbs in use, which its file's name tells."""
+    return int(re.search(r"/libibverbs\.so\.1\.\d+\.(\d+)", Path("/proc/self/maps").read_text())[1])

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import re
 import struct
 
 import pytest
@@ -102,10 +103,35 @@ def test_a_create_flag_is_refused_by_name(soft_roce, pd):
     assert pd.context.negotiate({"block_self_mcast_lb", "srq"}) == {"srq"}
 
 
-def test_what_soft_roce_has_and_lacks(soft_roce, ctx):
+def test_what_soft_roce_has_and_lacks(rdma_core, ctx):
     found = ctx.extensions
-    assert found >= {"qp_ex", "srq", "multicast", "mw_type_1", "mw_type_2"}
+    later = {"qp_ex", "mw_type_1", "mw_type_2"}
+    assert found >= {"srq", "multicast"} | (later if rdma_core > 28 else set())
+    for name in later - found:
+        assert (name, found.missing[name].lacking) == (name, "library")
     for name in ("raw_packet", "flow_steering", "wq", "xrc", "device_memory", "cq_moderation", "block_self_mcast_lb"):
         assert (name, found.missing[name].lacking) == (name, "device")
     assert found.missing["parent_domain"].lacking == "library"
     assert "unknown" not in {missing.lacking for missing in found.missing.values()}
+
+
+@pytest.mark.parametrize(
+    ("since", "verb", "call"),
+    [
+        (31, "ibv_import_device", lambda pd, qp: pyverbs.Context(cmd_fd=os.dup(pd.context.cmd_fd)).close()),
+        (31, "ibv_import_pd", lambda pd, qp: pyverbs.PD(pd.context, handle=pd.handle).unimport()),
+        (31, "_ece", lambda pd, qp: qp.query_ece()),
+        (34, "ibv_reg_dmabuf_mr", lambda pd, qp: pyverbs.DmaBufMR(pd, 4096, 0, pd.context.cmd_fd)),
+        (35, "ibv_is_fork_initialized", lambda pd, qp: pyverbs.is_fork_initialized()),
+        (36, "ibv_query_qp_data_in_order", lambda pd, qp: qp.query_data_in_order(enums.IBV_WR_SEND)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_library_is_blamed_for_just_the_verbs_that_it_lacks(rdma_core, pd, since, verb, call):
+    blamed = False
+    try:
+        call(pd, pd.create_qp(pyverbs.CQ(pd.context, 4)))
+    except pyverbs.PyverbsError as error:
+        blamed = getattr(error, "in_library", False)
+        assert not blamed or re.search(verb, str(error))
+    assert blamed == (rdma_core < since)

@@ -25,6 +25,8 @@ RECENT = {"max_wq_type_rq": 0, "odp_general_caps": 0, "max_dm_size": 0}
         ("wq", Report(fields=RECENT, commands=ALL), errno.EOPNOTSUPP, "device", "kernel reports"),
         ("wq", Report(fields={"odp_general_caps": 0}), errno.EOPNOTSUPP, "kernel", "too old"),
         ("wq", Report(fields=RECENT | {"max_wq_type_rq": 8}, commands=ALL), errno.EOPNOTSUPP, "library", "provider"),
+        ("mw_type_1", Report(fields={"device_cap_flags": 1 << 17}), errno.ENOSYS, "library", "provider"),
+        ("mw_type_2", Report(fields={"device_cap_flags": 1 << 17}), errno.ENOSYS, "device", "kernel reports"),
         ("odp", Report(fields=RECENT | {"odp_general_caps": 1}), None, "library", "provider"),
         ("implicit_odp", Report(fields=RECENT | {"odp_general_caps": 1}), None, "device", "kernel reports"),
         ("flow_steering", Report(fields=RECENT), errno.EOPNOTSUPP, "device", "no command EX_CREATE_FLOW"),
