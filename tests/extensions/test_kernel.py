@@ -31,7 +31,12 @@ def test_short_and_long_replies(channel, ctx, room, length, last):
     assert (fields["response_length"], list(fields)[-1]) == (length, last)
     for name in ("max_qp", "device_cap_flags", "max_mw", "max_mcast_grp", "max_srq"):
         assert fields[name] == getattr(attr.orig_attr, name)
-    assert fields.get("device_cap_flags_ex") == (attr.device_cap_flags_ex if room > 184 else None)
+    if room == 184:
+        assert "device_cap_flags_ex" not in fields
+    elif attr.device_cap_flags_ex:
+        assert fields["device_cap_flags_ex"] == attr.device_cap_flags_ex
+    else:  # an old provider makes only the plain query
+        assert fields["device_cap_flags_ex"] & 0xFFFF_FFFF == attr.orig_attr.device_cap_flags
 
 
 @pytest.mark.parametrize(

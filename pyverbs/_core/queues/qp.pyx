@@ -203,7 +203,7 @@ cdef class QP(QueueHandle):
         cdef ibv_qp *qp = res.sends.c.qp
         cdef int error
         known_bits(ece.comp_mask, 0, "comp_mask")
-        need_symbol(res.verbs.ibv_set_ece, "ibv_set_ece")
+        need_symbol(res.verbs.ibv_set_ece, "ECE (ibv_set_ece)")
         with nogil:
             error = pv_enter(&res.handle) or pv_finish(
                 &res.handle, res.verbs.ibv_set_ece(qp, &ece.c.ece) if setting else

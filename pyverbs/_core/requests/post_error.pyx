@@ -12,7 +12,7 @@ cdef object post_error(Handle target, const pv_queue *queue, int outcome, const 
     kind = PyverbsRDMAError
     if queue.keys == NULL:
         cause = f"this QP has no {side} queue{'; post to its SRQ or WQs' if queue.receives else ''}"
-    elif outcome == PV_FULL or outcome == PV_PROVIDER and report.error == c.ENOMEM:
+    elif outcome == PV_FULL or outcome == PV_PROVIDER and abs(report.error) == c.ENOMEM:  # an old librxe negates it
         kind, code = QueueFullError, c.ENOMEM
         cause = (f"the {side} queue is full, with {pv_in_flight(queue)} requests in flight; poll the CQ or raise "
                  f"{limit}_wr")

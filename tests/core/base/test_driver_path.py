@@ -31,7 +31,8 @@ for variables in json.loads(sys.argv[2]):
 
 
 def test_a_provider_that_was_moved(ctx, tmp_path):
-    mapped = [line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "/librxe-" in line]
+    files = Path("/proc/self/maps").read_text().split()
+    mapped = [file for file in files if "/librxe-" in file]
     if not mapped or not ctx.name.startswith("rxe"):
         pytest.skip(f"{ctx.name} does not use soft-RoCE's provider")
     provider = Path(mapped[0])
@@ -47,9 +48,11 @@ def test_a_provider_that_was_moved(ctx, tmp_path):
     # In a mount namespace of its own, the usual folder is empty.
     script = 'folder=$1; shift; mount -t tmpfs none "$folder" && exec "$@"'
     hidden = ["unshare", "--mount", *["--map-root-user"] * bool(os.geteuid()), "sh", "-c", script, "-", provider.parent]
-    result = subprocess.run(
-        [*hidden, sys.executable, "-B", "-c", CASES, ctx.name, json.dumps(cases)], capture_output=True, text=True
-    )
+    # The libibverbs that this provider belongs to, however this run found it.
+    env = {name: value for name, value in os.environ.items() if not name.endswith("_DRIVER_PATH")}
+    env["LD_LIBRARY_PATH"] = next(os.path.dirname(file) for file in files if "/libibverbs.so" in file)
+    command = [*hidden, sys.executable, "-B", "-c", CASES, ctx.name, json.dumps(cases)]
+    result = subprocess.run(command, env=env, capture_output=True, text=True)
     found = ["no provider", str(first / provider.name), str(second / "libibverbs" / provider.name)]
     assert result.stdout.splitlines() == found, result.stderr
 
