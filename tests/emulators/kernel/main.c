@@ -108,7 +108,8 @@ int main(int count, char **arguments)
 	mode_t mask = umask(022);
 	sysfs_create(root);
 	umask(mask);
-	path = hide(root, path);
+	char *secret = hide(root, path);
+	free(path);
 
 	pid_t child = fork();
 	if (!child)
@@ -118,7 +119,7 @@ int main(int count, char **arguments)
 		panic("fork");
 	close(ready[0]);
 
-	setenv(SOCKET_VARIABLE, path, true);
+	setenv(SOCKET_VARIABLE, secret, true);
 	setenv("SYSFS_PATH", root, true);
 	setenv("MOCK_LINK", link, true);
 	setenv("PYVERBS_TEST_ADDRESS", "127.0.0.1", true);

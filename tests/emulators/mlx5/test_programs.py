@@ -65,7 +65,7 @@ def test_pingpong(converse, link, port, command):
     assert "100 iters in" in converse(server, [*server, "127.0.0.1"])
 
 
-@pytest.mark.parametrize("command", ["ib_write_bw", "ib_write_bw -R", "ib_read_bw -c XRC", "ib_atomic_bw"])
+@pytest.mark.parametrize("command", ["ib_write_bw", "ib_write_bw -R", "ib_read_bw -c XRC", "ib_atomic_bw -c DC"])
 def test_perftest(converse, port, command):
     server = [*command.split(), "-F", "-p", port, "-n", "200"]
     assert re.search(r"^ \d+\s+200\s+\d", converse(server, [*server, "127.0.0.1"]), re.MULTILINE)
