@@ -62,6 +62,7 @@ struct pv_queue {
 	bool unordered;			/* a later request may complete ahead of a read */
 	bool needs_sge;			/* a read or a receive must have one, even for no bytes */
 	bool wr_lists_broken;		/* ibv_wr_*() is right for one buffer only */
+	uint32_t raw_qp_num;		/* for raw packets received, where libmlx5 reports the tag of the flow rule */
 
 	struct pv_lock lock;		/* held over a post; guards this paragraph, and all of an SRQ */
 	uint32_t head;

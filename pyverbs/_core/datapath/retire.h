@@ -63,6 +63,8 @@ static pv_inline bool pv_retire(struct pv_queue *queue, struct ibv_wc *wc)
 	if (slot->visibility == PV_AWAITED)
 		waiter = (struct pv_waiter *)(uintptr_t)slot->wr_id;
 	wc->wr_id = waiter ? waiter->wr_id : slot->wr_id;
+	if (pv_unlikely(queue->raw_qp_num))
+		wc->qp_num = queue->raw_qp_num;
 	if (pv_unlikely(failed))
 		pv_note_failure(queue, slot, wc);
 	else
@@ -86,7 +88,7 @@ static pv_inline int pv_retire_run(struct pv_queue *queue, struct ibv_wc *wcs, u
 	const struct pv_slot *slot = pv_slot(queue, first);
 	uint64_t token = queue->token | first;
 
-	if (pv_unlikely(count > pv_load(queue->head) - first || queue->unordered))
+	if (pv_unlikely(count > pv_load(queue->head) - first || queue->unordered || queue->raw_qp_num))
 		return 0;
 	for (struct ibv_wc *wc = wcs, *end = wcs + (count < to_end ? count : to_end); wc != end; wc++, slot++, token++) {
 		if (pv_unlikely(wc->wr_id != token || wc->status | slot->visibility))

@@ -22,6 +22,7 @@ cdef class QPResource(QueueResource):
         queue.datagram, queue.xrc = init.qp_type == IBV_QPT_UD, init.qp_type == IBV_QPT_XRC_SEND
         if init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS and self.verbs.ibv_qp_to_qp_ex != NULL:
             queue.qp_ex = self.verbs.ibv_qp_to_qp_ex(qp)
+        self.receives.c.raw_qp_num = qp.qp_num if init.qp_type == enums.IBV_QPT_RAW_PACKET else 0
         queue.signals_all = init.sq_sig_all
         queue.max_inline = init.cap.max_inline_data
         queue.opcodes = pv_opcodes(init.qp_type, init.send_ops_flags if queue.qp_ex else 0, init.max_tso_header)

@@ -45,6 +45,13 @@ def steered(pd, mac, **options):
     return port
 
 
+def test_a_receive_has_its_own_wr_id_and_qp_num(pd, sender, mac):
+    """libmlx5 reports the tag of the flow rule where the QP's number belongs."""
+    receiver = steered(pd, mac)
+    sender.send(frame(mac), frame(mac))
+    assert [(wc.wr_id, wc.qp_num) for wc in receiver.reap(2)] == [(0, receiver.qp.qp_num), (1, receiver.qp.qp_num)]
+
+
 def test_checksums_are_filled_in_and_checked(ctx, pd, sender, mac):
     if not ctx.query_device_ex().raw_packet_caps & e.IBV_RAW_PACKET_CAP_IP_CSUM:
         pytest.skip(f"{ctx.name} lacks checksum offload")

@@ -96,6 +96,7 @@ def test_inline_data_needs_no_mr(pair, make):
     a.qp.send(make(b"sent"), inline=True)
     a.qp.write(make(b"written!"), b.remote[8:], inline=True)
     a.reap(2)
+    b.reap()  # a small message may lie in its completion until that is polled
     assert b.data[:16] == b"sent\0\0\0\0written!"
 
 
