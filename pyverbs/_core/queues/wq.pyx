@@ -135,7 +135,7 @@ cdef class WQ(QueueHandle):
         if res.failed(error):
             raise refused(res.context, "modify WQ", error, "this change of a WQ",
                           "a WQ goes from RESET to RDY, to ERR, and back to RESET")
-        res.receives.let_go()
+        release_held(&res.context.device)
 
 
 cdef class RwqIndTableInitAttr(PyverbsObject):
