@@ -15,18 +15,23 @@ BUILD_INPUTS := setup.py pyproject.toml $(wildcard tools/*.py) $(call sources,in
 C_FILES := $(call sources,pyverbs/_core pyverbs/include tests benchmarks fuzz,c h)
 CYTHON_FILES := $(call sources,include pyverbs docs,pyx pxd pxi)
 DATA_PATH_TESTS := tests/core/datapath/test_accounting.py tests/core/requests/test_awaited.py
+# What iWARP bears on most: connecting, ordering, completions, and the layers above them.
+IWARP_TESTS := tests/core/cm tests/core/providers tests/core/requests tests/core/datapath \
+	tests/core/completion \
+	tests/connection/test_messages.py tests/connection/test_one_sided.py tests/dat/test_transfers.py \
+	tests/dat/test_connections.py tests/cli/ping
 PYTEST := $(BIN)/python -m pytest -p no:benchmark
 
 # Follows a command whose status 69 means that this machine cannot do it. In CI that is a failure.
 or_say = ; status=$$?; if [ $$status = 69 ] && [ -z "$$CI" ]; then echo '$(1)'; else exit $$status; fi
 
 .PHONY: help setup build-packages test-packages demo test test-host test-guest test-sanitized test-free-threaded
-.PHONY: test-mlx5 test-all test-installed test-rdma-core
+.PHONY: test-mlx5 test-iwarp test-iwarp-all test-all test-installed test-rdma-core
 .PHONY: lint bench sdist wheels test-wheels soak fuzz coverage docs
 
 help:
 	@echo 'make demo      run pyverbs ping, on a device of this machine or else on the software device'
-	@echo 'make test      run every test; its parts are test-host, -mlx5, -guest, -installed, -sanitized and -free-threaded'
+	@echo 'make test      run every test; its parts are test-host, -mlx5, -guest, -iwarp, -installed, -sanitized and -free-threaded'
 	@echo 'make test-all  also run what is too slow for each change, such as test-rdma-core'
 	@echo 'make lint      check style, types and stubs'
 	@echo 'make bench     measure the binding beside C and other bindings'
@@ -50,9 +55,9 @@ $(INSTALLED): $(BUILD_INPUTS) | build-packages
 demo: setup
 	@$(BIN)/pyverbs ping
 
-test: test-guest test-host test-mlx5 test-installed test-sanitized test-free-threaded
+test: test-guest test-iwarp test-host test-mlx5 test-installed test-sanitized test-free-threaded
 
-test-all: test test-rdma-core
+test-all: test test-rdma-core test-iwarp-all
 
 test-packages: setup
 	@tools/packages.sh test mad guest bench
@@ -83,6 +88,19 @@ test-rdma-core: test-packages
 
 test-installed: sdist test-packages
 	CFLAGS=-O0 tools/installed.sh $(PYTHON) $(SDIST) benchmarks tests/core/queues --device shm0
+
+# On the older kernel, whose driver says less.
+test-iwarp: test-packages
+	@$(BIN)/python -m compileall -q pyverbs; $(PYTEST) $(IWARP_TESTS) --collect-only >/dev/null || true
+	@tests/guest/run --driver siw --kernel 6.1 'python -m pytest -p no:benchmark -q --device siw0 -m device $(IWARP_TESTS)' \
+	$(call or_say,The tests on soft-iWARP were NOT run: no guest can be booted here.)
+
+test-iwarp-all: test-packages
+	@$(BIN)/python -m compileall -q pyverbs; $(PYTEST) tests --collect-only >/dev/null || true
+	for kernel in 6.1 6.12; do \
+		tests/guest/run --driver siw --kernel $$kernel --timeout 1800 \
+			'python -m pytest -p no:benchmark tests -q --device siw0 -m device' || exit; \
+	done
 
 test-sanitized: sdist test-packages
 	CFLAGS='-O0 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all' \

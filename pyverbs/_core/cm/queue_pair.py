@@ -115,8 +115,7 @@ class QueuePair:
             )
             attr.max_rd_atomic = min(attr.max_rd_atomic, limits.max_qp_init_rd_atom) if depth == MOST_READS else depth
             _override(attr, options)
-            if mask:  # iWARP's kernel driver takes the last step itself
-                qp.modify(attr, mask)
+            qp.modify(attr, mask)
 
     def established(self, peer_name: str) -> None:
         if self.qp is not None and not self._datagram:

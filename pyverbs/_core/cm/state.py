@@ -79,8 +79,6 @@ class IdState:
             self.queues.flush()
             order = "only the id of a request can be accepted, once, while the peer still waits"
             raise errors.handshake_failure("accept", code, order, self.peer_name)
-        if self.iwarp:  # which sends nothing more, so the QP is ready now, as on InfiniBand
-            self.queues.established(self.peer_name)
 
     def disconnect(self) -> None:
         if not self.iwarp:  # there, the error state aborts the connection and drops what TCP still holds

@@ -69,6 +69,10 @@ TABLE = {
         "mana",
         "A QP cannot be queried. qp.query() gives what was last set.",
     ),
+    "no_query_srq": Quirk(
+        "siw",
+        "An SRQ cannot be queried. srq.query() gives what was last set.",
+    ),
     "query_omits_state": Quirk(
         "siw",
         "Linux 6.1 reports every QP as in RESET. qp.query() gives the state that was last set, or ERR after a failure.",
@@ -83,6 +87,10 @@ TABLE = {
         "datagrams. qp.connect() and AH() say so, and an id marks its QP as ready.",
     ),
     # Posting
+    "negative_errno": Quirk(
+        "siw cxgb4",
+        "A refused post returns a negative errno. A full queue raises QueueFullError all the same.",
+    ),
     "ignores_inline": Quirk(
         "mana",
         "It accepts max_inline_data and ignores the inline flag, so the adapter reads the buffer later, by its key. "

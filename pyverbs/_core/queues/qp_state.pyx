@@ -68,8 +68,8 @@ cdef int modify_qp(QP qp, QPAttr given, uint32_t mask) except -1:
     cdef ibv_qp_attr attr = given.c.qp  # which no other thread can change
     cdef QPResource res = qp.res()
     cdef PortAttr port
-    if not mask and attr.qp_state == IBV_QPS_RTS and "cm_only" in res.context.quirks:
-        # All that the CM asks for RTS, since the kernel makes the move.
+    if not mask & ~<uint32_t>IBV_QP_PORT and attr.qp_state == IBV_QPS_RTS and "cm_only" in res.context.quirks:
+        # The CM asks no more for RTS, since the kernel makes the move.
         res.sends.c.qp.state = max(res.sends.c.qp.state, <int>IBV_QPS_RTS)
         return 0
     cdef int error = res.modify(attr, mask) if names_real_ports(res.context, &attr, mask) else c.EINVAL

@@ -72,6 +72,7 @@ cdef class SRQResource(QueueResource):
     cdef CQResource cq  # for XRC and tag matching
     cdef set tags  # the handles that were added and not deleted
     cdef int max_tag_sge
+    cdef ibv_srq_attr given  # for a provider that cannot be asked
 
     cdef int destroy(self) noexcept nogil:
         self.wait_for_posts()
@@ -156,7 +157,7 @@ cdef class SRQ(QueueHandle):
         res.receives.c.srq = <ibv_srq *>res.handle.object
         res.open_queue(res.receives, max(init.attr.max_wr, spare), init.attr.max_sge)
         self.adopt_queues(owner, hold_gil)
-        self.pd, self.cq, (<Struct>attr).c.srq.attr = pd, cq, init.attr
+        self.pd, self.cq, (<Struct>attr).c.srq.attr, res.given = pd, cq, init.attr, init.attr
 
     cdef str describe(self):
         return f"{pv_in_flight(&self.receives.c)} receives posted on {self.pd.context.name!r}"
@@ -185,7 +186,9 @@ cdef class SRQ(QueueHandle):
         with nogil:
             error = pv_enter(&res.handle) or pv_finish(
                 &res.handle, res.verbs.ibv_query_srq(res.receives.c.srq, &attr.c.srq.attr))
-        if res.failed(error):
+        if res.failed(error) == c.EOPNOTSUPP and "no_query_srq" in res.context.quirks:
+            attr.c.srq.attr = res.given
+        elif error:
             raise refused(res.context, "query SRQ", error, "queries of SRQs")
         return attr
 
@@ -202,6 +205,10 @@ cdef class SRQ(QueueHandle):
         if res.failed(error):
             raise refused(res.context, "modify SRQ", error, "this change of an SRQ",
                           f"srq_limit cannot exceed max_wr, nor max_wr {res.receives.c.depth}")
+        if mask & IBV_SRQ_MAX_WR:
+            res.given.max_wr = wanted.max_wr
+        if mask & enums.IBV_SRQ_LIMIT:
+            res.given.srq_limit = wanted.srq_limit
 
     def post_srq_ops(self, wr, bad_wr=None):
         """Posts an OpsWr and those chained to it. A tag's MRs stay registered until the SRQ is closed."""

@@ -74,6 +74,7 @@ def test_trusts_sizes(run):
                 assert f"{name} is {huge}" in str(refusal(pd.create_qp, cq, **{name: huge}))
                 attr = QPInitAttr(e.IBV_QPT_RC, scq=cq, rcq=cq, cap=QPCap(**{name: huge}))
                 assert f"{name} is {huge}" in str(refusal(QP, pd, attr))
+            assert f"max_wr is {huge}" in str(refusal(pd.create_srq, max_wr=huge))
         assert "cqe is 2097152" in str(refusal(CQ, ctx, 2**21)) and "cqe is 2097152" in str(refusal(cq.resize, 2**21))
         assert "comp_vector is 1" in str(refusal(CQ, ctx, 1, comp_vector=1))
         for port in (0, 255):
@@ -164,6 +165,15 @@ def test_no_query_qp(run):
     run(source, behave=(), before="import errno; null.fail('ibv_query_qp', errno.EOPNOTSUPP)")
 
 
+def test_no_query_srq(run):
+    source = """
+        srq = pd.create_srq(max_wr=9, max_sge=2)
+        srq.modify(SrqAttr(srq_limit=3), e.IBV_SRQ_LIMIT)
+        assert (srq.query().max_wr, srq.query().max_sge, srq.query().srq_limit) == (9, 2, 3)
+    """
+    run(source, behave=())
+
+
 def test_query_omits_state(run):
     run("""
         qp = connected()
@@ -194,6 +204,16 @@ def test_cm_only(run):
         assert "no datagrams" in str(refusal(AH, pd, attr=AHAttr(dlid=1)))
         connected().write(mr, remote)
         assert cq.poll()[0] == 1
+    """
+    run(source, behave=())
+
+
+def test_negative_errno(run):
+    source = """
+        qp = connected()
+        null.fail("post_recv", -errno.ENOMEM)
+        error = refusal(qp.recv, mr)
+        assert isinstance(error, QueueFullError) and error.error_code == errno.ENOMEM
     """
     run(source, behave=())
 

@@ -92,13 +92,14 @@ USES = {
 }
 
 
-def test_what_negotiation_leaves_out_is_refused_by_name(ctx, pd, cq):
+def test_what_negotiation_leaves_out_is_refused_by_name(ctx, pd, cq, lacks):
     offered = ctx.negotiate(USES)
     for name, (words, use) in USES.items():
         if name in offered:
             use(pd, cq)
         else:
-            with pytest.raises(v.UnsupportedError, match=words):
+            # Where the device lacks the type of QP too, that is the cause to name.
+            with pytest.raises(v.UnsupportedError, match=words + "|lacks UD QPs" * ("ud" in lacks)):
                 use(pd, cq)
 
 

@@ -35,8 +35,7 @@ def test_two_qps_draw_on_one_queue(pd, srq):
 
 
 def test_the_qp_itself_takes_no_receives(pd, srq):
-    side = Side(pd, srq=srq)
-    side.qp.endpoint()
+    side, _ = connect(Side(pd, srq=srq), Side(pd))
     with pytest.raises(v.PyverbsRDMAError, match="post to its SRQ"):
         side.qp.recv(side.mr)
 

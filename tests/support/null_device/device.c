@@ -312,12 +312,6 @@ int ibv_destroy_ah(struct ibv_ah *ah)
 /* What a provider without these answers. */
 int ibv_query_ece(struct ibv_qp *qp UNUSED, struct ibv_ece *ece UNUSED) { return EOPNOTSUPP; }
 
-struct ibv_srq *ibv_create_srq(struct ibv_pd *pd UNUSED, struct ibv_srq_init_attr *attr UNUSED)
-{
-	errno = EOPNOTSUPP;
-	return NULL;
-}
-
 int ibv_rereg_mr(struct ibv_mr *mr UNUSED, int flags UNUSED, struct ibv_pd *pd UNUSED, void *address UNUSED,
 		 size_t length UNUSED, int access UNUSED)
 {

@@ -305,3 +305,29 @@ int ibv_destroy_qp(struct ibv_qp *qp)
 	free(qp);
 	return 0;
 }
+
+struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
+{
+	struct ibv_srq *srq;
+
+	VERB(NULL);
+	null_trust(init->attr.max_wr | init->attr.max_sge, 1 << 20);
+	srq = null_new(sizeof(*srq));
+	*srq = (struct ibv_srq){ .context = pd->context, .pd = pd, .srq_context = init->srq_context };
+	return srq;
+}
+
+int ibv_modify_srq(struct ibv_srq *srq UNUSED, struct ibv_srq_attr *attr UNUSED, int mask UNUSED)
+{
+	VERB(error);
+	return 0;
+}
+
+int ibv_query_srq(struct ibv_srq *srq UNUSED, struct ibv_srq_attr *attr UNUSED) { return EOPNOTSUPP; }
+
+int ibv_destroy_srq(struct ibv_srq *srq)
+{
+	VERB(error);
+	free(srq);
+	return 0;
+}
