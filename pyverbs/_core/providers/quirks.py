@@ -132,6 +132,11 @@ TABLE = {
         "A post on a QP whose connection has ended is refused, where others flush it. The error is a ConnectionError, "
         "and the completions that came before are still in the CQ.",
     ),
+    "refuses_key_0": Quirk(
+        "cxgb4",
+        "Key 0 is privileged, and may be refused even in a write of no bytes: the driver's own use 1. So does the "
+        "keepalive probe.",
+    ),
     "retries_for_ever": Quirk(
         "rxe",
         "It takes retry_cnt=7 as for ever, and would never report a dead peer. The default is 6.",

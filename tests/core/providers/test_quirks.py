@@ -290,6 +290,19 @@ def test_refuses_posts_when_broken(run):
     """)
 
 
+def test_refuses_key_0(run):
+    source = """
+        qp = connected()
+        qp.recv(mr)
+        assert isinstance(refusal(cq.wait, out, 0.2), TimeoutError) and null.calls()["post_send"].total
+        null.behave("broken")
+        qp.write(mr, remote)
+        cq.wait(out, 30)
+        assert "an earlier request broke the QP" not in str(refusal(out.check))
+    """
+    run(source, before="null.set_provider(0x1425)")  # as RoCE: without the CM, only connect() starts the probes
+
+
 def test_retries_for_ever(run):
     run("connected(); assert null.last_qp_attr('rts')['retry_cnt'] == 6", behave=())
 
