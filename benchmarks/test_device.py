@@ -14,6 +14,7 @@ from pyverbs.cli.common.output import size_text
 from pyverbs.cli.common.rendezvous import second_process
 
 SIZES = (8, 4 << 10, 256 << 10, 8 << 20)
+LONGEST_MESSAGE = 0.1  # seconds
 BATCHES = (1, 4, 16, 64)
 PATIENCE = 600  # our server waits while the peers are measured
 TCP_MESSAGES = 20_000  # a system call each, so fewer than ours
@@ -28,7 +29,7 @@ def pytest_generate_tests(metafunc):
     if "size" in metafunc.fixturenames:
         sizes = SIZES[:1] if quick else SIZES
         cases = [(name, size) for name in OPERATIONS for size in ([ATOMIC_SIZE] if name in ATOMICS else sizes)]
-        metafunc.parametrize(("operation", "size"), cases)
+        metafunc.parametrize(("operation", "size"), cases, indirect=["size"])
     if "batch" in metafunc.fixturenames:
         metafunc.parametrize("batch", BATCHES[-1:] if quick else BATCHES)
 
@@ -50,6 +51,21 @@ def control(device, device_address):
 @pytest.fixture(scope="module")
 def client(control):
     return Client(control, SIZES[0], SIZES[-1])
+
+
+@pytest.fixture(scope="module")
+def largest(client):
+    """Halved for a device as slow as an emulated one, where each peer would take a minute over it."""
+    size, medium = SIZES[-1], min(SIZES[-2], client.max_size)
+    rate = client.throughput("write", medium, Budget(0.1)).bytes_per_second
+    while size > 2 * medium and size > rate * LONGEST_MESSAGE:
+        size //= 2
+    return size
+
+
+@pytest.fixture
+def size(request):
+    return request.getfixturevalue("largest") if request.param == SIZES[-1] else request.param
 
 
 @pytest.fixture
