@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 sources = $(sort $(shell find $(1) -type f \( $(foreach suffix,$(2),-name '*.$(suffix)' -o) -false \)))
 BUILD_INPUTS := setup.py pyproject.toml $(wildcard tools/*.py) $(call sources,include pyverbs,c h map pyx pxd pxi)
-C_FILES := $(call sources,pyverbs/_core pyverbs/include tests benchmarks fuzz,c h)
+C_FILES := $(call sources,pyverbs/_core pyverbs/connection pyverbs/include tests benchmarks fuzz,c h)
 CYTHON_FILES := $(call sources,include pyverbs docs,pyx pxd pxi)
 DATA_PATH_TESTS := tests/core/datapath/test_accounting.py tests/core/requests/test_awaited.py
 # What iWARP bears on most: connecting, ordering, completions, and the layers above them.
@@ -147,7 +147,8 @@ lint: setup
 	@# import-linter reads only .py files.
 	! grep -rnE '(from|import) pyverbs\.(cli|connection|aio|dat|extensions|mad|rdmav|transfer)' pyverbs/_core --include='*.py[xi]'
 	$(BIN)/mypy --strict pyverbs pytest_pyverbs tools setup.py
-	$(BIN)/python -m mypy.stubtest pyverbs._core.verbs --allowlist tools/stubtest-allowlist.txt --ignore-unused-allowlist
+	$(BIN)/python -m mypy.stubtest pyverbs._core.verbs pyverbs.connection.datapath.native \
+		--allowlist tools/stubtest-allowlist.txt --ignore-unused-allowlist
 
 bench: setup
 	@tools/packages.sh test mad bench

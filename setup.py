@@ -15,6 +15,7 @@ from setuptools.command.build_py import build_py
 
 ROOT = Path(__file__).parent
 CORE = "pyverbs._core.verbs"
+CONNECTION = Path("pyverbs/connection/datapath")
 TUNING = [] if "-O" in os.getenv("CFLAGS", "") else ["-O2", "-g0"]  # CFLAGS=-O0 builds three times as fast
 FLAGS = [*TUNING, "-fwrapv", "-fvisibility=hidden", "-fno-plt"]
 
@@ -90,7 +91,9 @@ setup(
             include_dirs=["pyverbs/_core", "pyverbs/include"],
             # Tracebacks are cached by line number, and only the C line is unique among the included files.
             define_macros=[("CYTHON_CLINE_IN_TRACEBACK", "1")],
-            depends=sorted(str(path) for path in Path("pyverbs").rglob("*.h") if "shm" not in path.parts),
+            depends=sorted(
+                str(path) for path in Path("pyverbs").rglob("*.h") if not {"shm", "connection"} & {*path.parts}
+            ),
             libraries=["dl", "pthread"],
             extra_compile_args=[
                 *TUNING,
@@ -99,6 +102,15 @@ setup(
                 "-fno-plt",
                 "-fmacro-prefix-map=build/cython/pyverbs/_core/=",
             ],
-        )
+        ),
+        Extension(
+            "pyverbs.connection.datapath.native",
+            [f"{CONNECTION}/native.pyx", *sorted(map(str, CONNECTION.glob("*.c")))],
+            include_dirs=[str(CONNECTION), "pyverbs/include"],
+            define_macros=[("CYTHON_CLINE_IN_TRACEBACK", "1")],
+            depends=sorted(map(str, [*CONNECTION.glob("*.h"), *Path("pyverbs/include").glob("*.h")])),
+            libraries=["pthread"],
+            extra_compile_args=[*TUNING, "-fvisibility=hidden", "-fno-plt"],
+        ),
     ],
 )

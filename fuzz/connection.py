@@ -10,20 +10,22 @@ import pyverbs
 from fuzz.script import Script
 from pyverbs import librdmacm_enums as ce
 from pyverbs.cmid import ConnParam
-from pyverbs.connection import ProtocolError, wire
-from pyverbs.connection.protocol import Large, Piece, Protocol
+from pyverbs.connection import ProtocolError
+from pyverbs.connection.greeting import NOT_UNDERSTOOD, WELCOME, Greeting, parse_greeting
+from tests.connection import machine as wire
+from tests.connection.machine import Large, Piece, Protocol
 from tests.core.cm.handshake import qp_init, routed
 from tests.support.pairs import PATIENCE
 
 _LIMIT = 50_000
 _NOISE = random.Random(1).randbytes(_LIMIT + 256)
 _SIZES = (0, 1, 4096, 4097, 9000, wire.SMALL_LIMIT, wire.SMALL_LIMIT + 1, _LIMIT)
-_GREETING = wire.Greeting(_LIMIT).to_bytes()
+_GREETING = Greeting(_LIMIT).to_bytes()
 _LIVE = 0xFF  # one first byte in 256, because such an input takes a hundred times as long
 
 SEEDS = [
     b"\0" + _GREETING,
-    *(bytes((mode, *(step * prime % 251 for step in range(200)))) for mode in (1, 2) for prime in (7, 11, 13)),
+    *(bytes((mode, *(step * prime % 251 for step in range(200)))) for mode in (1, 2, 4, 5) for prime in (7, 11, 13)),
     bytes((2, 0, wire.ANNOUNCE, 1, 0, 1, 1, 0, wire.OFFER, 1, 0, 1, 1, 0, 0, wire.OFFER, 2, 0, 1, 1, 0, 1, 2, 1, 2)),
     bytes((_LIVE, 0, 1, 0, 1, 0, 4, 0, 6, 0, 6, 0, 6, 0, 8, 0, 0)),
     bytes((_LIVE, 1, 4, 2)),
@@ -37,18 +39,19 @@ def _is_greeting(data: bytes) -> bool:
 def _greeting(script: Script) -> None:
     data = script.rest()
     try:
-        greeting = wire.parse_greeting(data)
+        greeting = parse_greeting(data)
     except ProtocolError as error:
         assert not _is_greeting(data) and str(error).isprintable()
     else:
-        assert _is_greeting(data) and data.startswith(greeting.to_bytes())
+        assert _is_greeting(data) and (data + b"\0").startswith(greeting.to_bytes())
 
 
 class _End:
-    """Drives a Protocol as a session does. An offered address is an index into _NOISE."""
+    """Drives a Protocol as a link does. An offered address is an index into _NOISE."""
 
-    def __init__(self, script: Script) -> None:
-        self.script, self.protocol = script, Protocol[object](_LIMIT)
+    def __init__(self, script: Script, revision: int) -> None:
+        self.script, self.protocol = script, Protocol(_LIMIT, revision)
+        self.stores: dict[int, bytes] = {}
         self.sent: list[bytes] = []
         self.received: list[bytes] = []
         self.incoming: deque[bytes] = deque()
@@ -72,32 +75,33 @@ class _End:
             return
         if left and protocol.may_offer():
             length = min(left, self.script.pick((_LIMIT, 20_000, 1)))
-            protocol.offer(Piece(self._next, length, 0), object())
+            protocol.offer(Piece(self._next, length, 0))
             self._next, self.loans = self._next + length, self.loans + 1
         elif not left and not protocol.loans:
-            protocol.conclude(True)
+            protocol.commit()
             self.sent.append(_NOISE[self._large])
 
     def give_up(self) -> None:
         if self.script.number() == 0xFF:
             self.protocol.close()
         elif self.protocol.announced:
-            self.protocol.conclude(False)
+            self.protocol.withdraw()
 
     def take(self) -> None:
         protocol = self.protocol
-        head = protocol.inbox[0] if protocol.inbox else None
+        head = next(iter(protocol.inbox), None)
         if isinstance(head, bytes):
             self.received.append(protocol.pop())
         elif head and head.committed:
-            assert protocol.pop() is head and head.started == head.length
-            self.received.append(head.store)
+            assert protocol.pop() == head and len(self.stores[head.number]) == head.length
+            self.received.append(self.stores[head.number])
         elif head:
-            protocol.pull(head)
+            protocol.pull()
             if piece := protocol.next_piece():
                 length = min(piece.length, self.script.pick((_LIMIT, 8192)))
-                assert length > 0 and head.started + length <= head.length
-                head.store = (head.store or b"") + _NOISE[piece.addr : piece.addr + length]
+                store = self.stores.get(head.number, b"")
+                assert length > 0 and len(store) == protocol.started <= head.length - length
+                self.stores[head.number] = store + _NOISE[piece.addr : piece.addr + length].ljust(length)
                 protocol.begin_fetch(length)
                 self.fetches += 1
 
@@ -114,24 +118,22 @@ class _End:
         self.script.pick((self.hear, self.take, self.end_fetch, self.lend, self.send, self.give_up, self.hear))()
 
     def audit(self) -> None:
-        protocol = self.protocol
-        assert 0 <= protocol.credits <= wire.CREDITS and len(protocol.inbox) <= wire.CREDITS
-        assert len(protocol.loans) <= wire.WINDOW and len(protocol.loans) + len(protocol.returned) == self.loans
-        assert all((each.length if isinstance(each, Large) else len(each)) <= _LIMIT for each in protocol.inbox)
-        assert all(each.started <= each.offered <= each.length for each in protocol.inbox if isinstance(each, Large))
-        assert all(wire.HEADER_SIZE <= len(frame) <= wire.FRAME_SIZE for frame in protocol.outbox)
+        protocol, inbox = self.protocol, self.protocol.inbox
+        assert max(protocol.credits, len(inbox), len(protocol.slots)) <= wire.CREDITS
+        assert protocol.loans <= wire.WINDOW and protocol.loans + protocol.returned == self.loans
+        assert all((each.length if isinstance(each, Large) else len(each)) <= _LIMIT for each in inbox)
+        assert protocol.started <= protocol.offered <= _LIMIT
 
 
-def _honest_ends(script: Script) -> None:
+def _honest_ends(script: Script, revision: int) -> None:
     """Neither blames the other, the posted receives suffice, and every message arrives once, whole and in order."""
-    ends = _End(script), _End(script)
+    ends = _End(script, revision), _End(script, revision)
 
     def carry() -> int:
         for end, other in ends, ends[::-1]:
             end.audit()
-            other.incoming += end.protocol.outbox
-            end.protocol.outbox.clear()
-            assert len(other.incoming) <= wire.RECEIVES
+            other.incoming += end.protocol.take_outbox()
+            assert len(other.incoming) + len(other.protocol.slots) <= other.protocol.receives
         return sum(len(end.incoming) + end.fetches + len(end.protocol.inbox) for end in ends)
 
     for _ in range(300):
@@ -166,9 +168,9 @@ def _frame(script: Script, memory: Piece) -> bytes:
     return script.damaged(bytes((kind, 0)) + body, 18)
 
 
-def _any_frames(script: Script) -> None:
+def _any_frames(script: Script, revision: int) -> None:
     """A frame is refused with a ProtocolError, or leaves memory bounded and fetches inside their message."""
-    end = _End(script)
+    end = _End(script, revision)
     while script:
         if script.number() & 1:
             end.step()
@@ -202,7 +204,7 @@ def _stranger(greeting: bytes) -> Iterator[tuple[pyverbs.cmid.CMID, pyverbs.Conn
                     conn = _listener().accept(0)
         event = channel.get_event(PATIENCE) if conn else event
         welcome = event.event_type == ce.RDMA_CM_EVENT_ESTABLISHED
-        assert wire.parse_greeting(event.private_data).verdict == (wire.WELCOME if welcome else wire.NOT_UNDERSTOOD)
+        assert parse_greeting(event.private_data).verdict == (WELCOME if welcome else NOT_UNDERSTOOD)
         if not welcome:
             yield stranger, None
             return
@@ -241,4 +243,9 @@ def _live(script: Script) -> None:
 def check(data: bytes) -> None:
     script = Script(data)
     mode = script.number()
-    (_live if mode == _LIVE else (_greeting, _honest_ends, _any_frames)[mode % 3])(script)
+    if mode == _LIVE:
+        _live(script)
+    elif mode % 3:
+        (_honest_ends, _any_frames)[mode % 3 - 1](script, revision=mode // 3 % 2)
+    else:
+        _greeting(script)

@@ -112,13 +112,13 @@ _verbs.set_negotiator(lambda: import_module("pyverbs.extensions"))
 # Imported on first use, so that `import pyverbs` stays light.
 if TYPE_CHECKING:
     from pyverbs import aio as aio
-    from pyverbs.connection import BufferTooShortError, Connection, Listener, ProtocolError, connect, listen
+    from pyverbs.connection import BufferTooShortError, Connection, Listener, ProtocolError, connect, listen, wait
 else:
 
     def __getattr__(name):
         if name == "aio":
             return import_module("pyverbs.aio")
-        if name in ("BufferTooShortError", "Connection", "Listener", "ProtocolError", "connect", "listen"):
+        if name in ("BufferTooShortError", "Connection", "Listener", "ProtocolError", "connect", "listen", "wait"):
             return globals().setdefault(name, getattr(import_module("pyverbs.connection"), name))
         raise AttributeError(f"module 'pyverbs' has no attribute {name!r}")
 

@@ -2,6 +2,7 @@
 
 from pyverbs.connection.blocking import Connection, Listener, connect, listen
 from pyverbs.connection.errors import BufferTooShortError, EndOfMessagesError, PeerClosedError, ProtocolError
+from pyverbs.connection.readiness import wait
 
 __all__ = [
     "BufferTooShortError",
@@ -12,4 +13,5 @@ __all__ = [
     "ProtocolError",
     "connect",
     "listen",
+    "wait",
 ]

@@ -3,159 +3,20 @@
 import asyncio
 import contextlib
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
 
-from pyverbs import ECE, MR, WC, MRSlice, PyverbsError, RemoteBuffer
+from pyverbs import ECE, WC, RemoteBuffer
 from pyverbs import librdmacm_enums as ce
-from pyverbs.cmid import AddressError, CMEventChannel, ConnOptions, Deadline, lookup
+from pyverbs._support.deadline import Deadline
+from pyverbs.cmid import AddressError, ConnOptions, lookup
 from pyverbs.connection import base
-from pyverbs.connection.handshake import MAX_MESSAGE_SIZE, Acceptor, Address, Options, dial
-from pyverbs.connection.link import Link
-from pyverbs.connection.session import Session, Steps, flat_view
+from pyverbs.connection.base import Local, Memory, Message
+from pyverbs.connection.datapath.native import Link, Watch
+from pyverbs.connection.handshake import MAX_MESSAGE_SIZE, Acceptor, Address, Dialer, Options
 
 if TYPE_CHECKING:
-    from typing_extensions import Buffer, Self
-
-T = TypeVar("T")
-
-
-async def _drive(steps: Steps[T], wait: Callable[[Deadline], Awaitable[None]], deadline: Deadline, what: str) -> T:
-    """Runs `steps` to its end. Nothing is awaited after its last step, so a cancellation cannot lose its result."""
-    late = False
-    try:
-        next(steps)
-        while True:
-            try:
-                if late:
-                    raise base.timed_out(what, deadline)
-                await wait(deadline)
-            except (PyverbsError, asyncio.CancelledError) as interruption:
-                late, deadline = False, Deadline(None)  # it may have to wait again, to wind down
-                steps.throw(interruption)
-            else:
-                late = deadline.passed()
-                next(steps)
-    except StopIteration as end:
-        return end.value  # type: ignore[no-any-return]
-    finally:
-        steps.close()
-
-
-class _Sleepers:
-    """Tasks that wait for news or a deadline."""
-
-    def __init__(self) -> None:
-        self.loop = asyncio.get_running_loop()
-        self.futures: list[asyncio.Future[None]] = []
-
-    async def sleep(self, seconds: float | None) -> None:
-        future = self.loop.create_future()
-        self.futures.append(future)
-        timer = None if seconds is None else self.loop.call_later(seconds, self.wake)
-        try:
-            await future
-        finally:
-            self.futures.remove(future)
-            if timer:
-                timer.cancel()
-
-    def wake(self) -> None:
-        for future in self.futures:
-            if not future.done():
-                future.set_result(None)
-
-
-class _Turns(_Sleepers):
-    """Lets tasks through one at a time, in the order of their coming."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.queue: list[object] = []
-
-    async def run(
-        self, steps: Steps[T], wait: Callable[[Deadline], Awaitable[None]], deadline: Deadline, what: str
-    ) -> T:
-        ticket = object()
-        self.queue.append(ticket)
-        try:
-            while self.queue[0] is not ticket:
-                if deadline.passed():
-                    raise base.timed_out(what, deadline)
-                await self.sleep(deadline.left())
-            return await _drive(steps, wait, deadline, what)
-        finally:
-            self.queue.remove(ticket)
-            self.wake()
-
-
-class _LinkWatch(_Sleepers):
-    """Holds no reference to the connection, so that one which is dropped can be collected."""
-
-    def __init__(self, link: Link) -> None:
-        super().__init__()
-        self._link = link
-        self._tick: asyncio.TimerHandle | None = None
-        self._descriptors: tuple[int, ...] = link.channel.fileno(), link.cmid.fileno()
-        self.loop.add_reader(self._descriptors[0], self._react, link.take_notice)
-        self.loop.add_reader(self._descriptors[1], self._react, link.take_events)
-
-    def _react(self, action: Callable[[], object]) -> None:
-        try:
-            action()
-            self._link.poll()
-        except PyverbsError as error:
-            self._link.reset(str(error))
-            self.stop()
-        self.wake()
-
-    def _probe(self) -> None:
-        self._tick = None
-        if self.futures and self._descriptors:
-            self._react(lambda: self._link.poll(0))
-
-    async def wait(self, deadline: Deadline) -> None:
-        self._link.arm()
-        if self._link.poll():
-            self.wake()
-            await asyncio.sleep(0)  # a busy peer must not starve other tasks
-            return
-        self._tick = self._tick or self.loop.call_later(base.TICK, self._probe)
-        await self.sleep(deadline.left())
-
-    def stop(self) -> None:
-        for descriptor in self._descriptors:
-            self.loop.remove_reader(descriptor)
-        self._descriptors = ()
-        if self._tick:
-            self._tick.cancel()
-        self.wake()
-
-    def stop_soon(self) -> None:
-        """From any thread."""
-        with contextlib.suppress(RuntimeError):  # the loop is closed
-            self.loop.call_soon_threadsafe(self.stop)
-
-
-class _ChannelWatch(_Sleepers):
-    def __init__(self, channel: CMEventChannel) -> None:
-        super().__init__()
-        self._channel = channel
-        self._descriptor: int | None = None
-
-    async def wait(self, deadline: Deadline) -> None:
-        self._descriptor = self._channel.fileno()
-        self.loop.add_reader(self._descriptor, self.wake)
-        try:
-            await self.sleep(deadline.within(base.TICK))
-        finally:
-            self.stop()
-
-    def stop(self) -> None:
-        if self._descriptor is not None:
-            self.loop.remove_reader(self._descriptor)
-            self._descriptor = None
-            self.wake()
+    from typing_extensions import Self
 
 
 class Connection(base.BaseConnection):
@@ -164,55 +25,56 @@ class Connection(base.BaseConnection):
     A cancelled call is like one that timed out: it loses no message and sends none.
     """
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._watch, self._sending, self._receiving = _LinkWatch(session.link), _Turns(), _Turns()
-        self._finalizer = weakref.finalize(self, self._watch.stop_soon)
+    def __init__(self, link: Link) -> None:
+        super().__init__(link)
+        self._watch = Watch(link)
+        weakref.finalize(self, self._watch.stop_soon).atexit = False
 
-    async def send(self, data: "Buffer", timeout: float | None = None) -> None:
-        deadline = Deadline(timeout)
-        if type(data) is not bytes or self._sending.queue or not self._session.send_at_once(data):
-            with flat_view(data) as view:
-                await self._sending.run(self._session.send(view), self._watch.wait, deadline, base.NOT_SENT)
+    async def send(self, data: Message, timeout: float | None = None) -> None:
+        """Sends a buffer or a tensor, or a list of those, as one message. Tasks send in the order of their calls."""
+        await self._watch.send(data, timeout)
 
     async def recv(self, timeout: float | None = None) -> bytes:
-        return await self._receiving.run(self._session.recv(), self._watch.wait, Deadline(timeout), base.NO_MESSAGE)
+        """Returns the next message. Raises EOFError once the peer has closed and none is left."""
+        return await self._watch.recv(timeout)
 
-    async def recv_into(self, buffer: "Buffer", timeout: float | None = None) -> int:
-        with flat_view(buffer, writable=True) as view:
-            steps = self._session.recv_into(view)
-            return await self._receiving.run(steps, self._watch.wait, Deadline(timeout), base.NO_MESSAGE)
+    async def recv_into(self, buffer: Memory, timeout: float | None = None) -> int:
+        """Puts the next message at the start of `buffer`, and returns its size in bytes."""
+        return await self._watch.recv_into(buffer, timeout)
 
-    async def write(self, local: "MR | MRSlice | Buffer", remote: RemoteBuffer, timeout: float | None = None) -> None:
-        await self._request(self._session.transfer(self.qp.write, local, remote), timeout)
+    async def write(self, local: Local, remote: RemoteBuffer, timeout: float | None = None) -> None:
+        """Writes all of `local` to the start of `remote`."""
+        await self._watch.write(local, remote, timeout)
 
-    async def read(self, local: "MR | MRSlice | Buffer", remote: RemoteBuffer, timeout: float | None = None) -> None:
-        await self._request(self._session.transfer(self.qp.read, local, remote), timeout)
+    async def read(self, local: Local, remote: RemoteBuffer, timeout: float | None = None) -> None:
+        """Fills `local` from the start of `remote`."""
+        await self._watch.read(local, remote, timeout)
 
     async def fetch_add(self, remote: RemoteBuffer, add: int = 1, timeout: float | None = None) -> int:
-        return await self._request(self._session.atomic(self.qp.fetch_add, remote, add), timeout)
+        """Adds to the 64-bit number at the start of `remote`, and returns what it was."""
+        return await self._watch.fetch_add(remote, add, timeout)
 
     async def compare_swap(self, remote: RemoteBuffer, compare: int, swap: int, timeout: float | None = None) -> int:
-        return await self._request(self._session.atomic(self.qp.compare_swap, remote, compare, swap), timeout)
+        """Stores `swap` at the start of `remote` if it holds `compare`, and returns what it held."""
+        return await self._watch.compare_swap(remote, compare, swap, timeout)
 
     async def completion(self, timeout: float | None = None) -> WC:
-        return await _drive(self._session.completion(), self._watch.wait, Deadline(timeout), base.NO_COMPLETION)
-
-    async def _request(self, steps: Steps[T], timeout: float | None) -> T:
-        return await _drive(steps, self._watch.wait, Deadline(timeout), base.NOT_DONE)
+        """Returns the next completion of a request that you posted on `qp`, whatever its status."""
+        return await self._watch.completion(timeout)
 
     async def close(self, timeout: float | None = base.LINGER) -> None:
-        deadline = Deadline(timeout)
-        if self._session.closing:
-            return
+        """Waits until the peer's device has what was sent, and frees everything."""
         try:
-            with contextlib.suppress(PyverbsError):
-                await _drive(self._session.part(), self._watch.wait, deadline, base.NOT_SENT)
+            await self._watch.close(timeout)
         finally:
-            self._finalizer.detach()
-            self._watch.stop()
-            self._session.stop()
-            self._session.release()
+            base.note_closing()
+
+    def abort(self) -> None:
+        """Frees everything at once, and is not awaited. For the peer it is a reset."""
+        try:
+            self._watch.abort()
+        finally:
+            base.note_closing()
 
     async def __aenter__(self) -> "Self":
         return self
@@ -230,20 +92,54 @@ class Connection(base.BaseConnection):
             raise StopAsyncIteration from None
 
 
+class _Handshakes:
+    """Tasks that wait for an acceptor or a dialer."""
+
+    def __init__(self, handshake: Acceptor | Dialer) -> None:
+        self._handshake, self._loop = handshake, asyncio.get_running_loop()
+        self._readable = asyncio.Event()
+        self._descriptor: int | None = None
+
+    async def take(self, deadline: Deadline, what: str) -> Link:
+        while (link := self._handshake.take()) is None:
+            if deadline.passed():
+                raise base.timed_out(what, deadline)
+            self._readable.clear()
+            self._descriptor = self._handshake.fileno()
+            self._loop.add_reader(self._descriptor, self.wake)
+            timer = None if (left := deadline.left()) is None else self._loop.call_later(left, self.wake)
+            try:
+                await self._readable.wait()
+            finally:
+                if timer:
+                    timer.cancel()
+        return link
+
+    def wake(self) -> None:
+        if self._descriptor is not None:
+            self._loop.remove_reader(self._descriptor)
+            self._descriptor = None
+        self._readable.set()
+
+
 class Listener(base.BaseListener):
     """The methods of pyverbs.Listener, awaited."""
 
     def __init__(self, acceptor: Acceptor) -> None:
         super().__init__(acceptor)
-        self._watch, self._accepting = _ChannelWatch(acceptor.channel), _Turns()
+        self._handshakes = _Handshakes(acceptor)
 
     async def accept(self, timeout: float | None = None) -> Connection:
-        steps = self._acceptor.accept()
-        return Connection(await self._accepting.run(steps, self._watch.wait, Deadline(timeout), base.NO_CLIENT))
+        """Returns the next connection. Clients that speak something else are turned away meanwhile."""
+        return Connection(await self._handshakes.take(Deadline(timeout), base.NO_CLIENT))
 
     async def close(self) -> None:
-        self._watch.stop()
-        self._acceptor.close()
+        """Stops listening. Connections that accept() has returned stay open."""
+        try:
+            self._handshakes.wake()
+            self._acceptor.close()
+        finally:
+            base.note_closing()
 
     async def __aenter__(self) -> "Self":
         return self
@@ -292,11 +188,9 @@ async def connect(
     """As pyverbs.connect()."""
     fabric = ConnOptions(traffic_class=traffic_class, ack_timeout=ack_timeout, retry_cnt=retry_cnt, ece=ece)
     deadline, options = Deadline(timeout), Options(max_message_size, keepalive, fabric)
-    addresses = await _lookup(host, port, 0, timeout)
-    channel = CMEventChannel()
-    try:
-        steps = dial(channel, addresses, options)
-        return Connection(await _drive(steps, _ChannelWatch(channel).wait, deadline, base.no_answer(host, port)))
-    except BaseException:
-        channel.close()
-        raise
+    with contextlib.closing(Dialer(await _lookup(host, port, 0, timeout), options, timeout is not None)) as dialer:
+        handshakes = _Handshakes(dialer)
+        try:
+            return Connection(await handshakes.take(deadline, base.no_answer(host, port)))
+        finally:
+            handshakes.wake()

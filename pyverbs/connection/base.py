@@ -1,26 +1,41 @@
 """What blocking and asyncio connections have in common: everything that does not wait."""
 
 import errno
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
-from pyverbs import MR, PD, QP, WaitTimeoutError
-from pyverbs.cmid import Deadline, format_address
+from pyverbs import MR, PD, QP, MRSlice, WaitTimeoutError
+from pyverbs._support.deadline import Deadline
+from pyverbs.cmid import format_address
+from pyverbs.connection.datapath.native import Link
 from pyverbs.connection.handshake import Acceptor, Address
-from pyverbs.connection.session import Session
 
-TICK = 0.5  # seconds between looks at a silent peer
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+
+class Tensor(Protocol):
+    def __dlpack__(self) -> object: ...
+
+
+Memory: TypeAlias = "Buffer | Tensor"
+Message: TypeAlias = "Memory | Sequence[Memory]"
+Local: TypeAlias = "MR | MRSlice | Memory"
+
 LINGER = 10.0
+NO_CLIENT = "no client connected"
+
+closings = 0
+"""Changes when a connection or a listener is closed, which takes its descriptor out of a selector without a word."""
+
+
+def note_closing() -> None:
+    global closings
+    closings += 1
 
 
 def timed_out(what: str, deadline: Deadline) -> WaitTimeoutError:
     return WaitTimeoutError(f"{what} within {deadline.timeout} s", errno.ETIMEDOUT)
-
-
-NOT_SENT = "the message was not sent: the peer did not take it"
-NO_MESSAGE = "no whole message came"
-NOT_DONE = "the request, which may still take effect, did not complete"
-NO_COMPLETION = "no request posted on conn.qp completed"
-NO_CLIENT = "no client connected"
 
 
 def no_answer(host: object, port: object) -> str:
@@ -28,11 +43,10 @@ def no_answer(host: object, port: object) -> str:
 
 
 class BaseConnection:
-    def __init__(self, session: Session) -> None:
-        self._session, self._link = session, session.link
-        cmid = session.link.cmid
-        self.local_address: Address | None = cmid.local_address
-        self.peer_address: Address | None = cmid.peer_address
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self.local_address: Address | None = link.cmid.local_address
+        self.peer_address: Address | None = link.cmid.peer_address
 
     @property
     def pd(self) -> PD:
@@ -46,14 +60,23 @@ class BaseConnection:
 
     @property
     def closed(self) -> bool:
-        return self._session.closing or self._link.pd.closed
+        """Whether this side is closed, or belongs to the process that forked this one."""
+        return self._link.closed
 
     def register(
-        self, buffer: Any, *, remote_write: bool = False, remote_read: bool = False, atomic: bool = False
+        self, buffer: Memory, *, remote_write: bool = False, remote_read: bool = False, atomic: bool = False
     ) -> MR:
         """Registers a buffer in place, until the MR or the connection is closed. Send the peer its remote()."""
-        self._session.check_open()
+        self._link.check_open()
         return self.pd.register(buffer, remote_write=remote_write, remote_read=remote_read, atomic=atomic)
+
+    def fileno(self) -> int:
+        """A descriptor that is readable when recv(timeout=0) would get anywhere or raise, and at times besides."""
+        return self._link.fileno()
+
+    def ready(self) -> bool:
+        """Whether recv(timeout=0) would get anywhere or raise. A large message may take several such calls."""
+        return self._link.ready()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} to {self._link.peer}{', closed' * self.closed}>"
@@ -70,7 +93,16 @@ class BaseListener:
 
     @property
     def closed(self) -> bool:
-        return self._acceptor.channel.closed
+        """Whether it is closed, or belongs to the process that forked this one."""
+        return self._acceptor.closed
+
+    def fileno(self) -> int:
+        """A descriptor that is readable when accept(timeout=0) would get anywhere or raise, and at times besides."""
+        return self._acceptor.fileno()
+
+    def ready(self) -> bool:
+        """Answers the clients that wait. Returns whether accept(timeout=0) would return a connection, or raise."""
+        return self._acceptor.ready()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} on {format_address(self.address)}{', closed' * self.closed}>"

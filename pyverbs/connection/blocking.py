@@ -3,74 +3,22 @@
 import contextlib
 import math
 import select
-import threading
-import time
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from pyverbs import ECE, MR, WC, MRSlice, PyverbsError, RemoteBuffer
+from pyverbs import ECE, WC, RemoteBuffer
 from pyverbs import librdmacm_enums as ce
-from pyverbs.cmid import CMEventChannel, ConnOptions, Deadline, lookup
+from pyverbs._support.deadline import Deadline
+from pyverbs.cmid import ConnOptions, lookup
 from pyverbs.connection import base
-from pyverbs.connection.handshake import MAX_MESSAGE_SIZE, Acceptor, Options, dial
-from pyverbs.connection.session import Session, Steps, flat_view
+from pyverbs.connection.base import Local, Memory, Message
+from pyverbs.connection.datapath.native import Link
+from pyverbs.connection.handshake import MAX_MESSAGE_SIZE, Acceptor, Dialer, Options
 
 if TYPE_CHECKING:
-    from typing_extensions import Buffer, Self
+    from typing_extensions import Self
 
-T = TypeVar("T")
-
-_LEAST_SPIN, _MOST_SPIN = 50e-6, 800e-6
-_LISTENER_TICK = 0.1  # how soon accept() notices a close() by another thread
-
-
-def _readable(descriptors: tuple[int, ...], seconds: float) -> list[int]:
-    poller = select.poll()
-    for descriptor in descriptors:
-        poller.register(descriptor, select.POLLIN)
-    return [descriptor for descriptor, _ in poller.poll(math.ceil(seconds * 1000))]
-
-
-def _drive(steps: Steps[T], wait: Callable[[Deadline], BaseException | None], deadline: Deadline, what: str) -> T:
-    """Runs `steps` to its end. wait() returns what interrupted it, if anything."""
-    late = False
-    try:
-        next(steps)
-        while True:
-            interruption = base.timed_out(what, deadline) if late else wait(deadline)
-            if interruption is None:
-                late = deadline.passed()
-                next(steps)
-            else:
-                late, deadline = False, Deadline(None)  # it may have to wait again, to wind down
-                steps.throw(interruption)
-    except StopIteration as end:
-        return end.value  # type: ignore[no-any-return]
-    finally:
-        interruption = None  # its traceback holds this frame, and so the caller's buffer
-        steps.close()
-
-
-def _reacquire(lock: "threading.RLock") -> None:
-    """Takes the lock even if a signal handler raises meanwhile, since the caller's `with` will release it."""
-    try:
-        lock.acquire()
-    except BaseException:
-        with contextlib.suppress(RuntimeError):  # raised unless we got it just before
-            lock.release()
-        lock.acquire()
-        raise
-
-
-@contextlib.contextmanager
-def _turn(lock: threading.Lock, deadline: Deadline, what: str) -> Iterator[None]:
-    left = deadline.left()
-    if not lock.acquire(timeout=-1 if left is None else left):
-        raise base.timed_out(what, deadline)
-    try:
-        yield
-    finally:
-        lock.release()
+_SLICE = 0.1  # seconds: how soon accept() notices a close() by another thread
 
 
 class Connection(base.BaseConnection):
@@ -79,95 +27,51 @@ class Connection(base.BaseConnection):
     Each `timeout` is in seconds, and raises TimeoutError.
     """
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._lock = threading.RLock()  # held except while asleep; reentrant for a signal handler's close()
-        self._woken = threading.Condition(self._lock)
-        self._sending, self._receiving = threading.Lock(), threading.Lock()
-        self._sleeper: int | None = None  # the one thread that watches the descriptors; the others wait for it
-        self._harmless = 0
-        self._spin = _LEAST_SPIN
-        self._sender: int | None = None  # the thread that sent last
-        self._descriptors = self._link.channel.fileno(), self._link.cmid.fileno()
-
-    def send(self, data: "Buffer", timeout: float | None = None) -> None:
-        """Sends a buffer as one message. If this raises, the peer gets none of it."""
-        if timeout is not None:
-            Deadline(timeout)
-        if (thread := threading.get_ident()) != self._sender:
-            self._sender, self._spin = thread, _LEAST_SPIN
-        if type(data) is bytes:
-            with self._lock:
-                try:
-                    if self._session.send_at_once(data):
-                        return
-                except BaseException as error:
-                    self._mistrust(error)
-                    raise
-        deadline = Deadline(timeout)
-        with flat_view(data) as view, _turn(self._sending, deadline, base.NOT_SENT):
-            self._run(self._session.send(view), deadline, base.NOT_SENT)
+    def send(self, data: Message, timeout: float | None = None) -> None:
+        """Sends a buffer or a tensor, or a list of those, as one message. After an error the peer gets none of it."""
+        self._link.send(data, timeout)
 
     def recv(self, timeout: float | None = None) -> bytes:
         """Returns the next message. Raises EOFError once the peer has closed and none is left."""
-        deadline = None if timeout is None else Deadline(timeout)
-        session, link = self._session, self._link
-        with self._lock:
-            try:
-                if not session.protocol.inbox and not link.error and timeout != 0:
-                    link.poll(spin := self._spin if deadline is None else deadline.within(self._spin))
-                    if not session.protocol.inbox:  # that may have been a send's completion
-                        link.poll(spin)
-                if (message := session.recv_at_once()) is not None:
-                    return message
-            except BaseException as error:
-                self._mistrust(error)
-                raise
-        deadline = deadline or Deadline(None)
-        with _turn(self._receiving, deadline, base.NO_MESSAGE):
-            return self._run(session.recv(), deadline, base.NO_MESSAGE)
+        return self._link.recv(timeout)
 
-    def recv_into(self, buffer: "Buffer", timeout: float | None = None) -> int:
+    def recv_into(self, buffer: Memory, timeout: float | None = None) -> int:
         """Puts the next message at the start of `buffer`, and returns its size in bytes."""
-        deadline = Deadline(timeout)
-        with flat_view(buffer, writable=True) as view, _turn(self._receiving, deadline, base.NO_MESSAGE):
-            return self._run(self._session.recv_into(view), deadline, base.NO_MESSAGE)
+        return self._link.recv_into(buffer, timeout)
 
-    def write(self, local: "MR | MRSlice | Buffer", remote: RemoteBuffer, timeout: float | None = None) -> None:
+    def write(self, local: Local, remote: RemoteBuffer, timeout: float | None = None) -> None:
         """Writes all of `local` to the start of `remote`."""
-        self._run(self._session.transfer(self.qp.write, local, remote), Deadline(timeout), base.NOT_DONE)
+        self._link.write(local, remote, timeout)
 
-    def read(self, local: "MR | MRSlice | Buffer", remote: RemoteBuffer, timeout: float | None = None) -> None:
+    def read(self, local: Local, remote: RemoteBuffer, timeout: float | None = None) -> None:
         """Fills `local` from the start of `remote`."""
-        self._run(self._session.transfer(self.qp.read, local, remote), Deadline(timeout), base.NOT_DONE)
+        self._link.read(local, remote, timeout)
 
     def fetch_add(self, remote: RemoteBuffer, add: int = 1, timeout: float | None = None) -> int:
         """Adds to the 64-bit number at the start of `remote`, and returns what it was."""
-        return self._run(self._session.atomic(self.qp.fetch_add, remote, add), Deadline(timeout), base.NOT_DONE)
+        return self._link.fetch_add(remote, add, timeout)
 
     def compare_swap(self, remote: RemoteBuffer, compare: int, swap: int, timeout: float | None = None) -> int:
         """Stores `swap` at the start of `remote` if it holds `compare`, and returns what it held."""
-        steps = self._session.atomic(self.qp.compare_swap, remote, compare, swap)
-        return self._run(steps, Deadline(timeout), base.NOT_DONE)
+        return self._link.compare_swap(remote, compare, swap, timeout)
 
     def completion(self, timeout: float | None = None) -> WC:
         """Returns the next completion of a request that you posted on `qp`, whatever its status."""
-        return self._run(self._session.completion(), Deadline(timeout), base.NO_COMPLETION)
+        return self._link.completion(timeout)
 
     def close(self, timeout: float | None = base.LINGER) -> None:
         """Waits until the peer's device has what was sent, and frees everything. Safe from any thread, and twice."""
-        deadline = Deadline(timeout)
-        with self._lock:
-            if self._session.closing:
-                return
-            try:
-                with contextlib.suppress(PyverbsError):
-                    _drive(self._session.part(), self._wait, deadline, base.NOT_SENT)
-            finally:
-                self._session.stop()  # the flushed receives wake the sleeper
-                if not self.pd.closed:
-                    self._woken.wait_for(lambda: self._sleeper in (None, threading.get_ident()), base.TICK)
-                self._session.release()
+        try:
+            self._link.close(timeout)
+        finally:
+            base.note_closing()
+
+    def abort(self) -> None:
+        """Frees everything at once. For the peer it is a reset, and the last messages may be lost."""
+        try:
+            self._link.abort()
+        finally:
+            base.note_closing()
 
     def __enter__(self) -> "Self":
         return self
@@ -181,82 +85,20 @@ class Connection(base.BaseConnection):
             while True:
                 yield self.recv()
 
-    def _run(self, steps: Steps[T], deadline: Deadline, what: str) -> T:
-        with self._lock:
-            try:
-                return _drive(steps, self._wait, deadline, what)
-            except BaseException as error:
-                if id(error) != self._harmless:
-                    self._mistrust(error)
-                raise
-            finally:
-                self._harmless = 0
-
-    def _mistrust(self, error: BaseException) -> None:
-        """A signal handler can raise between any two lines, and a frame may then be lost or doubled."""
-        if not isinstance(error, PyverbsError | MemoryError):
-            self._link.reset(f"{type(error).__name__} interrupted it in the middle of a step")
-
-    def _wait(self, deadline: Deadline) -> BaseException | None:
-        link = self._link
-        if link.poll(deadline.within(self._spin)):
-            return None
-        if self._sleeper not in (None, threading.get_ident()):
-            try:
-                self._woken.wait(deadline.within(base.TICK))
-            except BaseException as error:
-                self._harmless = id(error)
-                return error
-            return None
-        link.arm()
-        return None if link.poll() else self._sleep(deadline.within(base.TICK))
-
-    def _sleep(self, seconds: float) -> BaseException | None:
-        self._sleeper, start = threading.get_ident(), time.monotonic()
-        try:
-            self._lock.release()
-            ready = _readable(self._descriptors, seconds)
-        except BaseException as error:
-            self._harmless = id(error)
-            return error
-        finally:
-            _reacquire(self._lock)
-            self._sleeper = None
-            self._woken.notify_all()
-        # As cq.wait() does; but a spin holds the lock, so not if another thread sends.
-        brief = ready and time.monotonic() - start < _MOST_SPIN and self._sender in (None, threading.get_ident())
-        self._spin = min(2 * self._spin, _MOST_SPIN) if brief else _LEAST_SPIN
-        if not self.pd.closed:
-            if self._descriptors[0] in ready:
-                self._link.take_notice()
-                self._link.poll()
-            if self._descriptors[1] in ready:
-                self._link.take_events()
-        return None
-
 
 class Listener(base.BaseListener):
-    """Clients are answered during accept(); until then their connect() waits."""
-
-    def __init__(self, acceptor: Acceptor) -> None:
-        super().__init__(acceptor)
-        self._accepting = threading.Lock()
+    """Clients are answered during accept() or wait(); until then their connect() waits."""
 
     def accept(self, timeout: float | None = None) -> Connection:
         """Returns the next connection. Clients that speak something else are turned away meanwhile."""
-        deadline = Deadline(timeout)
-        with _turn(self._accepting, deadline, base.NO_CLIENT):
-            try:
-                return Connection(
-                    _drive_events(self._acceptor.accept(), self._acceptor.channel, deadline, base.NO_CLIENT)
-                )
-            finally:
-                if self.closed:  # by another thread, which could not see a handshake that we were starting
-                    self._acceptor.close()
+        return Connection(_take(self._acceptor, Deadline(timeout), base.NO_CLIENT))
 
     def close(self) -> None:
         """Stops listening. Connections that accept() has returned stay open."""
-        self._acceptor.close()
+        try:
+            self._acceptor.close()
+        finally:
+            base.note_closing()
 
     def __enter__(self) -> "Self":
         return self
@@ -265,11 +107,14 @@ class Listener(base.BaseListener):
         self.close()
 
 
-def _drive_events(steps: Steps[T], channel: CMEventChannel, deadline: Deadline, what: str) -> T:
-    def wait(deadline: Deadline) -> None:
-        _readable((channel.fileno(),), deadline.within(_LISTENER_TICK))
-
-    return _drive(steps, wait, deadline, what)
+def _take(handshake: Acceptor | Dialer, deadline: Deadline, what: str) -> Link:
+    while (link := handshake.take()) is None:
+        if deadline.passed():
+            raise base.timed_out(what, deadline)
+        poller = select.poll()
+        poller.register(handshake, select.POLLIN)
+        poller.poll(math.ceil(deadline.within(_SLICE) * 1000))
+    return link
 
 
 def listen(
@@ -284,7 +129,10 @@ def listen(
     retry_cnt: int | None = None,
     ece: bool | ECE | None = False,
 ) -> Listener:
-    """Listens on an address of an RDMA device, or on all with "0.0.0.0" or "::". Port 0 picks a free one."""
+    """Listens on an address of an RDMA device, or on all with "0.0.0.0" or "::". Port 0 picks a free one.
+
+    The last four are those of pyverbs.cmid.ConnOptions.
+    """
     fabric = ConnOptions(traffic_class=traffic_class, ack_timeout=ack_timeout, retry_cnt=retry_cnt, ece=ece)
     options = Options(max_message_size, keepalive, fabric)
     return Listener(Acceptor(lookup(host, port, ce.RAI_PASSIVE), backlog, options))
@@ -302,14 +150,11 @@ def connect(
     retry_cnt: int | None = None,
     ece: bool | ECE | None = False,
 ) -> Connection:
-    """Connects to a listener, through the device that leads to `host`. `timeout` is for this call only."""
+    """Connects to a listener, through the device that leads to `host`. `timeout` is for this call only.
+
+    The last four are those of pyverbs.cmid.ConnOptions.
+    """
     fabric = ConnOptions(traffic_class=traffic_class, ack_timeout=ack_timeout, retry_cnt=retry_cnt, ece=ece)
     deadline, options = Deadline(timeout), Options(max_message_size, keepalive, fabric)
-    addresses = lookup(host, port, timeout=timeout)
-    channel = CMEventChannel()
-    try:
-        steps = dial(channel, addresses, options)
-        return Connection(_drive_events(steps, channel, deadline, base.no_answer(host, port)))
-    except BaseException:
-        channel.close()
-        raise
+    with contextlib.closing(Dialer(lookup(host, port, timeout=timeout), options, timeout is not None)) as dialer:
+        return Connection(_take(dialer, deadline, base.no_answer(host, port)))

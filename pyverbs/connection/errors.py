@@ -4,6 +4,8 @@ import errno
 
 from pyverbs import BoundsError, PyverbsRDMAError
 
+OUT_OF_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
+
 
 class ProtocolError(PyverbsRDMAError, ConnectionError):
     """The peer speaks something else, or broke the rules of the wire format. The connection is closed."""
@@ -18,6 +20,14 @@ class EndOfMessagesError(PyverbsRDMAError, EOFError):
 
 class PeerClosedError(PyverbsRDMAError, BrokenPipeError):
     """The peer closed the connection, so nothing more can go to it."""
+
+
+class DescriptorError(PyverbsRDMAError, OSError):
+    """The system refused a descriptor."""
+
+    def __init__(self, action: str, error_code: int) -> None:
+        cause = ": the process is out of descriptors; raise `ulimit -n`, or close some connections"
+        super().__init__(f"Failed to {action}{cause * (error_code in OUT_OF_DESCRIPTORS)}", error_code)
 
 
 class BufferTooShortError(BoundsError):

@@ -1,15 +1,23 @@
-"""Making connections, at both ends. Nothing here sleeps: a driver waits for the event channel's descriptor."""
+"""Making connections, at both ends. Nothing here sleeps: a caller waits for fileno(), and tries take() again."""
 
 import contextlib
 import errno
+import functools
+import ipaddress
+import itertools
 import logging
+import os
+import select
+import threading
 import time
-from collections import deque
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from collections import OrderedDict, deque
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
 
-from pyverbs import ArgumentTypeError, ClosedError, PyverbsError, RangeError
+from pyverbs import CQ, PD, QP, ClosedError, CompChannel, Context, PyverbsError, PyverbsRDMAError
 from pyverbs import librdmacm_enums as ce
+from pyverbs._support import checks
 from pyverbs.cmid import (
     CMID,
     AddressError,
@@ -18,60 +26,124 @@ from pyverbs.cmid import (
     CMEventChannel,
     ConnOptions,
     ConnParam,
-    Deadline,
     RefusedError,
-    ResetError,
     UnreachableError,
     format_address,
 )
-from pyverbs.connection import wire
-from pyverbs.connection.errors import ProtocolError
-from pyverbs.connection.link import Link
-from pyverbs.connection.session import Session, Steps
+from pyverbs.connection import greeting
+from pyverbs.connection.datapath.native import MOST_INLINE, RECV_DEPTH, SEND_DEPTH, Link, Timer
+from pyverbs.connection.errors import OUT_OF_DESCRIPTORS, DescriptorError, ProtocolError
+from pyverbs.connection.greeting import Greeting, parse_greeting
 
+T = TypeVar("T")
 Address: TypeAlias = tuple[str, int]
+Steps: TypeAlias = Generator[None, None, T]
 
 MAX_MESSAGE_SIZE = 1 << 30
-_AT_ONCE = 4  # handshakes; each holds a connection's memory
-_STALLED_AFTER = 1.0  # seconds; then it no longer holds up the others
+_AT_ONCE = 4  # handshakes, since each holds a connection's memory; and two more for each that stalls
+_STALLED_AFTER = 0.05  # seconds
+_EVICTED_AFTER = 1.0  # if another client needs what it holds
+_OUT_OF_RESOURCES = (errno.ENOMEM, *OUT_OF_DESCRIPTORS)
 _VERDICTS = {
-    wire.BUSY: "its backlog is full; try again, or raise backlog= there",
-    wire.NO_RESOURCES: "it is out of locked memory or descriptors; raise `ulimit -l` or `ulimit -n` there",
+    greeting.BUSY: "its backlog is full; try again, or raise backlog= there",
+    greeting.NO_RESOURCES: "it is out of locked memory or descriptors; raise `ulimit -l` or `ulimit -n` there",
 }
 _log = logging.getLogger("pyverbs.connection")
 
 
-def _check_count(value: object, name: str, least: int, most: int) -> None:
-    if not isinstance(value, int):
-        raise ArgumentTypeError(f"{name} must be int, not {type(value).__name__}")
-    if not least <= value <= most:
-        raise RangeError(f"{name} must be from {least} to {most}")
+@contextlib.contextmanager
+def descriptor_errors(action: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, PyverbsError) or error.errno not in _OUT_OF_RESOURCES:
+            raise
+        raise DescriptorError(action, error.errno) from None
+
+
+def _create_qp(pd: PD, cq: CQ) -> QP:
+    create = functools.partial(
+        pd.create_qp, cq, max_send_wr=SEND_DEPTH, max_recv_wr=RECV_DEPTH, max_recv_sge=1, hold_gil=True
+    )
+    try:
+        return create(max_inline_data=MOST_INLINE)
+    except PyverbsRDMAError:  # no query tells a device's inline limit
+        return create()
 
 
 @dataclass(frozen=True)
 class Options:
     max_message_size: int
     keepalive: float | None
-    fabric: ConnOptions = field(default_factory=ConnOptions)
+    fabric: ConnOptions
 
     def __post_init__(self) -> None:
-        _check_count(self.max_message_size, "max_message_size", 0, (1 << 63) - 1)
-        Deadline(self.keepalive)
+        checks.integer(self.max_message_size, "max_message_size", (1 << 63) - 1)
+        checks.seconds(self.keepalive, "keepalive")
 
-    def open(self, cmid: CMID) -> Session:
-        link = Link(cmid, self.max_message_size, self.keepalive)
-        try:
-            return Session(link)
-        except BaseException:
-            link.pd.close()
-            link.channel.close()
-            raise
+    def allocate(self, cmid: CMID) -> Link:
+        """Leaves the id as it is. The PD is the link's own, so no other peer can use its keys."""
+        context, peer = cmid.context, format_address(cmid.peer_address)
+        assert isinstance(context, Context)
+        with contextlib.ExitStack() as undo:
+            pd, channel = undo.enter_context(PD(context)), undo.enter_context(CompChannel(context))
+            cq = CQ(context, SEND_DEPTH + RECV_DEPTH, channel=channel, hold_gil=True)
+            link = Link(cmid, _create_qp(pd, cq), cq, channel, peer, self.max_message_size, self.keepalive)
+            undo.pop_all()
+        return link
 
-    def greeting(self, verdict: int = wire.WELCOME) -> bytes:
-        return wire.Greeting(self.max_message_size, verdict).to_bytes()
+    def greeting(self, verdict: int = greeting.WELCOME) -> bytes:
+        return Greeting(self.max_message_size, verdict).to_bytes()
 
     def offer(self) -> ConnParam:
         return ConnParam(resources=0xFF, depth=0xFF, retry=7, rnr_retry=7, private_data=self.greeting())
+
+
+def _attach(link: Link) -> None:
+    link.cmid.attach_qp(link.qp, keepalive=None)  # the link probes for itself
+    link.post_receives()
+
+
+class NoAnswerError(UnreachableError):
+    """The connection manager gave up on a request that it had sent."""
+
+
+class Dialer:
+    """Tries each address in turn. If `persistent`, it asks again whenever the CM tires of a slow listener."""
+
+    def __init__(self, addresses: list[Address], options: Options, persistent: bool) -> None:
+        self._channel = CMEventChannel()
+        self._steps = _dial(self._channel, addresses, options, persistent)
+
+    def fileno(self) -> int:
+        return self._channel.fileno()
+
+    def take(self) -> Link | None:
+        try:
+            next(self._steps)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        return None
+
+    def close(self) -> None:
+        self._steps.close()
+        self._channel.close()
+
+
+def _dial(channel: CMEventChannel, addresses: list[Address], options: Options, persistent: bool) -> Steps[Link]:
+    failures: list[PyverbsError] = []
+    remaining = deque(addresses)
+    while remaining:
+        address = remaining.popleft()
+        try:
+            return (yield from _dial_one(channel, address, options))
+        except (AddressError, RefusedError, UnreachableError) as error:
+            if persistent and isinstance(error, NoAnswerError):
+                remaining.append(address)
+            else:
+                failures.append(error)
+    # A host that answered says more than an address with no device.
+    raise next((error for error in failures if isinstance(error, RefusedError | NoAnswerError)), failures[0])
 
 
 def _await_event(channel: CMEventChannel, kind: int) -> Steps[CMEvent]:
@@ -83,60 +155,74 @@ def _await_event(channel: CMEventChannel, kind: int) -> Steps[CMEvent]:
     return event
 
 
-def dial(channel: CMEventChannel, addresses: list[Address], options: Options) -> Steps[Session]:
-    """Tries each address in turn. The session takes over `channel`."""
-    failures: list[PyverbsError] = []
-    for address in addresses:
-        try:
-            return (yield from _dial_one(channel, address, options))
-        except (AddressError, RefusedError, UnreachableError) as error:
-            failures.append(error)
-    # A host that answered says more than an address with no device.
-    raise next((error for error in failures if isinstance(error, RefusedError)), failures[0])
-
-
-def _dial_one(channel: CMEventChannel, address: Address, options: Options) -> Steps[Session]:
+def _dial_one(channel: CMEventChannel, address: Address, options: Options) -> Steps[Link]:
     peer = format_address(address)
     with contextlib.ExitStack() as undo:
         cmid = undo.enter_context(CMID(channel, options=options.fabric))
-        cmid.resolve_addr(AddrInfo(dst=address[0], dst_service=address[1]))
-        yield from _await_event(channel, ce.RDMA_CM_EVENT_ADDR_RESOLVED)
-        cmid.resolve_route()
-        yield from _await_event(channel, ce.RDMA_CM_EVENT_ROUTE_RESOLVED)
-        session = options.open(cmid)
-        undo.callback(session.link.close)
+        try:
+            cmid.resolve_addr(AddrInfo(dst=address[0], dst_service=address[1]))
+            yield from _await_event(channel, ce.RDMA_CM_EVENT_ADDR_RESOLVED)
+            cmid.resolve_route()
+            yield from _await_event(channel, ce.RDMA_CM_EVENT_ROUTE_RESOLVED)
+        except PyverbsRDMAError as error:
+            if error.error_code != errno.ENODEV or not ipaddress.ip_address(address[0]).is_loopback:
+                raise
+            raise AddressError(
+                f"Failed to reach {peer}: no RDMA device has a loopback address; use that of a RoCE, iWARP or "
+                "IP-over-IB interface (see `rdma link`), or set PYVERBS_BACKEND=shm for the software device",
+                errno.ENODEV,
+            ) from None
+        link = options.allocate(cmid)
+        undo.callback(link.abort)
+        _attach(link)
         cmid.connect(options.offer())
         try:
             event = yield from _await_event(channel, ce.RDMA_CM_EVENT_ESTABLISHED)
-        except RefusedError as error:
-            if not error.private_data.startswith(wire.MAGIC):
-                raise
-            cause = _VERDICTS.get(wire.parse_greeting(error.private_data, peer).verdict, "it did not understand us")
-            raise RefusedError(f"The connection to {peer} was refused: {cause}", errno.ECONNREFUSED) from None
-        session.begin(wire.parse_greeting(event.private_data, peer).max_message_size)
+        except (RefusedError, UnreachableError) as error:
+            raise _explain(error, peer) from None
+        theirs = parse_greeting(event.private_data, peer)
+        link.agree(theirs.max_message_size, theirs.revision)
+        link.establish(event.event_type)
         undo.pop_all()
-        return session
+        return link
+
+
+def _explain(error: RefusedError | UnreachableError, peer: str) -> PyverbsError:
+    if isinstance(error, RefusedError) and error.private_data.startswith(greeting.MAGIC):
+        cause = _VERDICTS.get(parse_greeting(error.private_data, peer).verdict, "it did not understand us")
+        return RefusedError(f"The connection to {peer} was refused: {cause}", errno.ECONNREFUSED)
+    if error.error_code in OUT_OF_DESCRIPTORS:
+        return DescriptorError(f"connect to {peer}", error.error_code)
+    if error.error_code == errno.ETIMEDOUT:
+        return NoAnswerError(
+            f"Failed to reach {peer}: its listener did not call accept() before the connection manager gave up, or "
+            "no RDMA device answers there; with timeout=, connect() goes on asking",
+            errno.ETIMEDOUT,
+        )
+    return error
 
 
 class Acceptor:
-    """A listener's requests, from their arrival until they are connections."""
+    """A listener's requests, from their arrival until they are connections. Any thread may call any method."""
 
     def __init__(self, addresses: list[Address], backlog: int, options: Options) -> None:
-        _check_count(backlog, "backlog", 1, 1 << 20)
-        self._backlog, self._options = backlog, options
-        self._waiting: deque[tuple[CMID, wire.Greeting]] = deque()
-        self._answered: dict[CMID, tuple[Session, float]] = {}
-        self.channel = CMEventChannel()
-        try:
+        self._backlog, self._options = checks.integer(backlog, "backlog", 1 << 20, 1), options
+        self._lock = threading.RLock()
+        self._waiting: OrderedDict[CMID, Greeting] = OrderedDict()
+        self._answered: OrderedDict[CMID, tuple[Link, float]] = OrderedDict()
+        self._outcomes: deque[Link | PyverbsError] = deque()
+        with contextlib.ExitStack() as undo, descriptor_errors("listen"):
+            self._channel = undo.enter_context(CMEventChannel())
+            self._timer, self._epoll = Timer(), undo.enter_context(select.epoll())
+            for descriptor in (self._channel, self._timer):
+                self._epoll.register(descriptor, select.EPOLLIN)
             self._id = self._bind(addresses)
             self._id.listen(backlog)
-        except BaseException:
-            self.channel.close()
-            raise
+            undo.pop_all()
         self.address: Address = self._id.local_address or addresses[0]
 
     def _bind(self, addresses: list[Address]) -> CMID:
-        cmid = CMID(self.channel, options=self._options.fabric)
+        cmid = CMID(self._channel, options=self._options.fabric)
         try:
             cmid.bind_addr(AddrInfo(src=addresses[0][0], src_service=addresses[0][1]))
         except AddressError as error:
@@ -146,21 +232,71 @@ class Acceptor:
             return self._bind(addresses[1:])
         return cmid
 
-    def accept(self) -> Steps[Session]:
-        """Resume it now and then even without an event: a stalled client's turn ends by the clock."""
-        while True:
-            if self.channel.closed:
-                raise ClosedError("this listener is closed; make a new one")
-            self._answer_requests()
-            event = self.channel.poll()
-            if event is None:
-                yield
-            elif event.event_type == ce.RDMA_CM_EVENT_CONNECT_REQUEST:
-                self._screen(event.id)
-            elif event.id is self._id:
-                event.check()
-            elif session := self._advance(event):
-                return session
+    @property
+    def closed(self) -> bool:
+        return self._channel.closed
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise ClosedError("this listener is closed; make a new one")
+
+    def fileno(self) -> int:
+        with self._lock if not self.closed else contextlib.nullcontext():
+            self._check_open()
+            return self._epoll.fileno()
+
+    def ready(self) -> bool:
+        if self.closed:  # asked first: in a forked child the lock may be held for ever
+            return True
+        with self._lock:
+            self._advance()
+            return self.closed or bool(self._outcomes)
+
+    def take(self) -> Link | None:
+        self._check_open()
+        with self._lock:
+            self._advance()
+            self._check_open()
+            if not self._outcomes:
+                with descriptor_errors("accept"):  # or a client that needs one would never be heard of
+                    os.close(os.dup(self._timer.fileno()))
+                return None
+            if isinstance(self._outcomes[0], PyverbsError):
+                raise self._outcomes.popleft()  # type: ignore[misc]
+            return self._outcomes.popleft()  # type: ignore[return-value]
+
+    def _advance(self) -> None:
+        """Goes on until there is an outcome, or nothing more to do. Then the timer says when to come back."""
+        if self.closed:
+            return
+        self._timer.set(0)
+        try:
+            while not self._outcomes and (event := self._channel.poll()):
+                self._on_event(event)
+        except BaseException:  # a client's confirmation may be lost, and it would wait for ever
+            self._drop_answered()
+            raise
+        while not self._outcomes and self._waiting and self._may_answer() and self._answer_next():
+            pass
+        if not self._outcomes:
+            self._timer.set(_STALLED_AFTER if self._waiting else None)
+
+    def _on_event(self, event: CMEvent) -> None:
+        cmid, kind = event.id, event.event_type
+        if kind == ce.RDMA_CM_EVENT_CONNECT_REQUEST:
+            self._screen(cmid)
+        elif cmid is self._id:
+            event.check()
+        elif cmid not in self._answered:  # it gave up while it waited
+            self._waiting.pop(cmid, None)
+            cmid.close()
+        # If its confirmation was lost, a client can be gone and yet have left messages.
+        elif kind in (ce.RDMA_CM_EVENT_ESTABLISHED, ce.RDMA_CM_EVENT_DISCONNECTED):
+            link, _ = self._answered.pop(cmid)
+            link.establish(kind)
+            self._outcomes.append(link)
+        else:
+            self._answered.pop(cmid)[0].abort()
 
     def _refuse(self, cmid: CMID, verdict: int, why: object) -> None:
         _log.info("refused a client on %s: %s", format_address(self.address), why)
@@ -169,56 +305,64 @@ class Acceptor:
 
     def _screen(self, cmid: CMID) -> None:
         try:
-            greeting = wire.parse_greeting(cmid.private_data, format_address(cmid.peer_address))
+            theirs = parse_greeting(cmid.private_data, format_address(cmid.peer_address))
         except ProtocolError as error:
-            self._refuse(cmid, wire.NOT_UNDERSTOOD, error)
+            self._refuse(cmid, greeting.NOT_UNDERSTOOD, error)
             return
         if len(self._waiting) + len(self._answered) < self._backlog:
-            self._waiting.append((cmid, greeting))
+            self._waiting[cmid] = theirs
         else:
-            self._refuse(cmid, wire.BUSY, "the backlog is full")
+            self._refuse(cmid, greeting.BUSY, "the backlog is full")
 
-    def _answer_requests(self) -> None:
-        now = time.monotonic()
-        while self._waiting and sum(now < since + _STALLED_AFTER for _, since in self._answered.values()) < _AT_ONCE:
-            cmid, greeting = self._waiting.popleft()
-            try:
-                session = self._options.open(cmid)
-            except ResetError as error:
-                _log.info("lost a client: %s", error)
-                cmid.close()
-                continue
-            except (PyverbsError, OSError) as error:
-                self._refuse(cmid, wire.NO_RESOURCES, error)
-                raise
-            session.begin(greeting.max_message_size)
-            try:
-                cmid.accept(self._options.offer())
-            except PyverbsError as error:
-                _log.info("lost the client %s: %s", session.link.peer, error)
-                session.link.close()
-            else:
-                self._answered[cmid] = session, now
+    def _may_answer(self) -> bool:
+        limit = time.monotonic() - _STALLED_AFTER
+        fresh = sum(1 for _ in itertools.takewhile(lambda each: each[1] > limit, reversed(self._answered.values())))
+        return fresh < _AT_ONCE + len(self._answered) - fresh
 
-    def _advance(self, event: CMEvent) -> Session | None:
-        cmid = event.id
-        if cmid not in self._answered:  # it gave up while it waited
-            self._waiting = deque(request for request in self._waiting if request[0] is not cmid)
-            cmid.close()
-            return None
-        session, _ = self._answered.pop(cmid)
-        with contextlib.ExitStack() as undo:
-            undo.callback(session.link.close)
-            # If its confirmation was lost, a client can be gone and yet have left messages.
-            if event.event_type not in (ce.RDMA_CM_EVENT_ESTABLISHED, ce.RDMA_CM_EVENT_DISCONNECTED):
-                return None
-            cmid.migrate(CMEventChannel())
-            session.link.hear(event)
-            undo.pop_all()
-        return session
+    def _answer_next(self) -> bool:
+        """Returns False if the client must wait for the memory or the descriptors of another handshake."""
+        cmid, link = next(iter(self._waiting)), None
+        try:
+            link = self._options.allocate(cmid)
+            theirs = self._waiting.pop(cmid)
+            _attach(link)
+            link.agree(theirs.max_message_size, theirs.revision)
+            cmid.accept(self._options.offer())
+            self._answered[cmid] = link, time.monotonic()
+        except PyverbsError as error:
+            exhausted = getattr(error, "error_code", None) in _OUT_OF_RESOURCES
+            if exhausted and link is None and self._answered:
+                return self._evict()
+            self._waiting.pop(cmid, None)
+            if exhausted or link is None:
+                self._refuse(cmid, greeting.NO_RESOURCES, error)
+                self._outcomes.append(error.with_traceback(None))
+            else:  # of a request that was taken back, the kernel says only that a step is invalid
+                _log.info("lost the client %s: %s", link.peer, error)
+            if link is not None:
+                link.abort()
+        return True
+
+    def _evict(self) -> bool:
+        link, since = next(iter(self._answered.values()))
+        if time.monotonic() < since + _EVICTED_AFTER:
+            return False
+        _log.info("dropped the client %s, which did not confirm, to make room for another", link.peer)
+        del self._answered[link.cmid]
+        link.abort()
+        return True
+
+    def _drop_answered(self) -> None:
+        while self._answered:
+            self._answered.popitem()[1][0].abort()
 
     def close(self) -> None:
-        self.channel.close()
-        self._waiting.clear()
-        while self._answered:
-            self._answered.popitem()[1][0].link.close()
+        with self._lock if not self.closed else contextlib.nullcontext():
+            self._channel.close()
+            self._epoll.close()
+            self._timer.close()
+            self._waiting.clear()
+            self._drop_answered()
+            while self._outcomes:
+                if isinstance(link := self._outcomes.pop(), Link):
+                    link.abort()

@@ -1,12 +1,14 @@
 """The clients of test_crowd.py: `python -m tests.connection.crowd PORT`."""
 
 import asyncio
+import itertools
 import os
 import signal
 import sys
 
 import pyverbs.aio
-from pyverbs.connection.protocol import Protocol
+from pyverbs._support import buffers
+from pyverbs.connection.datapath import native
 from tests.connection.peers import pattern
 
 CLIENTS, VICTIMS, PROCESSES = 200, 20, 6
@@ -21,16 +23,18 @@ async def client(port, number):
             assert await conn.recv() == message
 
 
-def doom(method):
-    """Has the process killed in its first large transfer, as soon as a piece has moved."""
-    original = getattr(Protocol, method)
+def doom(direction):
+    """Has the process killed in its first large transfer that way, at the third piece: by then the first has moved."""
+    view_of, pieces = buffers.view_of, itertools.count(1)
 
-    def die(protocol, *arguments):
-        if method == "end_fetch" or arguments[0][0] == pyverbs.connection.wire.TAKEN:
+    def register(source):
+        view = view_of(source)
+        if view.nbytes == native.MOST_PIECE and view.readonly == (direction == "send") and next(pieces) == 3:
             os.kill(os.getpid(), signal.SIGKILL)
-        original(protocol, *arguments)
+        return view
 
-    setattr(Protocol, method, die)
+    native.LEAST_PIECE = native.MOST_PIECE = SIZE // 5
+    buffers.view_of = register
 
 
 def start(port, numbers, doomed_at=None):
@@ -48,7 +52,7 @@ def start(port, numbers, doomed_at=None):
 
 if __name__ == "__main__":
     port = int(sys.argv[1])
-    pids = [start(port, [number], ("receive", "end_fetch")[number % 2]) for number in range(VICTIMS)]
+    pids = [start(port, [number], ("send", "receive")[number % 2]) for number in range(VICTIMS)]
     pids += [start(port, range(VICTIMS + first, CLIENTS, PROCESSES)) for first in range(PROCESSES)]
     statuses = [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
     assert statuses == [-signal.SIGKILL] * VICTIMS + [0] * PROCESSES, statuses

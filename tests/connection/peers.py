@@ -5,9 +5,12 @@ import contextlib
 import os
 import random
 import signal
+import sys
 import threading
+import time
 import traceback
 from concurrent.futures import Future
+from pathlib import Path
 
 import pyverbs
 from tests.support.pairs import PATIENCE
@@ -30,8 +33,20 @@ def in_thread(function, *arguments, **options):
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    future.thread = threading.Thread(target=run, daemon=True)
+    future.thread.start()
     return future
+
+
+def asleep(thread):
+    """Returns once the thread sleeps in a call of a blocking connection."""
+    task = os.getpid() if thread is threading.main_thread() else thread.native_id  # which a fork leaves stale
+    while True:
+        time.sleep(0.005)
+        frame = sys._current_frames()[thread.ident]
+        state = Path(f"/proc/self/task/{task}/stat").read_text().rpartition(")")[2].split()[0]
+        if frame.f_globals["__name__"] == pyverbs.Connection.__module__ and state == "S":
+            return
 
 
 def join(listener, host=None, **options):
@@ -49,8 +64,8 @@ def connected(host, **listen_options):
 
 
 @contextlib.asynccontextmanager
-async def connected_aio(host):
-    async with await pyverbs.aio.listen(host, 0) as listener:
+async def connected_aio(host, **listen_options):
+    async with await pyverbs.aio.listen(host, 0, **listen_options) as listener:
         client, server = await asyncio.gather(
             pyverbs.aio.connect(*listener.address, PATIENCE), listener.accept(PATIENCE)
         )

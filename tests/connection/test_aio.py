@@ -1,13 +1,18 @@
 """What is particular to asyncio. test_model.py covers cancellation."""
 
 import asyncio
+import contextlib
 import gc
+import itertools
+import math
+import selectors
 import threading
+import time
+import types
 
 import pytest
 
 import pyverbs
-from pyverbs.connection.link import Link
 from tests.connection.peers import connected_aio, descriptors, in_thread, pattern
 from tests.support.pairs import PATIENCE
 
@@ -46,7 +51,9 @@ def test_sends_of_many_tasks_keep_their_order(host):
     asyncio.run(main())
 
 
-def test_more_one_sided_requests_than_the_queue_holds(host):
+def test_more_one_sided_requests_than_the_queue_holds(host, need):
+    need("atomics")
+
     async def main():
         async with connected_aio(host) as (client, server):
             remote = server.register(bytearray(16), remote_write=True, remote_read=True, atomic=True).remote()
@@ -59,17 +66,92 @@ def test_more_one_sided_requests_than_the_queue_holds(host):
     asyncio.run(main())
 
 
-def test_an_idle_wait_neither_polls_nor_starts_a_thread(host, monkeypatch):
-    polls, poll = [], Link.poll
-    monkeypatch.setattr(Link, "poll", lambda *arguments: polls.append(1) or poll(*arguments))
-    monkeypatch.setattr("pyverbs.connection.base.TICK", PATIENCE)
+def test_an_idle_wait_neither_polls_nor_starts_a_thread(host):
+    class Selector(selectors.DefaultSelector):
+        def select(self, timeout=None):
+            turns.append(timeout)
+            return super().select(timeout)
 
     async def main():
         threads = set(threading.enumerate())
         async with connected_aio(host) as (client, _):
+            turns.clear()
+            start = time.monotonic()
             with pytest.raises(TimeoutError):
                 await client.recv(0.3)
-            assert len(polls) <= 4 and set(threading.enumerate()) <= threads
+            ticks = math.ceil(time.monotonic() - start)  # each may probe, which wakes the task for nothing
+            assert len(turns) <= 4 + 3 * ticks and set(threading.enumerate()) <= threads
+
+    turns = []
+    with contextlib.closing(asyncio.SelectorEventLoop(Selector())) as loop:
+        loop.run_until_complete(main())
+
+
+def test_a_busy_connection_lets_other_tasks_run(host):
+    async def main():
+        async with connected_aio(host) as (client, server):
+
+            async def chatter():
+                for trips[0] in range(200):
+                    await client.send(b"never has to wait")
+                    while not server.ready():
+                        pass
+                    await server.recv()
+
+            trips, seen, task = [0], [0], asyncio.create_task(chatter())
+            while not task.done():
+                await asyncio.sleep(0)
+                seen.append(trips[0])
+            assert seen[-1] == 199 and max(b - a for a, b in itertools.pairwise(seen)) <= 17
+
+    asyncio.run(main())
+
+
+def test_each_of_many_waiting_senders_is_woken_about_once(host):
+    def counted(coroutine):
+        steps = coroutine.__await__()
+        with contextlib.suppress(StopIteration):
+            while True:
+                resumptions.append(1)
+                yield next(steps)
+
+    async def send(conn):
+        await types.coroutine(counted)(conn.send(b"x"))
+
+    async def main():
+        async with connected_aio(host) as (client, server):
+            senders = asyncio.gather(*(send(client) for _ in range(200)))
+            assert [await server.recv(PATIENCE) for _ in range(200)] == [b"x"] * 200
+            await senders
+
+    resumptions = []
+    asyncio.run(main())
+    assert 200 < len(resumptions) < 800
+
+
+def test_a_task_that_times_out_in_the_queue_leaves_it(host):
+    async def main():
+        async with connected_aio(host) as (client, server):
+            first, hasty, last = (asyncio.create_task(server.recv(timeout)) for timeout in (PATIENCE, 0.01, PATIENCE))
+            with pytest.raises(TimeoutError):
+                await hasty
+            await client.send(b"one")
+            await client.send(b"two")
+            assert (await first, await last) == (b"one", b"two")
+
+    asyncio.run(main())
+
+
+def test_abort_is_not_awaited(host):
+    async def main():
+        async with connected_aio(host) as (client, server):
+            waiting = asyncio.create_task(client.recv())
+            await asyncio.sleep(0)
+            assert client.abort() is None and client.closed and client.pd.closed
+            with pytest.raises(pyverbs.ClosedError):
+                await waiting
+            with pytest.raises(ConnectionResetError):
+                await server.recv(PATIENCE)
 
     asyncio.run(main())
 

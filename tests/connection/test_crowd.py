@@ -54,7 +54,6 @@ def test_200_clients_leave_nothing_behind(monkeypatch):
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
     with connected("127.0.0.1") as ends:  # opens what stays open with the device
         deliver(*ends, bytes(100_000))
-        ends[0]._link.take_notice()
     idle = descriptors()
     after = []
     for _ in range(2):  # the first crowd warms up the allocators

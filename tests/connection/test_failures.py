@@ -1,7 +1,10 @@
 """Peers that are absent, dead, foreign or lying, and calls that are cut short."""
 
 import asyncio
+import contextlib
+import errno
 import os
+import select
 import signal
 import threading
 import time
@@ -9,11 +12,12 @@ import time
 import pytest
 
 import pyverbs
-from pyverbs import librdmacm_enums as ce
 from pyverbs.cmid import ConnParam
-from pyverbs.connection import handshake, wire
-from pyverbs.connection.protocol import Piece, Protocol
-from tests.connection.peers import connected_aio, deliver, forked, in_thread, join, pattern
+from pyverbs.connection import greeting, handshake
+from pyverbs.connection.greeting import Greeting, parse_greeting
+from tests.compat import old_connection
+from tests.connection import machine as wire
+from tests.connection.peers import asleep, connected, connected_aio, deliver, forked, in_thread, join, pattern
 from tests.core.cm.handshake import expect, listening, qp_init, routed
 from tests.support.pairs import PATIENCE
 
@@ -29,11 +33,6 @@ def request(listener, private_data):
     stranger.create_qp(qp_init())
     stranger.connect(ConnParam(private_data=private_data))
     return stranger
-
-
-def asleep(conn):
-    while conn._sleeper is None:
-        time.sleep(0.005)
 
 
 def test_nobody_listening_is_refused(listener):
@@ -52,18 +51,17 @@ def test_a_client_that_gave_up_does_not_trouble_the_listener(listener):
     assert deliver(*join(listener), b"alive") == b"alive"
 
 
-@pytest.mark.parametrize("greeting", [b"", b"GET / HTTP/1.1\r\n", b"PYVC\x09" + bytes(9)])
-def test_a_foreign_client_is_turned_away(listener, greeting):
-    stranger = request(listener, greeting)
+@pytest.mark.parametrize("data", [b"", b"GET / HTTP/1.1\r\n", b"PYVC\x09" + bytes(9)])
+def test_a_foreign_client_is_turned_away(listener, data):
+    stranger = request(listener, data)
     accepted = in_thread(listener.accept, PATIENCE)
-    assert wire.parse_greeting(expect(stranger, "REJECTED").private_data).verdict == wire.NOT_UNDERSTOOD
+    assert parse_greeting(expect(stranger, "REJECTED").private_data).verdict == greeting.NOT_UNDERSTOOD
     with pyverbs.connect(*listener.address, PATIENCE) as client:
         assert deliver(client, accepted.result(PATIENCE), b"alive") == b"alive"
 
 
-def test_stalled_clients_do_not_hold_up_the_rest(listener, monkeypatch):
-    monkeypatch.setattr(handshake, "_STALLED_AFTER", 0.1)
-    stalled = [request(listener, wire.Greeting(0).to_bytes()) for _ in range(handshake._AT_ONCE + 1)]
+def test_stalled_clients_do_not_hold_up_the_rest(listener):
+    stalled = [request(listener, Greeting(0).to_bytes()) for _ in range(handshake._AT_ONCE + 1)]
     assert deliver(*join(listener), b"alive") == b"alive"
     for stranger in stalled:
         stranger.close()
@@ -72,7 +70,7 @@ def test_stalled_clients_do_not_hold_up_the_rest(listener, monkeypatch):
 def test_a_full_backlog_refuses_at_once(host):
     with pyverbs.listen(host, 0, backlog=1) as listener:
         accepted = in_thread(listener.accept)
-        with request(listener, wire.Greeting(0).to_bytes()):
+        with request(listener, Greeting(0).to_bytes()):
             while not listener._acceptor._answered:
                 time.sleep(0.005)
             with pytest.raises(ConnectionRefusedError, match="backlog is full"):
@@ -83,12 +81,11 @@ def test_a_full_backlog_refuses_at_once(host):
 
 def test_a_listener_out_of_memory_says_so_and_lives_on(listener, monkeypatch):
     def exhausted(*_):
-        raise pyverbs.PyverbsRDMAError("no locked memory")
+        raise pyverbs.PyverbsRDMAError("no locked memory", errno.ENOMEM)
 
     client = in_thread(pyverbs.connect, *listener.address, PATIENCE)
-    listener._acceptor._options = options = handshake.Options(10, None)
     with monkeypatch.context() as patch, pytest.raises(pyverbs.PyverbsRDMAError, match="no locked memory"):
-        patch.setitem(vars(options), "open", exhausted)
+        patch.setitem(vars(listener._acceptor._options), "allocate", exhausted)
         listener.accept(PATIENCE)
     with pytest.raises(ConnectionRefusedError, match="ulimit -l"):
         client.result(PATIENCE)
@@ -139,17 +136,17 @@ def test_a_liar_is_cut_off(listener, lie, pattern):
     assert deliver(*join(listener), b"alive") == b"alive"
 
 
-def test_an_offer_of_memory_that_is_not_there(ends, monkeypatch):
-    client, server = ends
-    offer = Protocol.offer
-    monkeypatch.setattr(
-        Protocol, "offer", lambda self, piece, loan: offer(self, Piece(piece.addr + 1, *piece[1:]), loan)
-    )
-    sent = in_thread(client.send, bytes(50_000), PATIENCE)
-    with pytest.raises(ConnectionResetError, match="REM_ACCESS_ERR"):
-        server.recv(PATIENCE)
-    with pytest.raises(ConnectionResetError):
-        sent.result(PATIENCE)
+def test_an_offer_of_memory_that_is_not_there(listener, lacks):
+    accepted = in_thread(listener.accept, PATIENCE)
+    with old_connection.connect(*listener.address) as liar, accepted.result(PATIENCE) as server:
+        received = in_thread(server.recv, PATIENCE)
+        liar.announce(50_000)
+        mr = liar.pd.register(bytes(50_000), remote_read=True)
+        liar.qp.send(
+            liar.pd.register(bytes((wire.OFFER, 0)) + wire.BODIES[wire.OFFER].pack(mr.buf + 1, 50_000, mr.rkey))
+        )
+        with pytest.raises(ConnectionResetError, match="was lost" if "remote_errors" in lacks else "REM_ACCESS_ERR"):
+            received.result(PATIENCE)
 
 
 @pytest.mark.isolated
@@ -164,28 +161,32 @@ def test_a_killed_peer_ends_a_wait(listener, waiting):
     with forked(victim) as pid, listener.accept(PATIENCE) as conn:
         assert conn.recv(PATIENCE) == b"last words"
         blocked = in_thread(conn.recv) if waiting == "recv" else in_thread(conn.send, bytes(50_000))
-        asleep(conn)
+        asleep(blocked.thread)
         os.kill(pid, signal.SIGKILL)
         with pytest.raises(ConnectionResetError, match="was lost"):
             blocked.result(PATIENCE)
 
 
-def test_a_peer_that_vanishes_without_a_word_is_found_by_probing(listener, host, monkeypatch):
-    def impatient(options, cmid):
-        cmid.set_option(ce.RDMA_OPTION_ID, ce.RDMA_OPTION_ID_ACK_TIMEOUT, 14)
-        return open_session(options, cmid)
-
+def test_a_peer_that_vanishes_without_a_word_is_found_by_probing(host, need):
     async def awaited():
-        async with connected_aio(host) as (client, server):
+        async with connected_aio(host, **impatient) as (client, server):
             client.qp.close()
             await server.recv(PATIENCE)
 
-    open_session = handshake.Options.open
-    monkeypatch.setattr(handshake.Options, "open", impatient)
-    client, server = join(listener)
+    def selected():
+        with connected(host, **impatient) as (client, server):
+            client.qp.close()
+            while select.select([server], [], [], PATIENCE)[0]:
+                with contextlib.suppress(TimeoutError):
+                    server.recv(0)
+
+    need("retries")
+    impatient = {"ack_timeout": 14, "keepalive": 0.2}
+    with pyverbs.listen(host, 0, **impatient) as listener:
+        client, server = join(listener)
     with client, server:
         client.qp.close()  # as when its host dies: the connection manager says nothing
-        for wait in (in_thread(server.recv), in_thread(asyncio.run, awaited())):
+        for wait in (in_thread(server.recv), in_thread(asyncio.run, awaited()), in_thread(selected)):
             with pytest.raises(ConnectionResetError, match="does not answer"):
                 wait.result(PATIENCE)
 
@@ -193,7 +194,8 @@ def test_a_peer_that_vanishes_without_a_word_is_found_by_probing(listener, host,
 def test_a_close_wakes_every_waiting_thread(ends):
     client, server = ends
     blocked = [in_thread(client.recv), in_thread(client.recv), in_thread(client.send, bytes(50_000))]
-    asleep(client)
+    for call in blocked:
+        asleep(call.thread)
     client.close()
     for call in blocked:
         with pytest.raises(pyverbs.ClosedError):
@@ -201,17 +203,16 @@ def test_a_close_wakes_every_waiting_thread(ends):
     assert list(server) == []
 
 
-def signal_once_asleep(conn, number):
-    main = threading.get_ident()
-    in_thread(lambda: (asleep(conn), time.sleep(0.02), signal.pthread_kill(main, number)))
+def signal_once_asleep(number):
+    main = threading.current_thread()
+    in_thread(lambda: (asleep(main), time.sleep(0.02), signal.pthread_kill(main.ident, number)))
 
 
 @pytest.mark.isolated
-def test_ctrl_c_during_a_wait_does_no_harm(ends, monkeypatch):
+def test_ctrl_c_during_a_wait_does_no_harm(ends):
     client, server = ends
-    monkeypatch.setattr("pyverbs.connection.base.TICK", PATIENCE)
     for call in (client.recv, lambda: client.send(bytes(50_000))):
-        signal_once_asleep(client, signal.SIGINT)
+        signal_once_asleep(signal.SIGINT)
         with pytest.raises(KeyboardInterrupt):
             call()
     assert deliver(client, server, pattern(50_000)) == pattern(50_000)
@@ -221,23 +222,10 @@ def test_ctrl_c_during_a_wait_does_no_harm(ends, monkeypatch):
 def test_a_signal_handler_may_close_the_connection(ends):
     client, server = ends
     signal.signal(signal.SIGUSR1, lambda *_: client.close())
-    signal_once_asleep(client, signal.SIGUSR1)
+    signal_once_asleep(signal.SIGUSR1)
     with pytest.raises(pyverbs.ClosedError):
         client.recv(PATIENCE)
     assert list(server) == []
-
-
-def test_ctrl_c_in_the_middle_of_a_step_ends_the_connection(ends, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    client, server = ends
-    client.send(b"dropped half-way")
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Protocol, "receive", interrupt)
-        server.recv(PATIENCE)
-    with pytest.raises(ConnectionResetError, match="KeyboardInterrupt interrupted it"):
-        server.recv(PATIENCE)
 
 
 @pytest.mark.isolated

@@ -8,17 +8,11 @@ import tracemalloc
 import pytest
 
 import pyverbs
-from pyverbs.connection import large, wire
+from tests.connection import machine as wire
 from tests.connection.peers import connected, deliver, descriptors, in_thread, join, pattern
 from tests.support.pairs import PATIENCE
 
-SIZES = [0, 1, 126, 127, 4095, 4096, 4097, 8192, 32768, 32769, 40_000, 300_001]
-
-
-@pytest.fixture
-def shm(monkeypatch):
-    monkeypatch.setenv("PYVERBS_BACKEND", "shm")
-    return "127.0.0.1"
+SIZES = [0, 1, 126, 127, 4095, 4096, 4097, 8192, 16384, 16385, 32768, 32769, 40_000, 300_001]
 
 
 def test_each_size_arrives_whole_and_in_order(ends, small_pieces):
@@ -163,9 +157,13 @@ def test_large_messages_are_not_copied(shm):
     assert into < 1 << 20 and fresh < 9 << 20
 
 
-def test_memory_that_cannot_be_registered_is_copied(ends, monkeypatch):
-    monkeypatch.setattr(large._Pins, "pin", lambda *_, **__: None)
-    assert deliver(*ends, pattern(50_001)) == pattern(50_001)
+@pytest.mark.parametrize("size", [16_384, 20_000, 50_001])
+def test_memory_that_cannot_be_registered_is_copied(ends, no_locked_memory, size):
+    refused = no_locked_memory()
+    sent = in_thread(lambda: [ends[0].send(pattern(size, number), PATIENCE) for number in range(3)])
+    assert [ends[1].recv(PATIENCE) for _ in range(3)] == [pattern(size, number) for number in range(3)]
+    sent.result(PATIENCE)
+    assert refused or size == 16_384
 
 
 @pytest.mark.isolated

@@ -25,6 +25,7 @@ def test_write_and_read_need_nothing_of_the_peer(ends):
     assert deliver(client, server, b"alive") == b"alive"
 
 
+@pytest.mark.need("atomics")
 def test_atomics_from_many_threads(ends):
     client, server = ends
     counter = bytearray(8)
@@ -33,6 +34,25 @@ def test_atomics_from_many_threads(ends):
     assert sorted(value for adder in adders for value in adder.result(PATIENCE)) == list(range(40))
     assert client.compare_swap(remote, 39, 7, PATIENCE) == client.compare_swap(remote, 40, 9, PATIENCE) == 40
     assert int.from_bytes(counter, sys.byteorder) == 9
+
+
+def test_a_wrong_request_is_refused_and_harms_nothing(ends, lacks):
+    client, server = ends
+    remote = server.register(bytearray(16), remote_read=True).remote()
+    mistakes = {
+        "multiple of 8": lambda: client.fetch_add(remote[4:]),
+        "needs 8 bytes": lambda: client.compare_swap(remote[:4], 0, 1),
+        "add must be between": lambda: client.fetch_add(remote, 1 << 64),
+        "remote must be RemoteBuffer": lambda: client.write(b"x", None),
+        "read-only": lambda: client.read(b"x", remote),
+        "another PD": lambda: client.read(server.register(bytearray(8)), remote),
+    }
+    if "atomics" in lacks:
+        mistakes["has no atomics"] = lambda: client.fetch_add(remote)
+    for cause, mistake in mistakes.items():
+        with pytest.raises(pyverbs.PyverbsError, match=cause):
+            mistake()
+    assert deliver(client, server, b"alive") == b"alive"
 
 
 @pytest.mark.parametrize("offered", ["read-only", "to another peer"])

@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pyverbs.connection import ProtocolError, wire
-from pyverbs.connection.protocol import Large, Piece, Protocol
+from pyverbs.connection import ProtocolError
+from pyverbs.connection.greeting import Greeting, parse_greeting
+from tests.connection import machine as wire
+from tests.connection.machine import Large, Piece, Protocol
 
 LIMIT = 100_000
 
@@ -25,20 +27,20 @@ def feed(protocol, frames):
     for data in frames:
         protocol.receive(data)
         if protocol.inbox and isinstance(protocol.inbox[-1], Large):
-            protocol.pull(protocol.inbox[-1])
+            protocol.pull()
 
 
 def test_the_bytes_are_those_of_the_manual():
-    assert wire.Greeting(1 << 30).to_bytes().hex() == "50595643" "01" "00" "0000000040000000"  # fmt: skip
+    assert Greeting(1 << 30).to_bytes().hex() == "50595643" "01" "00" "0000000040000000" "01"  # fmt: skip
     ours = Protocol(LIMIT)
     ours.receive(b"\x01\x00hi")
     assert ours.pop() == b"hi"
     ours.send(bytes(4097))
     ours.announce(0x10000)
-    ours.offer(Piece(1, 2, 3), None)
-    ours.conclude(True)
+    ours.offer(Piece(1, 2, 3))
+    ours.commit()
     ours.close()
-    assert [data[:20].hex() for data in ours.outbox] == [
+    assert [data[:20].hex() for data in ours.take_outbox()] == [
         "0201" + "00" * 18,
         "010000",
         "04000000000000010000",
@@ -79,9 +81,42 @@ def test_the_bytes_are_those_of_the_manual():
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_broken_rule_is_named(frames, pattern):
+@pytest.mark.parametrize("revision", [0, 1])
+def test_a_broken_rule_is_named(frames, pattern, revision):
     with pytest.raises(ProtocolError, match=pattern):
-        feed(Protocol(LIMIT), frames)
+        feed(Protocol(LIMIT, revision), frames)
+
+
+@pytest.mark.parametrize(("revision", "cost", "shortest"), [(0, 2, 32769), (1, 9, 16385)])
+def test_what_a_revision_changes(revision, cost, shortest):
+    ours = Protocol(LIMIT, revision)
+    assert ours.announce(50_000) and ours.credits == wire.CREDITS - cost
+    ours.receive(frame(wire.ANNOUNCE, shortest))
+    with pytest.raises(ProtocolError, match="only"):
+        Protocol(LIMIT, revision).receive(frame(wire.ANNOUNCE, shortest - 1))
+
+
+def test_the_most_frames_that_can_await_an_end_of_revision_1_fit_its_receives():
+    """Answers to withdrawn offers, then credits for a full window, a full window of the peer's own, and its CLOSE."""
+    ours, theirs = Protocol(LIMIT, 1), Protocol(LIMIT, 1)
+    ours.announce(50_000)
+    feed(theirs, ours.take_outbox())
+    feed(ours, theirs.take_outbox())
+    for _ in range(wire.WINDOW):
+        ours.offer(Piece(4096, 10, 1))
+    feed(theirs, ours.take_outbox())
+    theirs.begin_fetch(10)
+    ours.withdraw()
+    feed(theirs, ours.take_outbox())
+    feed(ours, theirs.take_outbox())
+    theirs.end_fetch()
+    while ours.send(b"x"):
+        feed(theirs, ours.take_outbox())
+        theirs.pop()
+    while theirs.send(b"x"):
+        pass
+    theirs.close()
+    assert len(theirs.take_outbox()) == ours.receives == 21
 
 
 def test_a_small_limit_applies_to_small_messages():
@@ -92,7 +127,7 @@ def test_a_small_limit_applies_to_small_messages():
 def test_a_pull_that_crossed_a_withdrawal_starts_nothing():
     ours = Protocol(LIMIT)
     ours.announce(50_000)
-    ours.conclude(False)
+    ours.withdraw()
     ours.announce(60_000)
     ours.receive(frame(wire.PULL, 1))
     assert not ours.may_offer()
@@ -104,20 +139,20 @@ def test_withdrawn_memory_is_given_back_only_after_the_read_in_flight():
     ours = Protocol(LIMIT)
     feed(ours, [ANNOUNCE, OFFER, OFFER])
     ours.begin_fetch(10)
-    ours.outbox.clear()
+    ours.take_outbox()
     ours.receive(frame(wire.WITHDRAW))
-    assert not ours.outbox and not ours.inbox
+    assert not ours.take_outbox() and not ours.inbox
     ours.end_fetch()
-    assert [data[0] for data in ours.outbox] == [wire.TAKEN] * 2
+    assert [data[0] for data in ours.take_outbox()] == [wire.TAKEN] * 2
 
 
 PLAUSIBLE = [PART, MESSAGE, ANNOUNCE, OFFER, frame(wire.OFFER, 4096, 49_990, 1), *(bytes((n, 0)) for n in range(12))]
 
 
 @settings(max_examples=300)
-@given(st.lists(st.sampled_from(PLAUSIBLE) | st.binary(max_size=20), max_size=40))
-def test_any_frames_are_refused_or_leave_little_to_hold(frames):
-    ours = Protocol(LIMIT)
+@given(st.lists(st.sampled_from(PLAUSIBLE) | st.binary(max_size=20), max_size=40), st.integers(0, 1))
+def test_any_frames_are_refused_or_leave_little_to_hold(frames, revision):
+    ours = Protocol(LIMIT, revision)
     try:
         for data in frames:
             feed(ours, [data])
@@ -126,9 +161,19 @@ def test_any_frames_are_refused_or_leave_little_to_hold(frames):
                 ours.end_fetch()
     except ProtocolError as error:
         assert str(error).isprintable()
-    assert len(ours.inbox) <= wire.CREDITS
+    assert len(ours.inbox) <= wire.CREDITS and len(ours.slots) <= wire.CREDITS
     for message in ours.inbox:
-        assert not isinstance(message, Large) or message.started <= message.length <= LIMIT
+        assert not isinstance(message, Large) or message.length <= LIMIT
+    assert ours.started <= ours.offered <= LIMIT
+
+
+@given(st.lists(st.sampled_from([[MESSAGE], [PART, MESSAGE], [ANNOUNCE, frame(wire.WITHDRAW)]]), max_size=40))
+def test_frames_that_keep_the_rules_are_taken(runs):
+    ours = Protocol(LIMIT, 1)
+    for run in runs:
+        feed(ours, run)
+        assert [len(ours.pop()) for _ in ours.inbox] == ([] if ANNOUNCE in run else [4096 * len(run) - 4095])
+        ours.take_outbox()
 
 
 @pytest.mark.parametrize(
@@ -137,4 +182,9 @@ def test_any_frames_are_refused_or_leave_little_to_hold(frames):
 )
 def test_a_strange_greeting(data, pattern):
     with pytest.raises(ProtocolError, match=pattern):
-        wire.parse_greeting(data)
+        parse_greeting(data)
+
+
+@pytest.mark.parametrize(("tail", "revision"), [(b"", 0), (bytes(42), 0), (b"\1", 1), (b"\7later", 7)])
+def test_the_revision_is_where_the_release_has_padding(tail, revision):
+    assert parse_greeting(b"PYVC\1" + bytes(9) + tail).revision == revision

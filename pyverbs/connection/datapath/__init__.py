@@ -1,0 +1,1 @@
+"""The compiled part of connections: all that happens between the handshake and the close."""
