@@ -57,7 +57,12 @@ demo: setup
 
 test: test-guest test-iwarp test-host test-mlx5 test-installed test-sanitized test-free-threaded
 
-test-all: test test-rdma-core test-iwarp-all
+test-all: test test-pytorch test-rdma-core test-iwarp-all
+
+.PHONY: test-pytorch
+test-pytorch: setup
+	$(BIN)/pip install --quiet --disable-pip-version-check torch
+	$(PYTEST) tests/connection/test_pytorch.py -q
 
 test-packages: setup
 	@tools/packages.sh test mad guest bench
@@ -102,19 +107,22 @@ test-iwarp-all: test-packages
 			'python -m pytest -p no:benchmark tests -q --device siw0 -m device' || exit; \
 	done
 
+CONNECTION_TESTS := $(addprefix tests/connection/test_,threads.py buffers.py messages.py aio.py)
+
 test-sanitized: sdist test-packages
 	CFLAGS='-O0 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all' \
 	RUN_WITH="LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) PYTHONMALLOC=malloc \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(CURDIR)/tests/emulators/mlx5/run" \
 	tools/installed.sh $(BIN)/python $(SDIST) \
-		--device shm0 tests/soak/test_machine.py tests/soak/test_threads.py $(DATA_PATH_TESTS) $(SOAK) -- \
+		--device shm0 tests/soak/test_machine.py tests/soak/test_threads.py $(DATA_PATH_TESTS) \
+		$(CONNECTION_TESTS) $(SOAK) -- \
 		--device mlx5_0 tests/soak/test_machine.py $(DATA_PATH_TESTS) tests/core/queues/test_tags.py
 
 test-free-threaded test-wheels: export ALSO := cython setuptools
 test-free-threaded: sdist
 	python=$$(tools/python.sh 3.14t) && CFLAGS=-O0 tools/installed.sh $$python $(SDIST) \
 		tests/installed tests/soak/big_lock.py tests/soak/test_machine.py tests/soak/test_threads.py \
-		$(DATA_PATH_TESTS) $(SOAK) \
+		$(DATA_PATH_TESTS) $(CONNECTION_TESTS) $(SOAK) \
 	$(call or_say,The tests on free-threaded Python were NOT run.)
 
 soak: SOAK := --soak --timeout 86400 -rP

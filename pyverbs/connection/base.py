@@ -4,11 +4,14 @@ import errno
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
-from pyverbs import MR, PD, QP, MRSlice, WaitTimeoutError
 from pyverbs._support.deadline import Deadline
+from pyverbs._support.errors import WaitTimeoutError
 from pyverbs.cmid import format_address
 from pyverbs.connection.datapath.native import Link
 from pyverbs.connection.handshake import Acceptor, Address
+from pyverbs.mr import MR, MRSlice
+from pyverbs.pd import PD
+from pyverbs.qp import QP
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

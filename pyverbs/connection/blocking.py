@@ -6,7 +6,6 @@ import select
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from pyverbs import ECE, WC, RemoteBuffer
 from pyverbs import librdmacm_enums as ce
 from pyverbs._support.deadline import Deadline
 from pyverbs.cmid import ConnOptions, lookup
@@ -14,6 +13,9 @@ from pyverbs.connection import base
 from pyverbs.connection.base import Local, Memory, Message
 from pyverbs.connection.datapath.native import Link
 from pyverbs.connection.handshake import MAX_MESSAGE_SIZE, Acceptor, Dialer, Options
+from pyverbs.cq import WC
+from pyverbs.mr import RemoteBuffer
+from pyverbs.qp import ECE
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -2,7 +2,7 @@
 
 import errno
 
-from pyverbs import BoundsError, PyverbsRDMAError
+from pyverbs._support.errors import BoundsError, PyverbsRDMAError
 
 OUT_OF_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
 

@@ -15,9 +15,9 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
-from pyverbs import CQ, PD, QP, ClosedError, CompChannel, Context, PyverbsError, PyverbsRDMAError
 from pyverbs import librdmacm_enums as ce
 from pyverbs._support import checks
+from pyverbs._support.errors import ClosedError, PyverbsError, PyverbsRDMAError
 from pyverbs.cmid import (
     CMID,
     AddressError,
@@ -34,6 +34,10 @@ from pyverbs.connection import greeting
 from pyverbs.connection.datapath.native import MOST_INLINE, RECV_DEPTH, SEND_DEPTH, Link, Timer
 from pyverbs.connection.errors import OUT_OF_DESCRIPTORS, DescriptorError, ProtocolError
 from pyverbs.connection.greeting import Greeting, parse_greeting
+from pyverbs.cq import CQ, CompChannel
+from pyverbs.device import Context
+from pyverbs.pd import PD
+from pyverbs.qp import QP
 
 T = TypeVar("T")
 Address: TypeAlias = tuple[str, int]

@@ -8,9 +8,9 @@ import weakref
 from collections.abc import Iterable
 from typing import TypeVar
 
-from pyverbs import ArgumentTypeError, ClosedError
 from pyverbs._support.checks import type_name
 from pyverbs._support.deadline import Deadline
+from pyverbs._support.errors import ArgumentTypeError, ClosedError
 from pyverbs.connection import base
 from pyverbs.connection.base import BaseConnection, BaseListener
 from pyverbs.connection.datapath.native import identities

@@ -1,4 +1,5 @@
 import errno
+from importlib.util import find_spec
 
 import pytest
 
@@ -6,6 +7,8 @@ import pyverbs
 from pyverbs._support import buffers
 from pyverbs.connection.datapath import native
 from tests.connection.peers import connected
+
+collect_ignore = [] if find_spec("torch") else ["test_pytorch.py"]
 
 
 @pytest.fixture

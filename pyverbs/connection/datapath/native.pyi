@@ -1,8 +1,11 @@
 from collections.abc import Awaitable
 from typing import Any, final
 
-from pyverbs import CQ, PD, QP, WC, CompChannel, RemoteBuffer
 from pyverbs.cmid import CMID
+from pyverbs.cq import CQ, WC, CompChannel
+from pyverbs.mr import RemoteBuffer
+from pyverbs.pd import PD
+from pyverbs.qp import QP
 
 REVISION: int
 SEND_DEPTH: int

@@ -24,17 +24,19 @@ import resource
 import weakref
 from collections import OrderedDict, deque
 
-from pyverbs import (
-    MR, WC, ArgumentError, ArgumentTypeError, BoundsError, ClosedError, MRSlice, PyverbsError, PyverbsRDMAError,
-    PyverbsUserError, QueueFullError, RemoteBuffer, UnsupportedError, WaitTimeoutError,
-)
 from pyverbs import libibverbs_enums as e
 from pyverbs import librdmacm_enums as ce
 from pyverbs._support import buffers, checks
+from pyverbs._support.errors import (
+    ArgumentError, ArgumentTypeError, BoundsError, ClosedError, PyverbsError, PyverbsRDMAError, PyverbsUserError,
+    QueueFullError, UnsupportedError, WaitTimeoutError,
+)
 from pyverbs.cmid import CMEventChannel, ResetError
 from pyverbs.connection.errors import (
     BufferTooShortError, DescriptorError, EndOfMessagesError, PeerClosedError, ProtocolError,
 )
+from pyverbs.cq import WC
+from pyverbs.mr import MR, MRSlice, RemoteBuffer
 
 cdef extern from "Python.h":
     PyObject **PySequence_Fast_ITEMS(object sequence)
