@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from pyverbs import QP, RemoteBuffer
+from pyverbs import ECE, QP, RemoteBuffer
 from pyverbs._support.deadline import Deadline
-from pyverbs.cmid import AddrInfo
+from pyverbs.cmid import AddrInfo, ConnOptions
 from pyverbs.dat._engine import arguments, naming, wire
 from pyverbs.dat._engine.connection import Connection
 from pyverbs.dat._engine.queue_pair import Capacity, QueuePair
-from pyverbs.dat._engine.transfers import Read, Receive, Send, Write
+from pyverbs.dat._engine.transfers import Receive, Send, Write
 from pyverbs.dat.constants import Close, EPState, HandleType, Stream
 from pyverbs.dat.errors import InvalidParameterError, translated
 from pyverbs.dat.evd import EVD, queue_for
@@ -31,7 +31,10 @@ _SEGMENTS = 4
 
 
 class EP(Handle):
-    """One end of a reliable connection. The three dispatchers may be one and the same."""
+    """One end of a reliable connection. The three dispatchers may be one and the same.
+
+    The last four arguments are those of pyverbs.cmid.ConnOptions, for each connection that it makes or accepts.
+    """
 
     handle_type = HandleType.EP
     ia: IA
@@ -50,6 +53,10 @@ class EP(Handle):
         max_request_iov: int | None = None,
         max_rdma_read_in: int | None = None,
         max_rdma_read_out: int | None = None,
+        traffic_class: int | None = None,
+        ack_timeout: int | None = None,
+        retry_cnt: int | None = None,
+        ece: bool | ECE | None = False,
     ) -> None:
         check_handle(pz, HandleType.PZ, "pz")
         queues = (
@@ -73,7 +80,9 @@ class EP(Handle):
             reads_in=self.max_rdma_read_in,
             reads_out=self.max_rdma_read_out,
         )
-        self._open(QueuePair(self, pz.pd, capacity, *queues), pz, recv_evd, request_evd, connect_evd)
+        with translated():
+            options = ConnOptions(traffic_class=traffic_class, ack_timeout=ack_timeout, retry_cnt=retry_cnt, ece=ece)
+        self._open(QueuePair(self, pz.pd, capacity, options, *queues), pz, recv_evd, request_evd, connect_evd)
 
     def connect(self, host: str, conn_qual: int, private_data: Buffer = b"", timeout: float | None = None) -> None:
         """Starts to connect, and returns. The outcome is an event on the connect EVD."""
@@ -162,7 +171,7 @@ class EP(Handle):
 
     def post_rdma_read(self, local: Local, remote: RemoteBuffer, cookie: object = None, flags: int = 0) -> None:
         """Fills `local` from the start of `remote`."""
-        self.resource.post(Read(), local, remote, cookie, flags)
+        self.resource.post_read(local, remote, cookie, flags)
 
     def post(self, request: Request, local: Local, remote: Any = None, cookie: object = None, flags: int = 0) -> None:
         """Checks and posts an extension's request. Unless this raises, it completes or is flushed.

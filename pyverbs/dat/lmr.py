@@ -102,7 +102,10 @@ class LMR(Handle, Segment):
         self._open(resource, pz)
 
     def _release(self) -> None:
-        self.resource.adapter.regions.pop(self._lkey, None)
+        adapter = self.resource.adapter
+        adapter.regions.pop(self._lkey, None)
+        if adapter.read_sinks is not None:
+            adapter.read_sinks.forget(self.mr)
         self.mr.close()
 
 

@@ -73,6 +73,7 @@ def test_the_example_against_itself():
 
 
 @pytest.mark.parametrize("role", ["client", "server"])
+@pytest.mark.need("rnr")
 def test_against_dtest(start, host, role):
     command, started = ["dtest", "-P", ADAPTER, "-b", dtest_peer.SIZE, "-B", dtest_peer.WRITES], []
     side = Side(ADAPTER)

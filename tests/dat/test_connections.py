@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from pyverbs import dat
+from pyverbs import dat, enums
 from pyverbs.dat import Close, EPState, EventNumber, Stream
 from tests.dat.sides import Side, drain, join, outcomes
 from tests.support.pairs import PATIENCE
@@ -114,7 +114,8 @@ def test_a_full_backlog_turns_requests_away(client, server, device_address):
     assert client.expect("ESTABLISHED").ep is not refused
 
 
-@pytest.mark.parametrize("private_data", [b"", bytes(56)], ids=["with a farewell", "without"])
+@pytest.mark.parametrize("private_data", [b"", bytes(56)], ids=["with a notice", "without"])
+@pytest.mark.need("rnr")
 def test_a_graceful_disconnect_waits_for_a_full_queue_of_requests(make_side, server, device_address, private_data):
     client = make_side(max_request_dtos=4)
     join(client, server, device_address, private_data)
@@ -136,6 +137,7 @@ def test_a_graceful_disconnect_waits_for_a_full_queue_of_requests(make_side, ser
     assert outcomes(server.receives) == [*delivered, (4, "ERR_FLUSHED")]
 
 
+@pytest.mark.need("rnr")
 def test_an_abrupt_disconnect_flushes_requests_that_are_stuck(pair):
     client, server = pair
     client.ep.post_send(client.lmr, "stuck")
@@ -145,6 +147,41 @@ def test_an_abrupt_disconnect_flushes_requests_that_are_stuck(pair):
     client.expect("DISCONNECTED")
     assert outcomes(client.requests) == [("stuck", "ERR_FLUSHED"), ("suppressed", "ERR_FLUSHED")]
     assert "stuck in flight" in server.expect("BROKEN").reason
+
+
+def test_a_graceful_disconnect_delivers_what_was_posted(pair):
+    client, server = pair
+    for number in range(32):
+        server.ep.post_recv(server.lmr, number)
+    for number in range(32):
+        client.ep.post_send(client.lmr, number)
+    client.ep.disconnect(Close.GRACEFUL)
+    client.expect("DISCONNECTED")
+    server.expect("DISCONNECTED")
+    assert outcomes(client.requests) == outcomes(server.receives) == [(number, "SUCCESS") for number in range(32)]
+
+
+@pytest.mark.need("retries")
+def test_the_fabrics_options_reach_both_qps(make_side, device_address, ctx):
+    def chosen(side):
+        attr, _ = side.ep.qp.query(enums.IBV_QP_TIMEOUT | enums.IBV_QP_RETRY_CNT | enums.IBV_QP_AV)
+        return attr.timeout, attr.retry_cnt, attr.ah_attr.traffic_class
+
+    client = make_side(ack_timeout=20, retry_cnt=7, traffic_class=104, ece=True)
+    server = make_side(ack_timeout=18, retry_cnt=3, traffic_class=104, ece=True)
+    join(client, server, device_address)
+    traffic_class = chosen(client)[2] and 104  # a path within an InfiniBand subnet has none
+    assert ctx.query_port(ctx.port_num).link_layer != enums.IBV_LINK_LAYER_ETHERNET or traffic_class
+    assert [chosen(client), chosen(server)] == [(20, 7, traffic_class), (18, 3, traffic_class)]
+    client, server = make_side(), make_side()
+    join(client, server, device_address)
+    assert chosen(client)[1] == chosen(server)[1] == 6
+
+
+@pytest.mark.parametrize("bad", [{"traffic_class": 256}, {"ack_timeout": 32}, {"retry_cnt": 8}, {"ece": "yes"}])
+def test_bad_options(client, bad):
+    with pytest.raises(dat.InvalidParameterError, match=next(iter(bad))):
+        client.new_ep(**bad)
 
 
 def test_both_sides_disconnect_at_once(pair):
@@ -170,7 +207,10 @@ def test_posts_after_the_end_are_flushed_while_there_is_room(make_side, server, 
     server.ep.disconnect()
     client.expect("DISCONNECTED")
     client.ep.post_send(client.lmr, 1)
-    client.ep.post_rdma_write_immed(client.lmr, server.lmr.remote(), 7, 2)
+    if "immediate" in client.ia.provider.versions:
+        client.ep.post_rdma_write_immed(client.lmr, server.lmr.remote(), 7, 2)
+    else:
+        client.ep.post_rdma_write(client.lmr, server.lmr.remote(), 2)
     with pytest.raises(dat.InsufficientResourcesError, match="no room"):
         client.ep.post_send(client.lmr, 3)
     assert outcomes(client.requests) == [(1, "ERR_FLUSHED"), (2, "ERR_FLUSHED")]
@@ -182,7 +222,9 @@ def idle_peer(device, address, conn_qual):
     time.sleep(10 * PATIENCE)
 
 
-@pytest.mark.parametrize("sends", [0, 10], ids=["idle", "with requests in flight"])
+@pytest.mark.parametrize(
+    "sends", [0, pytest.param(10, marks=pytest.mark.need("rnr"))], ids=["idle", "with requests in flight"]
+)
 def test_a_killed_peer_breaks_the_connection_and_no_cookie_is_lost(server, fork, device, device_address, sends):
     peer = fork(idle_peer, device, device_address, server.listen().conn_qual)
     server.accept()

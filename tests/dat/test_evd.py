@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import pyverbs
 from pyverbs import dat
 from pyverbs.dat import EventNumber, Stream
 from pyverbs.dat._engine.connection import Connection
@@ -119,10 +120,29 @@ def test_an_overflow_of_completions_is_reported_once_and_loses_none(make_side, s
 def test_the_cq_grows_with_its_endpoints(client, server, device_address):
     server.ep = server.new_ep(max_recv_dtos=1500)
     join(client, server, device_address)
-    assert server.receives.resource.completions.cq.cqe >= 1500
+    assert server.ep.qp.recv_cq.cqe >= 1500
     server.ep.post_recv(server.lmr, "after the resize")
     client.ep.post_send([])
     assert server.received().cookie == "after the resize"
+
+
+def test_a_cq_that_cannot_grow_is_joined_by_others(make_side, device_address, waiting, monkeypatch):
+    class FixedCQ(pyverbs.CQ):
+        def resize(self, cqe):
+            raise pyverbs.UnsupportedError("as on iWARP")
+
+    monkeypatch.setattr(pyverbs, "CQ", FixedCQ)
+    client, server, pairs = make_side(), make_side(), []
+    for depth in (64, 1100, 4000):
+        client.ep, server.ep = client.new_ep(), server.new_ep(max_recv_dtos=depth)
+        join(client, server, device_address)
+        pairs.append((client.ep, server.ep))
+    assert len({theirs.qp.recv_cq for _, theirs in pairs}) == 3
+    for ours, theirs in pairs * 2:
+        theirs.post_recv(server.lmr)
+        future = waiting(server.receives)
+        ours.post_send(client.lmr[:1])
+        assert future.result().ep is theirs
 
 
 def test_one_dispatcher_serves_every_stream_under_asyncio(ia, device_address):

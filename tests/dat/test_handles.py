@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from pyverbs import dat
+from pyverbs import dat, enums
 from pyverbs.dat import Close, ReturnSubtype, Stream
 from tests.dat.sides import Side, join
 from tests.support.pairs import PATIENCE
@@ -18,6 +18,11 @@ def test_query(ia, ctx, device):
     assert (attributes.adapter_name, attributes.device, attributes.port) == (device, device, ctx.port_num)
     assert (attributes.max_dto_per_ep, attributes.max_evd_qlen) == (limits.max_qp_wr, limits.max_cqe)
     assert ("atomics" in attributes.extensions) == bool(limits.atomic_caps)
+
+
+def test_the_address_is_found(ia, ctx, device_address):
+    ethernet = ctx.query_port(ctx.port_num).link_layer == enums.IBV_LINK_LAYER_ETHERNET
+    assert ia.address == device_address or (ia.address is None and not ethernet)
 
 
 def test_a_graceful_close_refuses_what_is_in_use(client):

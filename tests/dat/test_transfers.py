@@ -129,6 +129,7 @@ def test_bad_requests_are_refused_before_posting_and_the_connection_lives(pair):
     assert server.memory[:8] == b"constant"
 
 
+@pytest.mark.need("remote_errors")
 def test_a_refused_write_breaks_both_ends_though_nobody_polls(pair):
     client, server = pair
     guarded = dat.LMR(server.pz, bytearray(8), Privilege.REMOTE_READ)
@@ -141,6 +142,17 @@ def test_a_refused_write_breaks_both_ends_though_nobody_polls(pair):
     assert (behind.cookie, behind.status) == ("behind", DTOStatus.ERR_FLUSHED)
     with pytest.raises(dat.AbortError, match="check its privileges"):
         bad.check()
+
+
+def test_a_refused_write_breaks_both_ends_even_where_it_completes(pair):
+    client, server = pair
+    guarded = dat.LMR(server.pz, bytearray(8), Privilege.REMOTE_READ)
+    client.memory[:8] = b"intruder"
+    client.ep.post_recv(client.lmr, "flushed")
+    client.ep.post_rdma_write(client.lmr[:8], guarded.remote())
+    client.expect("BROKEN")
+    server.expect("BROKEN")
+    assert (outcomes(client.receives), bytes(guarded)) == ([("flushed", "ERR_FLUSHED")], bytes(8))
 
 
 def test_every_post_that_races_with_a_disconnect_ends_as_one_event(make_side, server, device_address):

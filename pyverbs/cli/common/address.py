@@ -1,20 +1,16 @@
 """The IP addresses at which RDMA CM reaches a device of this host."""
 
 import contextlib
-import fcntl
 import ipaddress
 import socket
-import struct
 from collections.abc import Iterator
 
 import pyverbs
 from pyverbs import libibverbs_enums as e
+from pyverbs._support.interfaces import ipv4_addresses
 from pyverbs.cli.common.output import CommandError
 from pyverbs.cli.common.selection import is_iwarp
 from pyverbs.cmid import CMID, AddrInfo
-
-_SIOCGIFADDR = 0x8915
-_IFREQ = struct.Struct("16s4x4s16x")  # an interface's name, and the address of a sockaddr_in
 
 
 def _from_gids(ctx: pyverbs.Context) -> Iterator[str]:
@@ -26,10 +22,9 @@ def _from_gids(ctx: pyverbs.Context) -> Iterator[str]:
 
 def _from_interfaces(ctx: pyverbs.Context) -> Iterator[str]:
     """An iWARP GID is a MAC address, so the CM is asked where the IPv4 address of each interface leads."""
-    for _, interface in socket.if_nameindex():
-        with contextlib.suppress(OSError, pyverbs.PyverbsRDMAError), socket.socket() as sock, CMID() as cmid:
-            answer = fcntl.ioctl(sock, _SIOCGIFADDR, _IFREQ.pack(interface.encode(), b""))
-            cmid.bind_addr(AddrInfo(src=(address := socket.inet_ntoa(_IFREQ.unpack(answer)[1])), src_service=0))
+    for address in ipv4_addresses():
+        with contextlib.suppress(pyverbs.PyverbsRDMAError), CMID() as cmid:
+            cmid.bind_addr(AddrInfo(src=address, src_service=0))
             if cmid.dev_name == ctx.name:
                 yield address
 

@@ -9,6 +9,7 @@ from pyverbs.dat._engine.hooks import Hooks
 from pyverbs.dat._engine.interrupts import Lock
 from pyverbs.dat._engine.memory import LocalRange
 from pyverbs.dat._engine.progress import Progress
+from pyverbs.dat._engine.read_sinks import ReadSinks
 from pyverbs.dat.constants import EventNumber
 from pyverbs.dat.events import AsyncErrorEvent, Event
 
@@ -25,6 +26,7 @@ class Adapter:
         self.progress = Progress(context.name, self.lock, functools.partial(self._report_fault, owner))
         self.hooks = Hooks(self._report_fault)
         self.regions: dict[int, LocalRange] = {}  # by lkey
+        self.read_sinks = ReadSinks() if "read_needs_remote_write" in context.quirks else None
 
     def report(self, number: EventNumber, owner: object, reason: str) -> None:
         self.on_error(AsyncErrorEvent(number, owner, reason))

@@ -27,24 +27,38 @@ class CompletionQueue:
         self.cq = pyverbs.CQ(adapter.context, min(_FIRST_SIZE, adapter.limits.max_cqe), channel=self.channel)
         self._found = pyverbs.Completions()
         self._unfinished = False
-        self._reserved = 0
+        self._more: list[pyverbs.CQ] = []
+        self._turn = 0
+        self._reserved = {self.cq: 0}
         # These three go by QP number.
         self._in_flight: dict[int, InFlight] = {}
         self._on_failure: dict[int, Callable[[DTOStatus], None]] = {}
         self.held: dict[int, deque[Event]] = {}  # events that must wait for ESTABLISHED
 
-    def reserve(self, count: int) -> None:
-        """The CQ has room for all that its endpoints can have in flight, since an overrun would lose completions."""
-        needed, most = self._reserved + count, self._adapter.limits.max_cqe
+    def reserve(self, count: int) -> pyverbs.CQ:
+        """Returns a CQ with room for all that its endpoints can have in flight: an overrun would lose completions."""
+        needed, most = sum(self._reserved.values()) + count, self._adapter.limits.max_cqe
         if needed > most:
             raise InsufficientResourcesError(
                 f"the endpoints of one EVD can have {most} transfers in flight, and these ask for {needed}; "
                 "lower max_recv_dtos and max_request_dtos, or use more EVDs",
                 ReturnSubtype.RESOURCE_TEVD,
             )
-        if count > 0 and needed > self.cq.cqe:
-            self.cq.resize(min(2 * needed, most))
-        self._reserved = needed
+        fitting = (cq for cq, taken in self._reserved.items() if taken + count <= cq.cqe)
+        cq = next(fitting, None) or self._grow(min(2 * needed, most))
+        self._reserved[cq] = self._reserved.get(cq, 0) + count
+        return cq
+
+    def _grow(self, size: int) -> pyverbs.CQ:
+        try:
+            self.cq.resize(size)
+        except pyverbs.UnsupportedError:  # as on most of iWARP; sizes double, so there are never many
+            self._more.append(cq := pyverbs.CQ(self._adapter.context, size, channel=self.channel))
+            return cq
+        return self.cq
+
+    def unreserve(self, cq: pyverbs.CQ, count: int) -> None:
+        self._reserved[cq] -= count
 
     def attach(self, qp_num: int, in_flight: InFlight, on_failure: Callable[[DTOStatus], None]) -> None:
         self._on_failure[qp_num], self._in_flight[qp_num] = on_failure, in_flight
@@ -62,7 +76,8 @@ class CompletionQueue:
         if not self._unfinished:  # else Ctrl-C came in the last batch; what was done of it is no longer in flight
             self._unfinished = True
             try:
-                if not (self.cq.poll_into(found) if spin is None else self.cq.spin(found, spin)):
+                cq = self._poll_in_turn(spin) if self._more else self.cq
+                if cq is not None and not (cq.poll_into(found) if spin is None else cq.spin(found, spin)):
                     self._unfinished = False
                     return False
             except pyverbs.PyverbsError as error:
@@ -99,10 +114,21 @@ class CompletionQueue:
         self._unfinished = False
         return True
 
+    def _poll_in_turn(self, spin: float | None) -> pyverbs.CQ | None:
+        """Polls each CQ, from the one after the last that had any. Returns None if one has, or else one to spin on."""
+        cqs = [self.cq, *self._more]
+        for _ in cqs:
+            self._turn = (self._turn + 1) % len(cqs)
+            if cqs[self._turn].poll_into(self._found) if spin is None else cqs[self._turn].spin(self._found, 0):
+                return None
+        return cqs[self._turn]
+
     def arm(self) -> None:
         with translated():
-            self.cq.req_notify()
+            for cq in (self.cq, *self._more):
+                cq.req_notify()
 
     def acknowledge(self) -> None:
-        with translated(), contextlib.suppress(pyverbs.WaitTimeoutError):
-            self.channel.get_cq_event(self.cq, 0)
+        for cq in (self.cq, *self._more):
+            with translated(), contextlib.suppress(pyverbs.PyverbsRDMAError):  # none, or another's; polls tell faults
+                self.channel.get_cq_event(cq, 0)

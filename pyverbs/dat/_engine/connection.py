@@ -22,6 +22,7 @@ _ABRUPT_GRACE = 1.0  # for the notice, which queues behind the requests in fligh
 _RESOLVE_MS = 4000
 _RETRIES = 6  # soft-RoCE takes 7 as "for ever"
 _FOR_EVER = 7
+_NO_CAUSE = "the peer stopped answering, or reached for memory that it may not; look at its events"
 
 
 class Connection:
@@ -59,6 +60,7 @@ class Connection:
 
     def _attach(self, state: EPState) -> None:
         self.queues.connection, self.queues.on_failure = self, self._note_failure
+        self.cmid.options = self.queues.options
         self._progress.watch(self.cmid, self.on_event)
         self.queues.hold_receives()
         self.queues.state = state
@@ -132,7 +134,9 @@ class Connection:
         """The connection is gone. That is a fault only if there is a reason, and neither side meant it."""
         self.queues.collect()
         if self._fault is DTOStatus.ERR_FLUSHED:
-            reason = reason or "the peer stopped answering, or reached for memory that it may not; look at its events"
+            # iWARP flushes at any end of a connection, so there only a missing notice tells of a fault.
+            if self._peer_flag is not None or "cm_only" not in self.queues.adapter.context.quirks:
+                reason = reason or _NO_CAUSE
         elif self._fault is not None:
             reason = f"a request ended with {self._fault.name}: {CAUSES[self._fault]}"
         if not reason or self._abrupt or (self._flag is not None and self._flag.read(1) != b"\0"):

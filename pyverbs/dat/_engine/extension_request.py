@@ -1,12 +1,13 @@
 """A request of an extension's own, which is trusted with neither its event nor the LMR's privileges."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import pyverbs
 from pyverbs import enums
-from pyverbs.dat._engine.hooks import Hooks, adopted, unread
-from pyverbs.dat._engine.memory import LocalRange, usable
+from pyverbs.dat._engine.adapter import Adapter
+from pyverbs.dat._engine.hooks import adopted, unread
+from pyverbs.dat._engine.memory import usable
 from pyverbs.dat.constants import DTOStatus
 from pyverbs.dat.errors import InvalidParameterError
 from pyverbs.dat.events import DTOEvent
@@ -19,8 +20,8 @@ _RULE = "start() posts exactly one signaled request, with the wr_id that it is g
 class ExtensionRequest(Request):
     """Stands in flight for `request`, and keeps what the engine needs out of its reach."""
 
-    def __init__(self, request: Request, hooks: Hooks, regions: Mapping[int, LocalRange]) -> None:
-        self.request, self._hooks, self._regions = request, hooks, regions
+    def __init__(self, request: Request, adapter: Adapter) -> None:
+        self.request, self._adapter, self._hooks = request, adapter, adapter.hooks
         # None: what start() does with the memory decides.
         vars(self).update(fills=request.fills or None, allowed_flags=request.allowed_flags)
         self.wr_id = 0
@@ -38,7 +39,7 @@ class ExtensionRequest(Request):
         return request
 
     def start(self, qp: pyverbs.QP, local: Any, remote: Any, wr_id: int, flags: int) -> None:
-        checked: Any = CheckedQP(qp, wr_id, local, self._regions)
+        checked: Any = CheckedQP(qp, wr_id, local, self._adapter)
         self.wr_id, self._qp = wr_id, checked
         try:
             self.fill_in(DTOStatus.SUCCESS).start(checked, local, remote, wr_id, flags)
@@ -70,6 +71,8 @@ class ExtensionRequest(Request):
 def _direct(name: str, fills: bool) -> Callable[..., Any]:
     def post(self: "CheckedQP", local: Any, *args: Any, **options: Any) -> Any:
         self._check_memory(local, fills)
+        if name == "read" and self._adapter.read_sinks is not None:
+            local = self._adapter.read_sinks.of(local)
         signaled = options.get("signaled", True) and not options.get("wait")
         return self._post([options.get("wr_id", 0)] if signaled else [], name, local, *args, **options)
 
@@ -79,8 +82,8 @@ def _direct(name: str, fills: bool) -> Callable[..., Any]:
 class CheckedQP:
     """The QP as start() gets it: each post is checked for what it does, and not for what the request declares."""
 
-    def __init__(self, qp: pyverbs.QP, wr_id: int, local: object, regions: Mapping[int, LocalRange]) -> None:
-        self._qp, self._wr_id, self._local, self._regions = qp, wr_id, local, regions
+    def __init__(self, qp: pyverbs.QP, wr_id: int, local: object, adapter: Adapter) -> None:
+        self._qp, self._wr_id, self._local, self._adapter = qp, wr_id, local, adapter
         self.posted = False
 
     def __getattr__(self, name: str) -> Any:
@@ -123,7 +126,7 @@ class CheckedQP:
 
     def _check_memory(self, local: object, fills: bool) -> None:
         for part in local if isinstance(local, list | tuple) else [local]:
-            if (region := self._regions.get(getattr(part, "lkey", -1))) is not None:
+            if (region := self._adapter.regions.get(getattr(part, "lkey", -1))) is not None:
                 usable(region, self._qp.pd, fills)
 
     def _post(self, signaled: list[int], method: str, /, *args: Any, **options: Any) -> Any:

@@ -1,17 +1,15 @@
 """From an adapter's name to an open device and its IP address, and from a peer's to its address."""
 
-import fcntl
+import contextlib
 import ipaddress
-import os
-import socket
 
 import pyverbs
+from pyverbs._support.interfaces import ipv4_addresses, ipv4_of
 from pyverbs.cmid import CMID, AddrInfo, CMEventChannel, lookup
 from pyverbs.dat import conf
 from pyverbs.dat.constants import ReturnSubtype
 from pyverbs.dat.errors import ConfError, ProviderNotFoundError
 
-_SIOCGIFADDR = 0x8915
 _LOOKUP_TIMEOUT = 10.0
 
 
@@ -47,32 +45,29 @@ def _open_entry(entry: conf.ConfEntry) -> tuple[pyverbs.Context, str | None]:
         return pyverbs.open_device(place, int(port) or None), None
     except pyverbs.NoDeviceError as error:
         no_device = error
-    try:
-        with CMEventChannel() as channel, CMID(channel) as probe:
-            probe.bind_addr(AddrInfo(src=_interface_address(place) or place, timeout=_LOOKUP_TIMEOUT))
-            device, port_num, address = probe.dev_name, probe.port_num, probe.local_address
-    except pyverbs.PyverbsError:
-        device = address = None
-    if device is None or address is None:
+    if (found := _locate(ipv4_of(place) or place)) is None:
         raise ProviderNotFoundError(
             f"the entry {entry.name!r} names {place!r}, which is no RDMA device, and no interface or address of one "
             f"(see `rdma link` and `ip address`). {no_device}"
         )
-    return pyverbs.open_device(device, port_num), address[0]
+    device, port_num, address = found
+    return pyverbs.open_device(device, port_num), address
 
 
-def _interface_address(interface: str) -> str | None:
-    try:
-        with socket.socket(type=socket.SOCK_DGRAM) as probe:
-            socket.if_nametoindex(interface)  # the ioctl would cut a long name short
-            answer = fcntl.ioctl(probe, _SIOCGIFADDR, os.fsencode(interface).ljust(40, b"\0"))
-    except OSError:
-        return None
-    return socket.inet_ntoa(answer[20:24])
+def _locate(host: str) -> tuple[str, int, str] | None:
+    """The device and the port that have an address of this host, and that address."""
+    with contextlib.suppress(pyverbs.PyverbsError), CMEventChannel() as channel, CMID(channel) as probe:
+        probe.bind_addr(AddrInfo(src=host, timeout=_LOOKUP_TIMEOUT))
+        if probe.dev_name is not None and probe.local_address is not None:
+            return probe.dev_name, probe.port_num, probe.local_address[0]
+    return None
 
 
 def address_of(context: pyverbs.Context) -> str | None:
-    """The port's first IPv4 address. InfiniBand's GIDs do not tell it."""
+    """The port's first IPv4 address. InfiniBand's GIDs do not tell it, and iWARP's are MAC addresses."""
+    if "cm_only" in context.quirks:
+        port = context.name, context.port_num
+        return next((address for address in ipv4_addresses() if _locate(address) == (*port, address)), None)
     for entry in context.query_gid_table():
         if entry.port_num == context.port_num and (mapped := ipaddress.IPv6Address(entry.gid_str()).ipv4_mapped):
             return str(mapped)

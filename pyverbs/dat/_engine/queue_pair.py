@@ -2,11 +2,13 @@
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import pyverbs
+from pyverbs.cmid import ConnOptions
 from pyverbs.dat._engine import arguments
 from pyverbs.dat._engine.completion_queue import InFlight
 from pyverbs.dat._engine.event_queue import EventQueue
@@ -14,7 +16,7 @@ from pyverbs.dat._engine.extension_request import ExtensionRequest
 from pyverbs.dat._engine.hooks import unread
 from pyverbs.dat._engine.memory import LocalRange, gather
 from pyverbs.dat._engine.resource import Resource
-from pyverbs.dat._engine.transfers import PLAIN, DisconnectNotice, Receive, failed
+from pyverbs.dat._engine.transfers import PLAIN, DisconnectNotice, Read, Receive, failed
 from pyverbs.dat.constants import DTOStatus, EPState, HandleType, ReturnSubtype
 from pyverbs.dat.errors import DATError, InsufficientResourcesError, InvalidParameterError, InvalidStateError, translate
 from pyverbs.dat.requests import Request
@@ -49,31 +51,32 @@ class QueuePair(Resource):
         owner: object,
         pd: pyverbs.PD,
         capacity: Capacity,
+        options: ConnOptions,
         recv_queue: EventQueue,
         request_queue: EventQueue,
         connect_queue: EventQueue,
     ) -> None:
         super().__init__(recv_queue.adapter, HandleType.EP, owner)
-        self.pd, self.capacity = pd, capacity
+        self.pd, self.capacity, self.options = pd, capacity, options
         self.recv_queue, self.request_queue, self.connect_queue = recv_queue, request_queue, connect_queue
         self.on_failure: Callable[[DTOStatus], None] | None = None
         self._qp_num: int | None = None  # None while there is no QP
         self._in_flight: InFlight = {}
         self._doubtful: set[int] = set()
-        self._reserved: list[tuple[EventQueue, int]] = []
+        self._reserved: dict[EventQueue, tuple[pyverbs.CQ, int]] = {}
         self.state = EPState.UNCONNECTED
 
     def acquire(self) -> None:
-        for queue, count in ((self.recv_queue, self.capacity.recv_wr), (self.request_queue, self.capacity.send_wr)):
-            queue.completions.reserve(count)
-            self._reserved.append((queue, count))
+        needs = Counter({self.recv_queue: self.capacity.recv_wr}) + Counter({self.request_queue: self.capacity.send_wr})
+        for queue, count in needs.items():
+            self._reserved[queue] = queue.completions.reserve(count), count
         self.create_qp()
 
     def create_qp(self) -> None:
         try:
             self.qp = self.pd.create_qp(
-                self.request_queue.completions.cq,
-                self.recv_queue.completions.cq,
+                self._reserved[self.request_queue][0],
+                self._reserved[self.recv_queue][0],
                 max_send_wr=self.capacity.send_wr,
                 max_recv_wr=self.capacity.recv_wr,
                 max_send_sge=self.capacity.send_sge,
@@ -122,13 +125,20 @@ class QueuePair(Resource):
             self._doubt(wr_id)
             raise
 
+    def post_read(self, local: object, remote: Any, cookie: object, flags: int) -> None:
+        request = Read()
+        request.sinks = self.adapter.read_sinks
+        self.post(request, local, remote, cookie, flags)
+
     def post_extension(self, request: Request, local: object, remote: Any, cookie: object, flags: int) -> None:
         """post(), for a request that the program or an extension made."""
-        if type(request) is Receive or type(request) in PLAIN:  # an earlier event, which must stay as it is
+        if type(request) is Read:  # these are earlier events, which must stay as they are
+            return self.post_read(local, remote, cookie, flags)
+        if type(request) is Receive or type(request) in PLAIN:
             return self.post(type(request)(), local, remote, cookie, flags)
         if not isinstance(request, Request):
             raise InvalidParameterError(f"request must be a Request, not {type(request).__name__}")
-        guarded = ExtensionRequest(request, self.adapter.hooks, self.adapter.regions)
+        guarded = ExtensionRequest(request, self.adapter)
         try:
             if unread.setdefault(id(request), guarded) is not guarded:
                 raise InvalidStateError(
@@ -159,6 +169,8 @@ class QueuePair(Resource):
                 error = second
         if self.state is _DISCONNECTED:
             return self._flush_late(request, wr_id)
+        if isinstance(error, pyverbs.NotConnectedError) and self.connection is not None:
+            return self._note_failure(DTOStatus.ERR_FLUSHED)  # where other devices flush it; it ends with the rest
         if self._in_flight.pop(wr_id, None) is None:
             return  # it was flushed with the rest
         if isinstance(error, pyverbs.QueueFullError):
@@ -245,8 +257,8 @@ class QueuePair(Resource):
             self.connection.abort()
         self.flush()
         while self._reserved:
-            queue, count = self._reserved.pop()
-            queue.completions.reserve(-count)
+            queue, (cq, count) = self._reserved.popitem()
+            queue.completions.unreserve(cq, count)
 
 
 class HasQueuePair(Protocol):

@@ -4,6 +4,7 @@ from typing import Any
 
 from pyverbs import QP, enums
 from pyverbs.dat._engine.extension_request import ExtensionRequest
+from pyverbs.dat._engine.read_sinks import ReadSinks
 from pyverbs.dat.constants import DTO, DTOStatus
 from pyverbs.dat.events import DTOEvent
 from pyverbs.dat.requests import BARRIER_FENCE, SOLICITED_WAIT, SUPPRESS, UNSIGNALLED, Request
@@ -66,9 +67,12 @@ class DisconnectNotice(Write):
 class Read(Request):
     operation = DTO.RDMA_READ
     fills = True
+    sinks: ReadSinks | None = None
 
     def start(self, qp: QP, local: Any, remote: Any, wr_id: int, flags: int) -> None:
-        qp.read(local, remote, wr_id=wr_id, fence=flags & BARRIER_FENCE != 0)
+        qp.read(
+            local if self.sinks is None else self.sinks.of(local), remote, wr_id=wr_id, fence=flags & BARRIER_FENCE != 0
+        )
 
 
 class Receive(Request):

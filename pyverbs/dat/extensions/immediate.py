@@ -6,7 +6,7 @@ The C library puts them on the wire in the host's byte order, where verbs progra
 from socket import ntohl
 from typing import Any
 
-from pyverbs import QP, WC, Context, RemoteBuffer, enums, get_device_list, shm
+from pyverbs import QP, WC, Context, RemoteBuffer, enums
 from pyverbs.dat._engine import arguments
 from pyverbs.dat._engine.queue_pair import HasQueuePair
 from pyverbs.dat.constants import DTO, IBDTO, EventNumber, HandleType, IBType
@@ -89,8 +89,7 @@ def _on_receive(event: DTOEvent, wc: WC) -> DTOEvent | None:
 
 def _supported(context: Context) -> bool:
     """iWARP has no immediate data."""
-    listed = [] if context.name == shm.DEVICE else get_device_list()
-    return not any(d.name.decode() == context.name and d.transport_type == enums.IBV_TRANSPORT_IWARP for d in listed)
+    return "cm_only" not in context.quirks
 
 
 RDMA_WRITE_IMMED = Operation("rdma_write_immed", HandleType.EP, _rdma_write_immed)

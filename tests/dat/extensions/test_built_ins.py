@@ -16,6 +16,7 @@ WORKERS = 4
 WINDOW = 16
 
 
+@pytest.mark.need("immediate")
 def test_a_write_with_immediate_data(pair):
     client, server = pair
     client.memory[:5] = b"hello"
@@ -33,6 +34,7 @@ def test_a_write_with_immediate_data(pair):
 
 
 @pytest.mark.parametrize(("value", "flags"), [(0, 0), (0x1234, dat.Completion.SOLICITED_WAIT)])
+@pytest.mark.need("immediate")
 def test_a_send_with_immediate_data(pair, value, flags):
     client, server = pair
     client.memory[:2] = b"hi"
@@ -65,6 +67,7 @@ def test_atomics_carry_the_original_value(needs_atomics, pair):
     assert word[0] == int.from_bytes(bytes(result), sys.byteorder) - 1
 
 
+@pytest.mark.need("immediate")
 def test_alignment_length_and_privileges_are_checked_before_posting(needs_atomics, pair):
     client, server = pair
     ep, result, remote = client.ep, client.lmr[:8], server.lmr.remote()

@@ -94,6 +94,7 @@ def test_at_a_call_the_operation_must_be_of_that_provider(ia, device, register):
                 dat.extension_op(dat.PZ(later), op)
 
 
+@pytest.mark.need("immediate")
 def test_the_built_in_tables_are_as_removable_as_any(make_side, device_address):
     client = make_side()
     dat.unregister_extension("immediate")
