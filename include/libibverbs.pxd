@@ -304,7 +304,7 @@ cdef extern from "<infiniband/verbs.h>" nogil:
         void *pd_context
 
     struct ibv_wq:
-        uint32_t wq_num
+        uint32_t wq_num, state
 
     struct ibv_wq_init_attr:
         int wq_type

@@ -11,7 +11,7 @@ _HEADING = "# Generated at build time by tools/rdmav_stubs.py; do not edit.\n"
 def _defined(path: Path) -> list[str]:
     names = []
     for node in ast.parse(path.read_text()).body:
-        if isinstance(node, ast.FunctionDef):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
             names.append(node.name)
         elif isinstance(node, ast.Assign):
             names += [target.id for target in node.targets if isinstance(target, ast.Name)]

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from ipaddress import IPv4Address, IPv6Address
 from logging import Logger
-from typing import Any, ClassVar, Literal, NoReturn, Protocol, SupportsIndex, TypeAlias, final, overload
+from typing import Any, ClassVar, Final, Literal, NoReturn, Protocol, SupportsIndex, TypeAlias, final, overload
 
 from typing_extensions import Buffer, Self, disjoint_base
 
@@ -130,6 +130,9 @@ def watch_peer(qp: QP, interval: float | None, name: str) -> None: ...
 def adopt_ece(qp: QP, peer: ECE) -> None: ...
 
 class DeviceAttr(Struct):
+    fw_ver: Final[str]
+    atomic_cap: Final[int]
+    max_raw_ipv6_qp: Final[int]
     @property
     def fw_version(self) -> str: ...
     @property
@@ -218,6 +221,7 @@ class QueryDeviceExInput(PyverbsObject):
     def comp_mask(self) -> int: ...
 
 class ODPCaps(Struct):
+    per_transport_caps: Final[ODPCaps]
     xrc_odp_caps: int
     @property
     def general_caps(self) -> int: ...
@@ -364,6 +368,7 @@ class DeviceAttrEx(Struct):
     def phys_port_cnt_ex(self) -> int: ...
 
 class GIDEntry(Struct):
+    gid: Final[GID]
     def __init__(
         self,
         subnet_prefix: _Int = 0,
@@ -389,6 +394,8 @@ class GIDEntry(Struct):
 
 @disjoint_base
 class Context(Handle):
+    @property
+    def device(self) -> Device: ...
     def __init__(self, *, name: str | bytes | None = None, cmd_fd: _Int | None = None, **kwargs: None) -> None: ...
     @property
     def extensions(self) -> _Extensions: ...
@@ -464,6 +471,8 @@ class PD(Handle):
 
 @disjoint_base
 class MR(Handle):
+    addr: Final[int]
+    context: Final[Context]
     def __init__(
         self,
         creator: PD | CMIDBase,
@@ -534,6 +543,12 @@ class RemoteBuffer(PyverbsObject):
 
 @disjoint_base
 class GID(PyverbsObject):
+    raw: bytes
+    @property
+    def subnet_prefix(self) -> int: ...
+    @property
+    def interface_id(self) -> int: ...
+    global_: Final[GID]
     def __init__(self, val: _Gid | None = None) -> None: ...
     @property
     def gid(self) -> str: ...
@@ -610,6 +625,7 @@ class AHAttr(Struct):
 
 @disjoint_base
 class AH(Handle):
+    context: Final[Context]
     def __init__(
         self,
         pd: PD,
@@ -630,10 +646,11 @@ class CompChannel(Handle):
     @property
     def fd(self) -> int: ...
     def fileno(self) -> int: ...
-    def get_cq_event(self, expected_cq: CQ, timeout: float | None = None) -> None: ...
+    def get_cq_event(self, expected_cq: CQ | None = None, timeout: float | None = None) -> CQ: ...
 
 @disjoint_base
 class WC(PyverbsObject):
+    invalidated_rkey: Final[int]
     wr_id: int
     status: int
     opcode: int
@@ -682,6 +699,7 @@ class Completions(PyverbsObject):
 
 @disjoint_base
 class CQ(Handle):
+    channel: Final[CompChannel | None]
     def __init__(
         self,
         context: Context,
@@ -938,6 +956,8 @@ class QueueHandle(Handle):
 
 @disjoint_base
 class QP(QueueHandle):
+    qp_context: object
+    state: Final[int]
     remote_srqn: int
     def __init__(
         self, creator: PD | Context, init_attr: QPInitAttr, qp_attr: QPAttr | None = None, *, hold_gil: bool = False
@@ -1243,6 +1263,7 @@ class MWBind(PyverbsCM):
 
 @disjoint_base
 class MW(Handle):
+    context: Final[Context]
     def __init__(self, pd: PD, mw_type: _Int) -> None: ...
     @property
     def pd(self) -> PD: ...
@@ -1255,6 +1276,7 @@ class MW(Handle):
 
 @disjoint_base
 class CqInitAttrEx(Struct):
+    cq_context: object
     comp_channel: CompChannel | None
     parent_domain: PD | None
     cqe: int
@@ -1322,14 +1344,13 @@ class SrqAttr(Struct):
     srq_limit: int
     def __init__(self, max_wr: _Int = 100, max_sge: _Int = 1, srq_limit: _Int = 0) -> None: ...
 
+@disjoint_base
 class SrqInitAttr(Struct):
+    srq_context: object
+    max_wr: int
+    max_sge: int
+    srq_limit: int
     def __init__(self, attr: SrqAttr | None = None) -> None: ...
-    @property
-    def max_wr(self) -> int: ...
-    @property
-    def max_sge(self) -> int: ...
-    @property
-    def srq_limit(self) -> int: ...
 
 @disjoint_base
 class SrqInitAttrEx(SrqInitAttr):
@@ -1344,6 +1365,8 @@ class SrqInitAttrEx(SrqInitAttr):
 
 @disjoint_base
 class SRQ(QueueHandle):
+    srq_context: object
+    context: Final[Context]
     def __init__(self, creator: PD | Context, attr: SrqInitAttr, *, hold_gil: bool = False) -> None: ...
     @property
     def pd(self) -> PD: ...
@@ -1358,6 +1381,8 @@ class SRQ(QueueHandle):
 
 @disjoint_base
 class OpsWr(Struct):
+    sg_list: list[SGE]
+    num_sge: int
     next_wr: OpsWr | None
     wr_id: int
     opcode: int
@@ -1416,6 +1441,11 @@ class WQAttr(Struct):
 
 @disjoint_base
 class WQ(QueueHandle):
+    wq_context: object
+    context: Final[Context]
+    wq_num: Final[int]
+    @property
+    def state(self) -> int: ...
     def __init__(self, ctx: Context, attr: WQInitAttr, *, hold_gil: bool = False) -> None: ...
     @property
     def pd(self) -> PD: ...
@@ -1520,6 +1550,7 @@ class DataBuffer(PyverbsCM):
 
 @disjoint_base
 class QPEx(QP):
+    qp_base: Final[QP]
     wr_id: int
     wr_flags: int
     comp_mask: int

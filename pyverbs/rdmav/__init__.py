@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 
 from pyverbs import libibverbs_enums as _enums
 from pyverbs.rdmav import _spelling
+from pyverbs.rdmav._attributes import *  # noqa: F403
 from pyverbs.rdmav._data_path import *  # noqa: F403
 from pyverbs.rdmav._devices import *  # noqa: F403
 from pyverbs.rdmav._memory import *  # noqa: F403
 from pyverbs.rdmav._queues import *  # noqa: F403
+from pyverbs.rdmav._requests import *  # noqa: F403
 from pyverbs.rdmav._structures import *  # noqa: F403
 from pyverbs.rdmav._values import *  # noqa: F403
 

@@ -1,4 +1,4 @@
-"""Posting and polling. These are the compiled methods themselves, so a call costs nothing more."""
+"""Posting and polling. Nearly all are the compiled methods themselves, so a call costs nothing more."""
 
 import pyverbs as _v
 
@@ -28,7 +28,6 @@ rdmav_wr_atomic_fetch_add = _v.QPEx.wr_atomic_fetch_add
 rdmav_wr_atomic_write = _v.QPEx.wr_atomic_write
 rdmav_wr_set_ud_addr = _v.QPEx.wr_set_ud_addr
 rdmav_wr_set_xrc_srqn = _v.QPEx.wr_set_xrc_srqn
-rdmav_wr_set_sge = _v.QPEx.wr_set_sge
 rdmav_wr_set_sge_list = _v.QPEx.wr_set_sge_list
 rdmav_wr_set_inline_data = _v.QPEx.wr_set_inline_data
 rdmav_wr_set_inline_data_list = _v.QPEx.wr_set_inline_data_list
@@ -52,3 +51,8 @@ rdmav_wc_read_flow_tag = _v.CQEX.read_flow_tag
 rdmav_wc_read_tm_info = _v.CQEX.read_tm_info
 rdmav_wc_read_completion_ts = _v.CQEX.read_timestamp
 rdmav_wc_read_invalidated_rkey = _v.CQEX.read_imm_data  # a union in C
+
+
+def rdmav_wr_set_sge(qp: _v.QPEx, /, sge: _v.SGE | int, addr: int | None = None, length: int | None = None) -> None:
+    """Takes C's (qp, lkey, addr, length), or (qp, sge)."""
+    _v.QPEx.wr_set_sge(qp, sge if addr is None and length is None else _v.SGE(addr, length, sge))  # type: ignore[arg-type]

@@ -12,7 +12,6 @@ if _TYPE_CHECKING:
 
 rdmav_dealloc_pd = _v.PD.close
 rdmav_unimport_pd = _v.PD.unimport
-rdmav_advise_mr = _v.PD.advise_mr
 rdmav_dereg_mr = _v.MR.close
 rdmav_rereg_mr = _v.MR.rereg
 rdmav_unimport_mr = _v.MR.unimport
@@ -41,6 +40,16 @@ def rdmav_reg_mr(pd: _v.PD, addr: "_Buffer | int", length: int, access: int) -> 
         return _v.MR(pd, length, access, addr)
     view = _view_of(addr).cast("B")
     return _checked(pd, _v.PD, "pd").register(view[: _number(length, "length", len(view))], access=access)
+
+
+def rdmav_advise_mr(
+    pd: _v.PD, /, advise: int, flags: int, sg_list: list[_v.SGE] | _v.SGE, num_sge: int | None = None
+) -> None:
+    """Asks the device to prefetch the first `num_sge` ranges, or all."""
+    ranges = [sg_list] if isinstance(sg_list, _v.SGE) else sg_list
+    _v.PD.advise_mr(
+        pd, advise, flags, ranges if num_sge is None else ranges[: _number(num_sge, "num_sge", len(ranges))]
+    )
 
 
 def rdmav_import_mr(pd: _v.PD, mr_handle: int) -> _v.MR:

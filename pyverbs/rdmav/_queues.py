@@ -3,17 +3,17 @@
 import pyverbs as _v
 from pyverbs._support.checks import instance as _checked
 from pyverbs.flow import FlowAttr as _FlowAttr
+from pyverbs.libibverbs_enums import IBV_CQ_ATTR_MODERATE as _MODERATE
+from pyverbs.rdmav import _attributes
 
 rdmav_destroy_comp_channel = _v.CompChannel.close
 rdmav_get_cq_event = _v.CompChannel.get_cq_event
 rdmav_ack_cq_events = _v.CQ.ack_events
 rdmav_resize_cq = _v.CQ.resize
-rdmav_modify_cq = _v.CQ.moderate
 rdmav_destroy_cq = _v.CQ.close
 rdmav_create_qp_expanded = _v.create_qp_expanded
 rdmav_modify_qp = _v.QP.modify
 rdmav_modify_qp_rate_limit = _v.QP.modify_rate_limit
-rdmav_query_qp = _v.QP.query
 rdmav_query_qp_data_in_order = _v.QP.query_data_in_order
 rdmav_query_ece = _v.QP.query_ece
 rdmav_set_ece = _v.QP.set_ece
@@ -52,6 +52,29 @@ def rdmav_create_cq_ex(context: _v.Context, cq_attr: _v.CqInitAttrEx) -> _v.CQEX
 
 def rdmav_cq_ex_to_cq(cq: _v.CQEX) -> _v.CQ:
     return _checked(cq, _v.CQEX, "cq")
+
+
+def rdmav_modify_cq(
+    cq: _v.CQ, /, cq_count: _attributes.rdmav_modify_cq_attr | int, cq_period: int | None = None
+) -> None:
+    """Takes C's (cq, attr), or (cq, cq_count, cq_period)."""
+    if not isinstance(attr := cq_count, _attributes.rdmav_modify_cq_attr):
+        _v.CQ.moderate(cq, attr, cq_period)  # type: ignore[arg-type]
+    elif attr.attr_mask != _MODERATE or cq_period is not None:
+        raise _v.ArgumentError("attr_mask must be RDMAV_CQ_ATTR_MODERATE, and the period goes in attr.moderate")
+    else:
+        _v.CQ.moderate(cq, attr.moderate.cq_count, attr.moderate.cq_period)
+
+
+def rdmav_query_qp(qp: _v.QP, /, attr_mask: int) -> tuple[_attributes.rdmav_qp_attr, _attributes.rdmav_qp_init_attr]:
+    """Returns (attr, init_attr), with at least the attributes in `attr_mask`."""
+    attr, init = _v.QP.query(qp, attr_mask)
+    init.qp_context = qp.qp_context
+    return _attributes.rdmav_qp_attr.zeroed(**_fields(attr)), _attributes.rdmav_qp_init_attr.zeroed(**_fields(init))
+
+
+def _fields(structure: object) -> dict[str, object]:
+    return {name: getattr(structure, name) for name, kind in vars(type(structure)).items() if hasattr(kind, "__set__")}
 
 
 def rdmav_create_qp(pd: _v.PD, qp_init_attr: _v.QPInitAttr) -> _v.QP:

@@ -1,4 +1,4 @@
-"""The structures. Each is the class that the rest of the package uses."""
+"""The structures that are simply the classes of the rest of the package."""
 
 import pyverbs as _v
 from pyverbs import flow as _flow
@@ -8,7 +8,6 @@ rdmav_device = _v.Device
 rdmav_context = _v.Context
 rdmav_device_attr = _v.DeviceAttr
 rdmav_device_attr_ex = _v.DeviceAttrEx
-rdmav_query_device_ex_input = _v.QueryDeviceExInput
 rdmav_odp_caps = _v.ODPCaps
 rdmav_tso_caps = _v.TSOCaps
 rdmav_rss_caps = _v.RSSCaps
@@ -25,50 +24,29 @@ rdmav_pd = _v.PD
 rdmav_parent_domain_init_attr = _v.ParentDomainInitAttr
 rdmav_mr = _v.MR
 rdmav_mw = _v.MW
-rdmav_mw_bind = _v.MWBind
-rdmav_mw_bind_info = _v.MWBindInfo
 rdmav_dm = _v.DM
-rdmav_alloc_dm_attr = _v.AllocDmAttr
 rdmav_xrcd = _v.XRCD
-rdmav_xrcd_init_attr = _v.XRCDInitAttr
 
 rdmav_ah = _v.AH
-rdmav_ah_attr = _v.AHAttr
-rdmav_global_route = _v.GlobalRoute
 rdmav_grh = _v.GRH
 
 rdmav_comp_channel = _v.CompChannel
 rdmav_cq = _v.CQ
 rdmav_cq_ex = _v.CQEX
-rdmav_cq_init_attr_ex = _v.CqInitAttrEx
 rdmav_poll_cq_attr = _v.PollCqAttr
 rdmav_wc = _v.WC
 rdmav_wc_tm_info = _v.WcTmInfo
 
 rdmav_qp = _v.QP
 rdmav_qp_ex = _v.QPEx
-rdmav_qp_cap = _v.QPCap
-rdmav_qp_attr = _v.QPAttr
-rdmav_qp_init_attr = _v.QPInitAttr
-rdmav_qp_init_attr_ex = _v.QPInitAttrEx
 rdmav_qp_rate_limit_attr = _v.QPRateLimitAttr
 rdmav_ece = _v.ECE
 rdmav_srq = _v.SRQ
-rdmav_srq_attr = _v.SrqAttr
-rdmav_srq_init_attr = _v.SrqInitAttr
-rdmav_srq_init_attr_ex = _v.SrqInitAttrEx
 rdmav_wq = _v.WQ
 rdmav_wq_attr = _v.WQAttr
-rdmav_wq_init_attr = _v.WQInitAttr
 rdmav_rwq_ind_table = _v.RwqIndTable
-rdmav_rwq_ind_table_init_attr = _v.RwqIndTableInitAttr
 rdmav_rx_hash_conf = _v.RxHashConf
 
-rdmav_sge = _v.SGE
-rdmav_data_buf = _v.DataBuffer
-rdmav_send_wr = _v.SendWR
-rdmav_recv_wr = _v.RecvWR
-rdmav_ops_wr = _v.OpsWr
 
 rdmav_flow = _v.Flow
 rdmav_flow_attr = _flow.FlowAttr

@@ -29,7 +29,13 @@ class _Constants(dict):
 _OPAQUE = _Opaque()
 
 
+class _Constant(int):
+    """A named constant, where a stub has only `...`."""
+
+
 def _literal(value):
+    if isinstance(value, enum.Enum) and isinstance(value.value, int):
+        return _Constant(value.value)
     value = value.value if isinstance(value, enum.Enum) else value
     plain = isinstance(value, int | float | str | bytes | tuple | None)
     return value if plain or value is Parameter.empty else _OPAQUE
@@ -88,7 +94,9 @@ def accepts_all_calls(new, old):
     for position, parameter in enumerate(old.parameters.values()):
         if not (found := _counterpart(parameter, position, new)):
             return False
-        if parameter.default is not Parameter.empty and repr(found.default) != repr(_literal(parameter.default)):
+        recorded = repr(_literal(parameter.default))
+        now_shown = recorded == "..." and isinstance(found.default, _Constant)
+        if parameter.default is not Parameter.empty and repr(found.default) != recorded and not now_shown:
             return False
         del added[found.name]
     return all(p.default is not Parameter.empty or p.kind in VARIADIC for p in added.values())

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.isolated
 
 # What the object was made from or with, which needs no device.
 REMEMBERED = {"closed", "context", "pd", "send_cq", "recv_cq", "comp_channel", "cq_context", "hold_gil"}
-REMEMBERED |= {"srq", "ind_table", "cq", "dm", "dmabuf"}
+REMEMBERED |= {"srq", "ind_table", "cq", "dm", "dmabuf", "qp_context", "srq_context", "wq_context"}
 # These only note their arguments; the verb that takes them refuses.
 KEEP_FOR_LATER = {v.MWBindInfo, v.ParentDomainContext, v.ParentDomainInitAttr}
 

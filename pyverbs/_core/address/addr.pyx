@@ -39,6 +39,27 @@ cdef class GID(PyverbsObject):
         cdef bytes raw = as_gid(val, "a GID")
         memcpy(self.c.raw, <char *>raw, 16)
 
+    @property
+    def raw(self):
+        """The 16 bytes."""
+        return gid_bytes(&self.c)
+
+    @raw.setter
+    def raw(self, val):
+        self.gid = val
+
+    @property
+    def subnet_prefix(self):
+        """The first half, in network byte order as in C."""
+        return self.c.halves.subnet_prefix
+
+    @property
+    def interface_id(self):
+        """The second half, in network byte order as in C."""
+        return self.c.halves.interface_id
+
+    global_ = Alias()
+
     def __bytes__(self):
         return gid_bytes(&self.c)
 

@@ -25,6 +25,8 @@ cdef class AH(Handle):
     cdef readonly PD pd
     cdef str destination
 
+    context = Alias("pd.context")
+
     def __init__(self, pd, *, attr=None, wc=None, grh=None, port_num=1):
         self.check_new()
         expect(pd, PD, "pd")

@@ -80,3 +80,22 @@ cdef Field reported(size_t place):
 
 cdef Field reported_int(size_t place):
     return field(place, False, True)
+
+
+@cython.internal
+@cython.final
+cdef class Alias:
+    """The name that verbs.h has for an attribute, or with no path for a group of them. A repr leaves it out."""
+    cdef tuple path
+
+    def __init__(self, str path=""):
+        self.path = tuple(path.split(".")) if path else ()
+
+    def __get__(self, instance, kind):
+        if instance is None:
+            return self
+        if isinstance(instance, Handle):
+            (<Handle>instance).live()
+        for name in self.path:
+            instance = getattr(instance, name)
+        return instance

@@ -11,11 +11,14 @@ cdef enum:
 @cython.no_gc
 cdef class ChannelResource(Resource):
     cdef ContextResource context
+    cdef pv_event_state event_state
+    cdef uint32_t accounted  # how many of its events are known to have been claimed
 
     cdef int destroy(self) noexcept nogil:
         return self.verbs.ibv_destroy_comp_channel(<ibv_comp_channel *>self.handle.object)
 
     cdef int on_closing(self) except -1:
+        pv_wake(&self.context.device, &self.event_state)
         if self in self.context.spare_channels:
             self.context.spare_channels.remove(self)
         return 0
@@ -54,10 +57,13 @@ cdef Owner spare_channel(ContextResource context):
 cdef class CompChannel(Handle):
     """Tells, through a file descriptor, that a CQ has a completion. cq.wait() needs none."""
     cdef readonly Context context
+    cdef object cqs  # weakly, by the address of their event_state
 
     def __init__(self, context):
         self.check_new()
         expect(context, Context, "context")
+        import weakref
+        self.cqs = weakref.WeakValueDictionary()
         self.adopt(create_channel((<Context>context).res()))
         self.context = context
 
@@ -72,15 +78,48 @@ cdef class CompChannel(Handle):
     def fileno(self):
         return self.fd
 
-    def get_cq_event(self, expected_cq, timeout=None):
-        """Waits for the event that expected_cq.req_notify() asked for, and acknowledges it.
+    cdef bint claim(self, CQ cq) noexcept:
+        cdef CQResource res = None if cq is None else <CQResource>cq.resource
+        return res is not None and not pv_state(&res.handle) and pv_claim_event(res.c.device, &res.c.event_state)
 
-        If another CQ's event comes first this raises, and keeps that event for a call that expects it.
+    cdef CQ next_to_fire(self, pv_wait *wait):
+        """Returns None when the time is up."""
+        cdef ChannelResource res = <ChannelResource>self.live()
+        cdef const pv_event_state *event
+        cdef uint32_t seen
+        cdef int result = 0
+        while result != PV_TIMED_OUT:
+            PyErr_CheckSignals()
+            seen = res.event_state.events
+            if seen != res.accounted:  # another call has read an event, and may have left it
+                for cq in list(self.cqs.values()):
+                    if self.claim(cq):
+                        return cq
+                res.accounted = seen
+            with nogil:
+                result = pv_wait_any_event(&res.handle, &res.context.device, &res.event_state, seen, wait, &event)
+            if event != NULL and self.claim(cq := self.cqs.get(<uintptr_t>event)):
+                res.accounted += 1
+                return cq
+            if result == PV_DEVICE_GONE:
+                raise explain.failure("get a CQ event", c.EIO)
+            if result < 0 and result != PV_TIMED_OUT:
+                raise res.refusal(result)
+        return None
+
+    def get_cq_event(self, expected_cq=None, timeout=None):
+        """Waits for an event that cq.req_notify() asked for, acknowledges it, and returns that CQ.
+
+        With `expected_cq`, if another CQ's event comes first this raises, and keeps that event for a later call.
         """
-        expect(expected_cq, CQ, "expected_cq")
+        optional(expected_cq, CQ, "expected_cq")
         cdef pv_wait wait = pv_wait(as_nanoseconds(timeout, "timeout"), 0, 0, 0)
         cdef int result = 0
         self.live()
+        if expected_cq is None:
+            if (fired := self.next_to_fire(&wait)) is None:
+                raise no_cq_event(timeout)
+            return fired
         cdef CQResource cq = (<CQ>expected_cq).res()
         if (<CQ>expected_cq).comp_channel is not self:
             raise ArgumentError("this CQ does not report to this channel; create it with channel=")
@@ -92,7 +131,12 @@ cdef class CompChannel(Handle):
             raise PyverbsRDMAError("Received event on an unexpected CQ; call get_cq_event() for the other CQs "
                                    "of this channel too, or give each its own channel")
         if result == PV_TIMED_OUT:
-            raise WaitTimeoutError(f"no CQ event came within {timeout} s; one comes only for a completion that "
-                                   "follows cq.req_notify()", c.ETIMEDOUT)
+            raise no_cq_event(timeout)
         if result < 0:
             raise cq.poll_error(result)
+        return expected_cq
+
+
+cdef object no_cq_event(object timeout):
+    return WaitTimeoutError(f"no CQ event came within {timeout} s; one comes only for a completion that follows "
+                            "cq.req_notify()", c.ETIMEDOUT)

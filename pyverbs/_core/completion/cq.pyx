@@ -126,6 +126,8 @@ cdef class CQ(Handle):
     cdef readonly object cq_context
     cdef readonly bint hold_gil
 
+    channel = Alias("comp_channel")
+
     def __init__(self, context, cqe, cq_context=None, channel=None, comp_vector=0, *, bint hold_gil=False):
         self.check_new()
         expect(context, Context, "context")
@@ -145,6 +147,8 @@ cdef class CQ(Handle):
         else:
             expect(channel, CompChannel, "channel")
             events = own(same_context(channel, res.context))
+            res.c.event_state.channel = &(<ChannelResource>events.resource).event_state
+            (<CompChannel>channel).cqs[<uintptr_t>&res.c.event_state] = self
         cdef Owner owner = res.link("CQ", tuple(parents if events is None else [*parents, events.resource]))
         cdef ibv_comp_channel *wakes = NULL if events is None else <ibv_comp_channel *>events.resource.handle.object
         if extended != NULL:

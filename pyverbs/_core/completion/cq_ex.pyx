@@ -1,9 +1,11 @@
 # Extended CQs.
 
+@cython.trashcan(True)  # cq_context can start a long chain
 cdef class CqInitAttrEx(Struct):
     """What CQEX() is made from."""
     cdef CompChannel channel
     cdef PD domain
+    cdef public object cq_context
 
     def __init__(self, cqe=100, channel=None, comp_vector=0, wc_flags=0, comp_mask=0, flags=0, parent_domain=None):
         self.cqe, self.comp_channel, self.comp_vector, self.wc_flags = cqe, channel, comp_vector, wc_flags
@@ -85,7 +87,7 @@ cdef class CQEX(CQ):
         attr.wc_flags |= IBV_WC_STANDARD_FLAGS  # what we reap ahead of the caller may go to poll() too
         self.create(context, min(attr.cqe, <uint32_t>INT32_MAX), given.channel,
                     min(attr.comp_vector, <uint32_t>INT32_MAX), NULL if plain else &attr, domain, hold_gil)
-        self.readable = IBV_WC_STANDARD_FLAGS if plain else wanted
+        self.readable, self.cq_context = IBV_WC_STANDARD_FLAGS if plain else wanted, given.cq_context
 
     cdef int take(self) except -1:
         cdef CQResource res = self.res()

@@ -12,6 +12,8 @@ cdef class WC(PyverbsObject):
     """A work completion. A failed one still has its wr_id, opcode and qp_num."""
     cdef ibv_wc c
 
+    invalidated_rkey = Alias("imm_data")
+
     def __init__(self, wr_id=0, status=0, opcode=0, vendor_err=0, byte_len=0, qp_num=0, src_qp=0, imm_data=0,
                  wc_flags=0, pkey_index=0, slid=0, sl=0, dlid_path_bits=0):
         self.wr_id, self.status, self.opcode, self.vendor_err = wr_id, status, opcode, vendor_err

@@ -97,7 +97,8 @@ cdef extern from "queues/tags.h" nogil:
 
 cdef extern from "device/events.h" nogil:
     struct pv_event_state:
-        uint32_t fault
+        uint32_t events, fault
+        pv_event_state *channel
 
     struct pv_table:
         pv_queue **queues
@@ -118,6 +119,7 @@ cdef extern from "device/events.h" nogil:
     void pv_wake(pv_device *device, const pv_event_state *subject)
     void pv_free_sleepers(pv_device *device)
     void pv_read_async_events(pv_device *device)
+    bint pv_claim_event(pv_device *device, pv_event_state *event_state)
     void pv_request_event(pv_device *device, pv_event_state *event_state)
 
 cdef extern from "datapath/poll.h" nogil:
@@ -164,6 +166,8 @@ cdef extern from "datapath/wait.h" nogil:
     int pv_wait_uncleared(pv_cq *cq, ibv_wc *wcs, int max, pv_wait *wait)
     int pv_wait_request(pv_cq *cq, pv_waiter *waiter, pv_wait *wait)
     int pv_wait_event(pv_cq *cq, pv_wait *wait)
+    int pv_wait_any_event(pv_handle *handle, pv_device *device, pv_event_state *channel, uint32_t seen, pv_wait *wait,
+                          const pv_event_state **event)
     int pv_wait_async_event(pv_handle *handle, pv_device *device, pv_event *event, pv_wait *wait)
 
 cdef extern from "datapath/chain.h" nogil:

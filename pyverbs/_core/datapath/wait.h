@@ -39,13 +39,12 @@ static inline int pv_slice_over(const struct pv_wait *wait)
 
 /* Sleeps until `end` or an event. Returns false when the slice is over.
  * `event` is set as by pv_read_cq_event(). */
-static inline bool pv_sleep(struct pv_cq *cq, struct pv_sleeper *sleeper, int64_t end,
-			    const struct pv_event_state **event)
+static inline bool pv_sleep(struct pv_device *device, struct ibv_comp_channel *channel, struct pv_sleeper *sleeper,
+			    int64_t end, const struct pv_event_state **event)
 {
-	struct ibv_comp_channel *channel = cq->cq->channel;
 	struct pollfd fds[] = {
 		{ .fd = channel ? channel->fd : -1, .events = POLLIN },
-		{ .fd = cq->device->context->async_fd, .events = POLLIN },
+		{ .fd = device->context->async_fd, .events = POLLIN },
 		{ .fd = sleeper ? sleeper->fd : -1, .events = POLLIN },
 	};
 	int64_t span = end - pv_now();
@@ -57,9 +56,9 @@ static inline bool pv_sleep(struct pv_cq *cq, struct pv_sleeper *sleeper, int64_
 	if (ppoll(fds, 3, &(struct timespec){ .tv_nsec = span > 0 ? span : 0 }, NULL) < 0)
 		return false;
 	if (fds[0].revents)
-		*event = pv_read_cq_event(cq->device, channel, sleeper);
+		*event = pv_read_cq_event(device, channel, sleeper);
 	if (fds[1].revents)
-		pv_read_async_events(cq->device);
+		pv_read_async_events(device);
 	if (fds[2].revents)
 		eventfd_read(sleeper->fd, &ignored);
 	return span > 0;
@@ -92,7 +91,7 @@ static inline int pv_sleep_for(struct pv_cq *cq, const struct pv_wanted *wanted,
 			end = pv_min(end, pv_now() + PV_NAP_NS);
 		count = pv_poll_wanted(cq, wanted);
 		if (!count) {
-			awake = pv_sleep(cq, sleeper, end, &event);
+			awake = pv_sleep(cq->device, cq->cq->channel, sleeper, end, &event);
 			count = pv_poll_wanted(cq, wanted);
 		}
 	}
@@ -169,10 +168,40 @@ static inline int pv_wait_event(struct pv_cq *cq, struct pv_wait *wait)
 		else if (!awake)
 			break;
 		else
-			awake = pv_sleep(cq, sleeper, end, &event);
+			awake = pv_sleep(cq->device, cq->cq->channel, sleeper, end, &event);
 	}
 	pv_remove_sleeper(cq->device, sleeper);
 	pv_leave(cq->handle);
+	return result ? result : pv_slice_over(wait);
+}
+
+/* Waits until the channel `handle` has had more answers than `seen`, for whichever CQ. Returns as pv_wait_event() does.
+ * `event` is the event_state of that CQ if this thread read the answer. */
+static inline int pv_wait_any_event(struct pv_handle *handle, struct pv_device *device, struct pv_event_state *channel,
+				    uint32_t seen, struct pv_wait *wait, const struct pv_event_state **event)
+{
+	int64_t end = pv_slice_end(wait, pv_now());
+	struct pv_sleeper *sleeper;
+	int result = pv_enter(handle);
+
+	*event = NULL;
+	if (result)
+		return result;
+	sleeper = pv_add_sleeper(device, channel);
+	for (bool awake = true; !result;) {
+		if (pv_closing(handle))
+			result = PV_CLOSED;
+		else if (pv_load(channel->events) != seen)
+			result = 1;
+		else if (pv_load(device->gone))
+			result = PV_DEVICE_GONE;
+		else if (!awake)
+			break;
+		else
+			awake = pv_sleep(device, handle->object, sleeper, end, event);
+	}
+	pv_remove_sleeper(device, sleeper);
+	pv_leave(handle);
 	return result ? result : pv_slice_over(wait);
 }
 

@@ -145,6 +145,12 @@ cdef class Context(Handle):
         return <uintptr_t>self.res().device.context
 
     @property
+    def device(self):
+        """The Device that is open."""
+        cdef ContextResource res = self.res()
+        return describe_device(res.verbs, res.device.context.device)
+
+    @property
     def cmd_fd(self):
         return self.res().device.context.cmd_fd
 

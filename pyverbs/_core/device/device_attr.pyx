@@ -3,6 +3,8 @@
 cdef class DeviceAttr(Struct):
     """A device's limits. The two GUIDs are in network byte order, as in C."""
 
+    fw_ver, atomic_cap, max_raw_ipv6_qp = Alias("fw_version"), Alias("atomic_caps"), Alias("max_raw_ipv6_qps")
+
     @property
     def fw_version(self):
         return self.c.device.fw_ver[:sizeof(self.c.device.fw_ver)].partition(b"\0")[0].decode(errors="replace")
@@ -61,6 +63,7 @@ cdef class QueryDeviceExInput(PyverbsObject):
 
 cdef class ODPCaps(Struct):
     """Which operations work on on-demand MRs."""
+    per_transport_caps = Alias()
     general_caps = reported(at(layout.device_ex.odp_caps.general_caps))
     rc_odp_caps = reported(at(layout.device_ex.odp_caps.per_transport_caps.rc_odp_caps))
     uc_odp_caps = reported(at(layout.device_ex.odp_caps.per_transport_caps.uc_odp_caps))
@@ -177,6 +180,9 @@ cdef class GIDEntry(Struct):
     port_num = reported(at(layout.gid.port_num))
     gid_type = reported(at(layout.gid.gid_type))
     ndev_ifindex = reported(at(layout.gid.ndev_ifindex))
+
+    gid = Alias("_gid")
+    _gid = property(lambda self: GID(self.gid_str()))
 
     def gid_str(self):
         return gid_text(gid_bytes(&self.c.gid.gid))

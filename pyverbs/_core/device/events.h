@@ -22,6 +22,7 @@ struct pv_event_state {
 	uint32_t asked;		/* req_notify() calls not yet answered; other events are cq.wait()'s own */
 	uint32_t events;	/* answers read from the channel and not yet claimed */
 	uint32_t fault;		/* 1 + the ibv_event_type that broke the object, or 0 */
+	struct pv_event_state *channel;	/* of a CQ's CompChannel, whose `events` counts every answer that came */
 };
 
 struct pv_sleeper {
@@ -203,6 +204,10 @@ static inline const struct pv_event_state *pv_read_cq_event(struct pv_device *de
 	asked = event_state->asked;
 	event_state->asked -= asked;
 	event_state->events += asked;
+	if (asked && event_state->channel) {
+		pv_store(event_state->channel->events, event_state->channel->events + 1);
+		pv_wake_locked(device, event_state->channel);
+	}
 	for (struct pv_sleeper *sleeper = device->sleepers; sleeper; sleeper = sleeper->next)
 		if (sleeper->subject == event_state && sleeper != reader)
 			eventfd_write(sleeper->fd, 1);

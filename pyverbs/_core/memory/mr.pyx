@@ -67,6 +67,8 @@ cdef class MR(Handle):
     cdef readonly PD pd
     cdef list anchors
 
+    addr, context = Alias("buf"), Alias("pd.context")
+
     def __init__(self, creator, length=0, access=0, address=None, bint implicit=False, *, handle=None, **kwargs):
         self.check_new()
         no_more_keywords(kwargs, "MR()")

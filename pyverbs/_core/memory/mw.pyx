@@ -48,6 +48,8 @@ cdef class MW(Handle):
     """A memory window. Closing the MR that it was last bound to, or for type 2 that QP, closes it too."""
     cdef readonly PD pd
 
+    context = Alias("pd.context")
+
     def __init__(self, pd, mw_type):
         self.check_new()
         expect(pd, PD, "pd")

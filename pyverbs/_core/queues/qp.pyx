@@ -1,5 +1,6 @@
 # Queue pairs.
 
+@cython.trashcan(True)  # qp_context can start a long chain
 cdef class QP(QueueHandle):
     """A queue pair: QP(pd, QPInitAttr) or QP(ctx, QPInitAttrEx). pd.create_qp() is the short way to make one.
 
@@ -11,9 +12,12 @@ cdef class QP(QueueHandle):
     cdef readonly CQ send_cq, recv_cq
     cdef readonly SRQ srq
     cdef readonly RwqIndTable ind_table
+    cdef public object qp_context
     cdef PathState path_state
     cdef list rules  # the Flows of steer(), which last until they or the QP are closed
     cdef dict groups  # likewise, the Attachments by GID and LID
+
+    state = Alias("qp_state")
 
     def __init__(self, creator, init_attr, qp_attr=None, *, bint hold_gil=False):
         self.check_new()
@@ -38,7 +42,7 @@ cdef class QP(QueueHandle):
         self.adopt_queues(owner, hold_gil)
         self.context, self.pd, self.send_cq, self.recv_cq = context, plan.domain, plan.sends, plan.receives
         self.srq, self.ind_table, self.datagram = plan.shared, plan.table, plan.c.init.qp_type == IBV_QPT_UD
-        attr.c.init.cap = plan.c.init.cap
+        attr.c.init.cap, self.qp_context = plan.c.init.cap, attr.qp_context
         return 0
 
     cdef inline QPResource res(self):

@@ -46,6 +46,8 @@ cdef class QPEx(QP):
     cdef bint staging
     cdef WorkRequest first, last
 
+    qp_base = Alias()
+
     @property
     def wr_id(self):
         self.live()

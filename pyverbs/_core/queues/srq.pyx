@@ -15,15 +15,17 @@ cdef class SrqAttr(Struct):
     srq_limit = field(at(layout.srq.attr.srq_limit))
 
 
+@cython.trashcan(True)  # srq_context can start a long chain
 cdef class SrqInitAttr(Struct):
     """Creation writes back the sizes that the device gave."""
+    cdef public object srq_context
 
     def __init__(self, attr=None):
         self.c.srq.attr = (<Struct>(optional(attr, SrqAttr, "attr") or SrqAttr())).c.srq.attr
 
-    max_wr = reported(at(layout.srq.attr.max_wr))
-    max_sge = reported(at(layout.srq.attr.max_sge))
-    srq_limit = reported(at(layout.srq.attr.srq_limit))
+    max_wr = field(at(layout.srq.attr.max_wr))
+    max_sge = field(at(layout.srq.attr.max_sge))
+    srq_limit = field(at(layout.srq.attr.srq_limit))
 
 
 cdef class SrqInitAttrEx(SrqInitAttr):
@@ -96,10 +98,14 @@ cdef int check_tag_sizes(Context context, const ibv_tm_cap *asked) except -1:
     return 0
 
 
+@cython.trashcan(True)  # srq_context can start a long chain
 cdef class SRQ(QueueHandle):
     """A receive queue that QPs share: SRQ(pd, SrqInitAttr) or SRQ(ctx, SrqInitAttrEx); or pd.create_srq()."""
     cdef readonly PD pd
     cdef readonly CQ cq
+    cdef public object srq_context
+
+    context = Alias("pd.context")
 
     def __init__(self, creator, attr, *, bint hold_gil=False):
         self.check_new()
@@ -158,6 +164,7 @@ cdef class SRQ(QueueHandle):
         res.open_queue(res.receives, max(init.attr.max_wr, spare), init.attr.max_sge)
         self.adopt_queues(owner, hold_gil)
         self.pd, self.cq, (<Struct>attr).c.srq.attr, res.given = pd, cq, init.attr, init.attr
+        self.srq_context = attr.srq_context
 
     cdef str describe(self):
         return f"{pv_in_flight(&self.receives.c)} receives posted on {self.pd.context.name!r}"

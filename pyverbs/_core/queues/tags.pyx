@@ -10,11 +10,32 @@ cdef class OpsWr(Struct):
                  recv_wr_id=0, num_sge=None, tag=0, mask=0, sg_list=None):
         self.wr_id, self.opcode, self.flags, self.next_wr = wr_id, opcode, flags, next_wr
         self.unexpected_cnt, self.recv_wr_id, self.tag, self.mask = unexpected_cnt, recv_wr_id, tag, mask
+        self.set_buffers(sg_list, num_sge)
+
+    cdef int set_buffers(self, object sg_list, object num_sge) except -1:
         cdef RecvWR buffers = RecvWR()
         buffers.sg_list = sg_list
         if num_sge is not None:
             buffers.num_sge = num_sge
         self.buffers = buffers
+        return 0
+
+    @property
+    def sg_list(self):
+        """Copies of the SGEs. Assigning a list also sets num_sge."""
+        return [] if self.buffers is None else self.buffers.sg_list
+
+    @sg_list.setter
+    def sg_list(self, value):
+        self.set_buffers(value, None)
+
+    @property
+    def num_sge(self):
+        return 0 if self.buffers is None else self.buffers.c.num_sge
+
+    @num_sge.setter
+    def num_sge(self, value):
+        self.set_buffers(None if self.buffers is None else self.buffers.sg_list, as_u32(value, "num_sge"))
 
     @property
     def next_wr(self):

@@ -65,10 +65,14 @@ cdef class WQResource(QueueResource):
         return error
 
 
+@cython.trashcan(True)  # wq_context can start a long chain
 cdef class WQ(QueueHandle):
     """A receive queue for packets, without a QP. modify() brings it to IBV_WQS_RDY."""
     cdef readonly PD pd
     cdef readonly CQ cq
+    cdef public object wq_context
+
+    context, wq_num = Alias("pd.context"), Alias("wqn")
 
     def __init__(self, ctx, attr, *, bint hold_gil=False):
         self.check_new()
@@ -99,7 +103,7 @@ cdef class WQ(QueueHandle):
         res.receives.c.wq = <ibv_wq *>res.handle.object
         res.open_queue(res.receives, init.max_wr, init.max_sge)
         self.adopt_queues(owner, hold_gil)
-        self.pd, self.cq = pd, cq
+        self.pd, self.cq, self.wq_context = pd, cq, attr.wq_context
         attr.max_wr, attr.max_sge = init.max_wr, init.max_sge
 
     cdef str describe(self):
@@ -108,6 +112,11 @@ cdef class WQ(QueueHandle):
     @property
     def wqn(self):
         return (<ibv_wq *>self.live().handle.object).wq_num
+
+    @property
+    def state(self):
+        """The state last set."""
+        return (<ibv_wq *>self.live().handle.object).state
 
     def add_ref(self, obj):
         """Does nothing: what is made from a WQ is already closed with it."""
