@@ -133,7 +133,7 @@ class Client:
 
     def _post_function(
         self, into: "pyverbs.QP | pyverbs.SendBatch", operation: str, size: int, signaled: bool = True
-    ) -> Callable[[], None]:
+    ) -> Callable[[], object]:
         local, remote, inline = self._datapath.mr[:size], self._remote[:size], self._datapath.fits_inline(size)
         counter = self._counter  # swapped for itself, so that every comparison succeeds
         return {
@@ -144,13 +144,13 @@ class Client:
             "compare_swap": lambda: into.compare_swap(local, remote, counter, counter, signaled=signaled),
         }[operation]
 
-    def _read_behind(self, operation: str) -> Callable[[], None] | None:
+    def _read_behind(self, operation: str) -> Callable[[], object] | None:
         """On iWARP a send or a write completes once it is sent. A read behind it completes when it has arrived."""
         if self._control.is_iwarp and operation in ("send", "write"):
             return self._post_function(self._datapath.qp, "read", 1)
         return None
 
-    def _round_trip(self, operation: str, size: int) -> Callable[[], None]:
+    def _round_trip(self, operation: str, size: int) -> Callable[[], object]:
         read = self._read_behind(operation) if operation == "write" else None
         post = self._post_function(self._datapath.qp, operation, size, signaled=read is None)
         if read is None:

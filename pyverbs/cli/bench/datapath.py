@@ -94,7 +94,7 @@ class DataPath:
             self.qp.post_recv(self._refill)
             self._unposted -= _REFILL
 
-    def time_each(self, post: Callable[[], None], count: int, *, echoed: bool) -> list[int]:
+    def time_each(self, post: Callable[[], object], count: int, *, echoed: bool) -> list[int]:
         """The nanoseconds from each post to its completion, or to the echo of it."""
         times = []
         wait = (self._recv_cq if echoed else self._send_cq).wait
@@ -110,7 +110,7 @@ class DataPath:
                 self._reap(self._send_cq)
         return times
 
-    def time_stream(self, batch: pyverbs.SendBatch, calls: int, last: Callable[[], None] | None = None) -> int:
+    def time_stream(self, batch: pyverbs.SendBatch, calls: int, last: Callable[[], object] | None = None) -> int:
         """The nanoseconds to post a batch `calls` times and complete it, and then `last`.
 
         Only the last request of the batch is signaled.

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import pyverbs
 from pyverbs.cli.common.address import any_address, own_address
+from pyverbs.cli.common.affinity import apart_from
 from pyverbs.cli.common.control import ControlChannel
 from pyverbs.cli.common.options import integer, seconds
 from pyverbs.cli.common.output import CommandError, note
@@ -81,7 +82,12 @@ def _await_second_process(listener: "pyverbs.Listener", process: subprocess.Pope
 
 @contextlib.contextmanager
 def second_process(
-    kind: type[ControlChannel], address: str, port: int, timeout: float, options: ConnOptions | None = None
+    kind: type[ControlChannel],
+    address: str,
+    port: int,
+    timeout: float,
+    options: ConnOptions | None = None,
+    apart: bool = False,
 ) -> Iterator["pyverbs.Connection"]:
     """Starts a server on this host. It calls us back, so it cannot be left waiting if we die."""
     # Our own module path, so that it runs this very package whatever the current directory holds.
@@ -92,7 +98,8 @@ def second_process(
         command = [sys.executable, "-c", program, kind.COMMAND, *flags]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, errors="replace") as server:
             try:
-                yield _await_second_process(listener, server)
+                with apart_from(server.pid) if apart else contextlib.nullcontext():
+                    yield _await_second_process(listener, server)
             finally:
                 server.kill()  # it has given its verdict, or we no longer want it
 
@@ -112,7 +119,9 @@ def open_control(kind: type[C], args: argparse.Namespace) -> Iterator[C]:
         elif args.listen is not None:
             conn = _accept(kind, args.listen or any_address(ctx), port, options)
         else:
-            conn = stack.enter_context(second_process(kind, own_address(ctx), args.port or 0, args.timeout, options))
+            conn = stack.enter_context(
+                second_process(kind, own_address(ctx), args.port or 0, args.timeout, options, apart=True)
+            )
         if args.device not in (None, used := conn.pd.context.name):
             conn.close()
             raise CommandError(f"that address leads through {used}, not {args.device}; use an address of {args.device}")

@@ -30,15 +30,17 @@ def _print_report(report: Report, as_json: bool) -> None:
         f"{report.count} operations of each kind, {report.size} bytes a message"
     )
     print_line()
-    rows = [["latency (us)", *report.latency_us["send"], "MB/s"]]
+    rows = [["latency (us)", *report.latency_us["send"], "MB/s", "peak MB/s"]]
     for operation, percentiles in report.latency_us.items():
-        rate = report.bytes_per_second.get(operation)
+        rates = report.bytes_per_second.get(operation), report.peak_bytes_per_second.get(operation)
         label = "send + echo" if operation == "send" else operation
-        rows.append(
-            [label, *(f"{us:.1f}" for us in percentiles.values()), "-" if rate is None else f"{rate / 1e6:.2f}"]
-        )
+        megabytes = ("-" if rate is None else f"{rate / 1e6:.2f}" for rate in rates)
+        rows.append([label, *(f"{us:.1f}" for us in percentiles.values()), *megabytes])
     print_table(rows, numeric=True)
     print_line()
+    print_line(
+        "These are round trips of a connection, from listen() and connect(); `pyverbs bench` has the direct path."
+    )
     if "fetch_add" not in report.latency_us:
         print_line("Atomics were left out: one of the devices has none.")
     print_line("All data arrived intact.")

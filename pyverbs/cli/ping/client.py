@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 _DEPTH = 16  # requests in flight while bandwidth is measured
+_LEAST_BURST, _MOST_BURSTS = 100, 10
 _PROGRESS_NS = 100_000_000
 
 
@@ -28,6 +29,8 @@ class Report:
     size: int
     latency_us: dict[str, dict[str, float]]
     bytes_per_second: dict[str, float]
+    peak_bytes_per_second: dict[str, float]
+    level: str = "connection"
 
 
 def percentiles(nanoseconds: list[int]) -> dict[str, float]:
@@ -98,18 +101,29 @@ class _Client:
             self.advance(2)
         return times
 
-    def stream(self, post: Callable[..., object], local: object) -> float:
+    def burst(self, post: Callable[..., object], local: object, count: int) -> int:
+        """The nanoseconds from the first post to the last completion."""
         posted, start = 0, perf_counter_ns()
-        for completed in range(self.count):
-            while posted < min(self.count, completed + _DEPTH):
+        for completed in range(count):
+            while posted < min(count, completed + _DEPTH):
                 post(local, self.target)
                 posted += 1
             if status := self.conn.completion(self.control.timeout).status:
                 raise CommandError(f"a streamed request to {self.control.peer} failed with {status!s}")
             self.advance(1)
-        return self.count * self.size * 1e9 / (perf_counter_ns() - start)
+        if self.control.is_iwarp:  # where a write completes once it is sent, and a read behind it once it has arrived
+            self.conn.read(self.inbox_mr[:1], self.target[:1], self.control.timeout)
+        return perf_counter_ns() - start
 
-    def bandwidth(self) -> dict[str, float]:
+    def stream(self, post: Callable[..., object], local: object) -> tuple[float, float]:
+        """Bytes a second: of all the bursts, and of the fastest, which other programs have delayed least."""
+        bursts = min(max(self.count // _LEAST_BURST, 1), _MOST_BURSTS)
+        counts = [len(range(first, self.count, bursts)) for first in range(bursts)]
+        times = [self.burst(post, local, count) for count in counts]
+        peak = max(count / time for count, time in zip(counts, times, strict=True))
+        return self.count / sum(times) * self.size * 1e9, peak * self.size * 1e9
+
+    def bandwidth(self) -> dict[str, tuple[float, float]]:
         rates = {
             "write": self.stream(self.conn.qp.write, self.pool_mr[self.messages.span(self.count)]),
             "read": self.stream(self.conn.qp.read, self.inbox_mr),
@@ -128,4 +142,6 @@ def measure(control: Control, count: int, size: int) -> Report:
     control.send(Kind.DONE)
     control.receive(Kind.DONE)
     latency = {operation: percentiles(samples) for operation, samples in times.items()}
-    return Report(control.device, control.ib_port, control.address, client.welcome.device, count, size, latency, rates)
+    mean, peak = ({operation: pair[which] for operation, pair in rates.items()} for which in (0, 1))
+    place = control.device, control.ib_port, control.address, client.welcome.device
+    return Report(*place, count, size, latency, mean, peak)

@@ -75,6 +75,7 @@ def test_both_sides_by_itself(spawn, host, device, operations):
     assert (process.returncode, err) == (0, "")
     assert out.startswith(f"{device} port ") and out.endswith("All data arrived intact.\n")
     assert re.findall(r"^(\w+)(?: \+ echo)?(?: +\d+\.\d){5} ", out, re.MULTILINE) == operations
+    assert "round trips of a connection" in out
 
 
 def test_server_and_client(cli, host, listening, device, operations):
@@ -87,9 +88,27 @@ def test_server_and_client(cli, host, listening, device, operations):
     for times in report["latency_us"].values():
         assert 0 < times["min"] <= times["p50"] <= times["p90"] <= times["p99"] <= times["max"]
     assert report["bytes_per_second"]["write"] > 0 and report["bytes_per_second"]["read"] > 0
+    assert report["level"] == "connection"
 
     served = json.loads(process.communicate(timeout=60)[0])
     assert (process.returncode, served["device"], served["count"], served["size"]) == (0, device, 20, 5001)
+
+
+def test_the_peak_is_that_of_the_fastest_burst(cli, host, server_thread, device, monkeypatch):
+    counts, burst = [], client._Client.burst
+
+    def slower_each_time(self, post, local, count):
+        burst(self, post, local, count)
+        counts.append(count)
+        return count * 1000 * len(counts)
+
+    monkeypatch.setattr(client, "_LEAST_BURST", 2)
+    monkeypatch.setattr(client._Client, "burst", slower_each_time)
+    result = cli("ping", host, "-p", server_thread()[0], "-d", device, "-c", 5, "-s", 7, "--json", *PATIENT)
+    report = json.loads(result.stdout)
+    assert counts == [3, 2, 3, 2]
+    assert report["peak_bytes_per_second"] == pytest.approx({"write": 7e6, "read": 7e6 / 3})
+    assert report["bytes_per_second"] == pytest.approx({"write": 35e6 / 7, "read": 35e6 / 17})
 
 
 def test_one_message_of_one_byte(cli, host, server_thread, device):
