@@ -40,6 +40,7 @@ for command in sys.argv[1:]:
     assert main([*command.split(), "--json"]) == 0, command
     print("\\f", flush=True)
 """
+_NULL_IF_SUPPORTED = ("lacking", "reason")  # of an extension, which shm0 may gain
 _TYPES = {bool: "bool", int: "number", float: "number", str: "text", list: "list", dict: "object"}
 
 
@@ -83,7 +84,9 @@ def _keys(value, path, found):
             _keys(item, f"{path}[]", found)
     elif isinstance(value, dict):
         for key, item in value.items():
-            found[path or "."] |= dict.fromkeys([key] if item is None else [f"{key}:{_TYPES[type(item)]}"])
+            found[path or "."] |= dict.fromkeys(
+                [key] if item is None or key in _NULL_IF_SUPPORTED else [f"{key}:{_TYPES[type(item)]}"]
+            )
             _keys(item, f"{path}.{key}", found)
 
 

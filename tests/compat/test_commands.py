@@ -30,10 +30,7 @@ def test_each_argument_is_there():
 
 
 def test_each_json_key_is_there(tmp_path):
-    # shm0 has gained ECE, and these two keys have always been null for an extension that is supported.
-    gained = "extensions.ece: supported:bool lacking{0} reason{0}"
-    old = [line.replace(gained.format(":text"), gained.format("")) for line in recorded("json.txt")]
-    assert commands.lost(old, commands.json_keys(tmp_path)) == []
+    assert commands.lost(recorded("json.txt"), commands.json_keys(tmp_path)) == []
 
 
 def test_a_lost_flag_default_or_key_is_found():
