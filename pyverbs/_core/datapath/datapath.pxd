@@ -154,6 +154,7 @@ cdef extern from "datapath/poll.h" nogil:
     void pv_detach_srq(pv_device *device, pv_queue *queue)
     void pv_drain_closing(pv_cq *cq, pv_queue *queue)
     void pv_drain(pv_cq *cq, pv_queue *queue)
+    void pv_forget_failures(pv_cq *cq, uint32_t qp_num)
     void pv_reset_queue(pv_cq *cq, pv_queue *queue, bint detach)
 
 cdef extern from "datapath/wait.h" nogil:

@@ -352,6 +352,21 @@ static inline void pv_drain_closing(struct pv_cq *cq, struct pv_queue *queue)
 	pv_spin_unlock(&cq->lock);
 }
 
+/* After a reset. Programs that recover a QP that way expect to find none of its failures in the CQ, as on mlx5. */
+static inline void pv_forget_failures(struct pv_cq *cq, uint32_t qp_num)
+{
+	struct pv_backlog *backlog = &cq->backlog;
+	size_t kept;
+
+	pv_spin_lock(&cq->lock);
+	kept = backlog->start;
+	for (size_t i = kept; i < backlog->end; i++)
+		if (!backlog->entries[i].wc.status || backlog->entries[i].wc.qp_num != qp_num)
+			backlog->entries[kept++] = backlog->entries[i];
+	backlog->end = kept;
+	pv_spin_unlock(&cq->lock);
+}
+
 /* After the QP was reset or destroyed: saves the completions that it left and forgets the rest. */
 static inline void pv_reset_queue(struct pv_cq *cq, struct pv_queue *queue, bool detach)
 {

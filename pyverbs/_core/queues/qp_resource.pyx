@@ -54,6 +54,14 @@ cdef class QPResource(QueueResource):
             self.verbs.ibv_modify_qp(self.sends.c.qp, &attr, IBV_QP_STATE)
             self.drain()
 
+    cdef void forget_failures(self) noexcept nogil:
+        if self.shared is not None:  # whose failed receives must be posted again
+            return
+        if self.sends.c.cq != NULL:
+            pv_forget_failures(self.sends.c.cq, self.number)
+        if self.receives.c.cq != NULL:
+            pv_forget_failures(self.receives.c.cq, self.number)
+
     cdef int destroy(self) noexcept nogil:
         self.wait_for_posts()
         self.stop_receiving()
@@ -92,6 +100,7 @@ cdef class QPResource(QueueResource):
                 if reset and not error:
                     self.drain()
                     self.reset_queues(False)
+                    self.forget_failures()
                     self.event_state.fault = 0
                 pthread_mutex_unlock(&self.handle.lock)
                 error = pv_finish(&self.handle, error)

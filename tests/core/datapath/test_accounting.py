@@ -40,6 +40,23 @@ def test_completions_outlive_their_qp(pair, need, end):
     assert [(wc.wr_id, wc.status, wc.byte_len) for wc in found] == [(number, 0, 8) for number in range(40)]
 
 
+@pytest.mark.need("endpoints")
+def test_a_reset_clears_the_failures_of_its_qp_alone(pair, pd):
+    a, b = pair
+    other = pd.create_qp(b.cq)
+    other.endpoint()
+    for number, qp in enumerate([b.qp, b.qp, other]):
+        qp.recv(b.mr[:8], wr_id=number)
+    a.qp.send(a.mr[:8])
+    a.qp.read(a.mr[:8], b.remote, wait=True)  # behind the send, so that has arrived
+    for qp in (b.qp, other):
+        qp.modify(v.QPAttr(qp_state=e.IBV_QPS_ERR), e.IBV_QP_STATE)
+    time.sleep(0.05)  # so that the reset has flushes to clear; the result is the same without
+    b.qp.modify(*RESET)
+    assert [(wc.wr_id, wc.status) for wc in b.reap(2, check=False)] == [(0, 0), (2, e.IBV_WC_WR_FLUSH_ERR)]
+    assert b.cq.poll()[0] == 0
+
+
 @pytest.mark.parametrize("end", ["reset", "close"])
 def test_an_srq_gets_back_what_an_ended_qp_had_taken(pd, need, end):
     need("srq")
