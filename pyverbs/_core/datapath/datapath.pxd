@@ -43,6 +43,7 @@ cdef extern from "datapath/queue.h" nogil:
         uint32_t depth, max_sge, max_read_sge, max_inline, max_message, opcodes, srqn
         bint receives, datagram, xrc, signals_all, probe_slot, scatters, unordered, needs_sge, wr_lists_broken
         uint32_t raw_qp_num
+        pv_queue *partner
         pv_lock lock
         uint8_t first_error
         uint32_t resets

@@ -241,8 +241,10 @@ static pv_inline int pv_open_queue(struct pv_queue *queue, struct pv_post_status
 	pv_spin_lock(&queue->lock);
 	if (pv_closing(queue->handle))
 		outcome = PV_CLOSED;
-	else if (queue->qp && pv_unlikely(pv_load(queue->qp->state) < (queue->receives ? IBV_QPS_INIT : IBV_QPS_RTS)))
-		outcome = PV_NOT_READY;
+	else if (queue->qp && pv_unlikely(pv_load(queue->qp->state) < pv_load(queue->least_state))) {
+		outcome = pv_load(queue->least_state) == PV_BROKEN ? PV_PROVIDER : PV_NOT_READY;
+		report->error = ENOTCONN;
+	}
 	if (outcome)
 		pv_spin_unlock(&queue->lock);
 	return outcome;

@@ -14,6 +14,8 @@
 #define PV_TOKEN_TAG (UINT64_C(0xa7) << 56)
 #define PV_SRQ_TAG (UINT64_C(0xa8) << 56)
 
+#define PV_BROKEN UINT8_MAX
+
 /* Whether a completion shows in the CQ. Probes and the requests of a transfer are hidden. */
 enum pv_visibility { PV_SHOWN, PV_HIDDEN, PV_SHOWN_IF_FAILED, PV_AWAITED };
 
@@ -62,6 +64,7 @@ struct pv_queue {
 	bool unordered;			/* a later request may complete ahead of a read */
 	bool needs_sge;			/* a read or a receive must have one, even for no bytes */
 	bool wr_lists_broken;		/* ibv_wr_*() is right for one buffer only */
+	struct pv_queue *partner;	/* the QP's other queue, if a broken QP does not flush what is posted to it */
 	uint32_t raw_qp_num;		/* for raw packets received, where libmlx5 reports the tag of the flow rule */
 
 	struct pv_lock lock;		/* held over a post; guards this paragraph, and all of an SRQ */
@@ -79,12 +82,18 @@ struct pv_queue {
 	struct pv_link **held;		/* for each slot, the uses that last until it retires; an SRQ has one list */
 	uint32_t num_held;
 	uint8_t first_error;		/* the status that broke the QP */
+	uint8_t least_state;		/* of the QP, for a post; PV_BROKEN if none will do */
 	bool active;			/* a request has succeeded since the flag was cleared */
 	uint32_t resets;
 	struct ibv_wc hidden_failure;	/* the first hidden request to fail */
 
 	struct pv_link **released;	/* the device's list of uses that are over */
 };
+
+static inline void pv_allow_posts(struct pv_queue *queue)
+{
+	pv_store(queue->least_state, queue->receives ? IBV_QPS_INIT : IBV_QPS_RTS);
+}
 
 /* Call once depth, max_sge and the provider's flags are set. */
 static inline bool pv_queue_allocate(struct pv_queue *queue)
@@ -95,6 +104,7 @@ static inline bool pv_queue_allocate(struct pv_queue *queue)
 	while (size < ((size_t)queue->depth + 1) << queue->unordered)
 		size *= 2;
 	queue->mask = size - 1;
+	pv_allow_posts(queue);
 	queue->unsignaled_read = UINT32_MAX;
 	queue->slots = calloc(size, sizeof(*queue->slots));
 	queue->held = calloc(queue->srq ? 1 : size, sizeof(*queue->held));

@@ -47,6 +47,10 @@ static pv_noinline void pv_note_failure(struct pv_queue *queue, const struct pv_
 		pv_store(queue->first_error, wc->status);
 	if (slot->visibility != PV_SHOWN && !queue->hidden_failure.status)
 		queue->hidden_failure = *wc;
+	if (queue->partner) {
+		pv_store(queue->least_state, PV_BROKEN);
+		pv_store(queue->partner->least_state, PV_BROKEN);
+	}
 }
 
 /* Retires a completion's slot with the unsignaled ones before it. Returns whether the completion shows in the CQ. */
@@ -142,6 +146,7 @@ static inline void pv_retire_all(struct pv_queue *queue)
 	pv_store(queue->hidden_failure.status, IBV_WC_SUCCESS);
 	pv_store(queue->first_error, 0);
 	pv_store(queue->active, false);
+	pv_allow_posts(queue);
 }
 
 #endif

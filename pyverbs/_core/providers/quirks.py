@@ -130,7 +130,8 @@ TABLE = {
     "refuses_posts_when_broken": Quirk(
         "cxgb4 siw",
         "A post on a QP whose connection has ended is refused, where others flush it. The error is a ConnectionError, "
-        "and the completions that came before are still in the CQ.",
+        "and the completions that came before are still in the CQ. siw may take the request and never complete it, so "
+        "we refuse it once a completion of the QP has failed.",
     ),
     "refuses_key_0": Quirk(
         "cxgb4",

@@ -62,6 +62,8 @@ cdef class QueueResource(Resource):
         self.sends.c.unordered = "overtakes_reads" in self.context.quirks
         self.sends.c.needs_sge = self.receives.c.needs_sge = "needs_sge" in self.context.quirks
         self.sends.c.wr_lists_broken = "wr_lists_broken" in self.context.quirks
+        if kind == "QP" and "refuses_posts_when_broken" in self.context.quirks:
+            self.sends.c.partner, self.receives.c.partner = &self.receives.c, &self.sends.c
         return Resource.link(self, kind, parents)
 
     cdef int open_queue(self, Queue queue, uint32_t depth, uint32_t max_sge) except -1:

@@ -288,6 +288,15 @@ def test_refuses_posts_when_broken(run):
             assert isinstance(error, NotConnectedError) and isinstance(error, ConnectionError), error
         assert [(wc.wr_id, wc.status) for wc in cq.poll(4)[1]] == [(5, e.IBV_WC_SUCCESS)]
     """)
+    like_siw = """
+        qp = connected()
+        null.behave("broken")
+        qp.write(mr, remote)
+        assert cq.poll(1)[1][0].status == e.IBV_WC_WR_FLUSH_ERR
+        for error in (refusal(qp.recv, mr), refusal(qp.send, mr)):
+            assert isinstance(error, NotConnectedError), error
+    """
+    run(like_siw, behave=())  # the provider itself takes them
 
 
 def test_refuses_key_0(run):
