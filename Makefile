@@ -92,7 +92,7 @@ test-rdma-core: test-packages
 	done) $(call or_say,The tests over other releases of rdma-core were NOT run.)
 
 test-installed: sdist test-packages
-	CFLAGS=-O0 tools/installed.sh $(PYTHON) $(SDIST) benchmarks tests/core/queues --device shm0
+	CFLAGS=-O0 tools/installed.sh $(PYTHON) $(SDIST) benchmarks tests --device shm0 -k 'benchmarks or queues'
 
 # On the older kernel, whose driver says less.
 test-iwarp: test-packages

@@ -1,5 +1,6 @@
 import errno
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +9,7 @@ from pyverbs._support import buffers
 from pyverbs.connection.datapath import native
 from tests.connection.peers import connected
 
-collect_ignore = [] if find_spec("torch") else ["test_pytorch.py"]
+collect_ignore = [] if find_spec("torch") else [Path(__file__).resolve().with_name("test_pytorch.py")]
 
 
 @pytest.fixture
