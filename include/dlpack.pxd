@@ -25,5 +25,6 @@ cdef enum:
     DL_UINT = 1
     DL_BOOL = 6
     DL_CPU = 1
+    DL_CUDA = 2
     DL_CUDA_HOST = 3
     DL_ROCM_HOST = 11

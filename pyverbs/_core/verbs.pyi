@@ -14,6 +14,7 @@ class _Tensor(Protocol):
 _Int: TypeAlias = SupportsIndex
 _Gid: TypeAlias = GID | str | bytes | bytearray
 _Column: TypeAlias = _Int | Buffer | _Tensor | Sequence[int]
+_PageList: TypeAlias = Buffer | _Tensor | Sequence[int]
 _Local: TypeAlias = MR | MRSlice | Sequence[MR | MRSlice]
 
 class PyverbsObject:
@@ -1580,3 +1581,50 @@ class QPEx(QP):
 @disjoint_base
 class Flow(Handle):
     def __init__(self, qp: QP, flow_attr: FlowAttr) -> None: ...
+
+@final
+class Pages:
+    def __new__(
+        cls, sizes: tuple[int, ...], pages: _PageList, remote_pages: _PageList, count: _Int, remote_count: _Int
+    ) -> Self: ...
+    @property
+    def nbytes(self) -> int:
+        """The bytes of all the pages, in all the arrays."""
+    def __len__(self) -> int: ...
+
+@final
+class PageTransfer:
+    def __new__(
+        cls,
+        qp: QP,
+        pages: Pages,
+        mrs: tuple[MR | None, ...],
+        remotes: tuple[RemoteBuffer | None, ...],
+        read: bool = False,
+        start: _Int = 0,
+        stop: _Int | None = None,
+    ) -> Self: ...
+    @property
+    def start(self) -> int:
+        """The position at which it began."""
+    @property
+    def stop(self) -> int: ...
+    @property
+    def position(self) -> int: ...
+    @property
+    def requests(self) -> int: ...
+    @property
+    def ended(self) -> bool: ...
+    @property
+    def drained(self) -> bool: ...
+    @property
+    def has_waiter(self) -> bool: ...
+    @property
+    def at_fault(self) -> bool: ...
+    def advance(self) -> bool: ...
+    def wait(self, timeout: float | None = None) -> bool: ...
+    def cancel(self) -> None: ...
+    def check(self) -> None: ...
+
+def advance_all(transfers: tuple[PageTransfer, ...], leave: bytearray, timeout: float | None = None) -> None: ...
+def tensor_layout(tensor: _Tensor) -> tuple[int, int, list[int], list[int] | None]: ...

@@ -4,7 +4,7 @@
 
 cimport cython
 from cpython.buffer cimport (
-    PyBUF_FORMAT, PyBUF_ND, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_FillInfo, PyObject_CheckBuffer,
+    PyBUF_FORMAT, PyBUF_ND, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_FillInfo, PyBuffer_Release, PyObject_CheckBuffer,
 )
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.exc cimport PyErr_CheckSignals
@@ -81,6 +81,7 @@ include "memory/tensors.pyx"
 include "memory/backing.pyx"
 include "memory/mr.pyx"
 include "memory/mr_foreign.pyx"
+include "memory/gpu.pyx"
 include "memory/dm.pyx"
 include "memory/mw.pyx"
 include "memory/remote.pyx"
@@ -104,6 +105,7 @@ include "requests/blocks.pyx"
 include "requests/batch.pyx"
 include "requests/post.pyx"
 include "requests/awaited.pyx"
+include "requests/pages.pyx"
 include "requests/post_error.pyx"
 
 # Queues

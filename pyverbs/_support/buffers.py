@@ -12,6 +12,7 @@ from typing import Any
 from pyverbs._support.errors import ArgumentError, ArgumentTypeError
 
 _NATIVE_ORDER = "@=" + ("<" if sys.byteorder == "little" else ">!")
+_DLPACK_CUDA = 2
 _GAPS = "is not contiguous; use a contiguous copy, as from numpy.ascontiguousarray() or tensor.contiguous()"
 
 
@@ -45,18 +46,30 @@ def integers_of(source: Any, name: str) -> memoryview | None:
     return view
 
 
-def capsule_of(tensor: Any) -> object:
+def gpu_of(tensor: Any) -> int | None:
+    """Returns the ordinal of a CUDA tensor's device, or None for anything else."""
+    try:
+        kind, ordinal = tensor.__dlpack_device__()
+    except (AttributeError, BufferError, RuntimeError, ValueError):
+        return None
+    return int(ordinal) if kind == _DLPACK_CUDA else None
+
+
+def capsule_of(tensor: Any, **stream: int | None) -> object:
     torch = sys.modules.get("torch")
     if torch and isinstance(tensor, torch.Tensor):
         if tensor.is_neg():  # it would export the values without their sign
             raise ArgumentError("this tensor is a negated view; use tensor.resolve_neg()")
         if tensor.requires_grad:
             tensor = tensor.detach()
+        if tensor.is_cuda and tensor.device.index != torch.cuda.current_device():  # it exports only from that one
+            with torch.cuda.device(tensor.device):
+                return capsule_of(tensor, **stream)
     try:
         try:
-            return tensor.__dlpack__(max_version=(1, 0), copy=False)
+            return tensor.__dlpack__(max_version=(1, 0), copy=False, **stream)
         except TypeError:  # a producer from before DLPack 1.0
-            return tensor.__dlpack__()
+            return tensor.__dlpack__(**stream)
     except (BufferError, RuntimeError, ValueError) as error:
         raise ArgumentError(f"this {type(tensor).__name__} does not give out its memory: {error}") from None
 

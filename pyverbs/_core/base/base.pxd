@@ -147,6 +147,7 @@ cdef extern from "base/field.h" nogil:
     size_t at "PV_AT" (...)
 
 cdef extern from "base/interpreter.h":
+    bint pv_get_int64s(object source, Py_ssize_t most, Py_buffer *view)
     ctypedef PyObject *(*pv_method)(PyObject *self, PyObject **args, Py_ssize_t count, PyObject *keywords) noexcept
 
     const bint PV_HAS_GIL

@@ -34,6 +34,20 @@ static inline void pv_take_gil(void *thread)
 		PyEval_RestoreThread(thread);
 }
 
+/* Takes a view if `source` is a flat array of up to `most` signed 64-bit integers, with no gaps. Raises nothing. */
+static inline bool pv_get_int64s(PyObject *source, Py_ssize_t most, Py_buffer *view)
+{
+	if (!PyObject_CheckBuffer(source) || PyObject_GetBuffer(source, view, PyBUF_ND | PyBUF_FORMAT)) {
+		PyErr_Clear();
+		return false;
+	}
+	if (view->ndim == 1 && view->shape[0] <= most && view->itemsize == 8 && view->format &&
+	    (!strcmp(view->format, "l") || !strcmp(view->format, "q")))
+		return true;
+	PyBuffer_Release(view);
+	return false;
+}
+
 static inline PyObject *pv_new_none(void) { return Py_NewRef(Py_None); }
 
 /* Puts `shortcut` in the place of a method, and returns the method, which it calls for what it cannot do itself. */

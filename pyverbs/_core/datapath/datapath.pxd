@@ -195,6 +195,39 @@ cdef extern from "datapath/transfer.h" nogil:
     void pv_leave_transfer(pv_queue *queue, pv_cq *cq, const pv_transfer *transfer)
     int pv_run_transfer(pv_queue *queue, pv_cq *cq, pv_transfer *transfer, pv_wait *wait, pv_post_status *report)
 
+cdef extern from "datapath/pages.h" nogil:
+    enum:
+        PV_DRAINED
+        PV_FAILED
+
+    struct pv_run:
+        uint64_t local, remote, count
+
+    struct pv_paged_array:
+        uint64_t local, remote, page_size
+        uint32_t lkey, rkey
+        const pv_handle *mr
+
+    struct pv_page_transfer:
+        pv_queue *queue
+        const pv_paged_array *array
+        const pv_run *runs
+        const pv_run *end
+        uint64_t posted, completed, stop, requests
+        uint32_t opcode, resets, waiters
+        bint reads_behind
+        int result
+        pv_post_status report
+        pv_request refused
+        ibv_sge refused_sge
+
+    int64_t pv_merge_pages(const uint64_t *local, const uint64_t *remote, size_t count, uint64_t local_count,
+                           uint64_t remote_count, pv_run *runs)
+    void pv_seek_page(pv_page_transfer *transfer, uint64_t pages)
+    int pv_step_pages(pv_page_transfer *transfer)
+    void pv_cancel_pages(pv_page_transfer *transfer)
+    int pv_run_pages(pv_page_transfer **transfers, size_t count, pv_wait *wait, const char *leave)
+
 cdef extern from "datapath/await.h" nogil:
     int pv_post_awaited(pv_queue *queue, pv_request *request, pv_key_check key_check, pv_waiter *waiter,
                         pv_post_status *report)

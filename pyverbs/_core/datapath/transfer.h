@@ -10,6 +10,13 @@
 
 #define PV_TRANSFER_SPIN_NS 1000000	/* without a completion, before it naps between polls */
 
+/* Between polls, `idle` nanoseconds after the last completion. */
+static inline void pv_pause(int64_t idle)
+{
+	if (idle > PV_TRANSFER_SPIN_NS)
+		nanosleep(&(struct timespec){ .tv_nsec = pv_min(idle / 20, PV_TRANSFER_SPIN_NS) }, NULL);
+}
+
 struct pv_transfer {
 	const struct pv_request *requests;
 	uint32_t count, posted;
@@ -111,8 +118,7 @@ static inline int pv_run_transfer(struct pv_queue *queue, struct pv_cq *cq, stru
 		now = pv_now();
 		if (posted != transfer->posted || tail != pv_load(queue->tail))
 			moved = now;
-		else if (now - moved > PV_TRANSFER_SPIN_NS)
-			nanosleep(&(struct timespec){ .tv_nsec = PV_NAP_NS / 4 }, NULL);
+		pv_pause(now - moved);
 		tail = pv_load(queue->tail);
 	} while (now < end);
 	return pv_slice_over(wait);

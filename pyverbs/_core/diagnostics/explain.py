@@ -27,8 +27,8 @@ _CAP_IPC_LOCK = 14
 _ATOMICS = e.IBV_WR_ATOMIC_CMP_AND_SWP, e.IBV_WR_ATOMIC_FETCH_AND_ADD
 
 GPU_CURES = (
-    "For GPU memory, export it as a dma-buf and register that with DmaBufMR, or load a peer-memory module (as with "
-    "`modprobe nvidia-peermem`) and pass its pointer to MR(address=)"
+    "pd.register() takes a CUDA tensor. For other GPU memory, export it as a dma-buf and register that with "
+    "DmaBufMR, or load a peer-memory module (as with `modprobe nvidia-peermem`) and pass its pointer to MR(address=)"
 )
 # In the order in which they are blamed: a request's own size comes before the number of requests.
 QP_SIZES = "max_send_sge", "max_recv_sge", "max_inline_data", "max_send_wr", "max_recv_wr"

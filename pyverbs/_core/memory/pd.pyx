@@ -118,20 +118,24 @@ cdef class PD(Handle):
         return <uintptr_t>self.live().handle.object
 
     def register(self, buffer, *, bint remote_write=False, bint remote_read=False, bint atomic=False, access=None):
-        """Registers a contiguous buffer or CPU tensor in place, and returns its MR.
+        """Registers a contiguous buffer, or a CPU or CUDA tensor, in place, and returns its MR.
 
         The MR holds the buffer, which cannot be resized meanwhile. Peers get only the access that is asked for.
         `access` gives other IBV_ACCESS_* flags, in place of the local write access that a writable buffer gets.
         """
         cdef uint32_t flags = 0 if access is None else as_u32(access, "access")
-        cdef Memory memory = borrow_memory(buffer)
+        cdef bint on_gpu = is_tensor(buffer) and buffers.gpu_of(buffer) is not None
+        cdef Memory memory = gpu_memory(buffer) if on_gpu else borrow_memory(buffer)
         cdef MR mr = MR.__new__(MR)
         flags |= (IBV_ACCESS_LOCAL_WRITE * (memory.writable and access is None) | IBV_ACCESS_REMOTE_WRITE * remote_write
                   | IBV_ACCESS_REMOTE_READ * remote_read | IBV_ACCESS_REMOTE_ATOMIC * atomic)
         if not memory.writable and flags & WRITING_ACCESS:
             raise ArgumentError(f"this {type_name(buffer)} is read-only, so peers cannot be allowed to change it; "
                                 "register a writable buffer, such as a bytearray")
-        mr.register(self, memory, flags)
+        if on_gpu:
+            register_on_gpu(mr, self, memory, flags)
+        else:
+            mr.register(self, memory, flags)
         return mr
 
     def unimport(self):

@@ -9,7 +9,7 @@ cdef dict INTEGER_FORMATS = {
 @cython.internal
 @cython.final
 cdef class Tensor:
-    """A CPU tensor of any type. As a buffer it is its bytes, in the order in which they lie."""
+    """A tensor of any type. As a buffer, one in CPU memory is its bytes, in the order in which they lie."""
     cdef object capsule  # left unconsumed, so its own destructor frees the tensor
     cdef DLTensor *c
     cdef char *address
@@ -19,12 +19,17 @@ cdef class Tensor:
     def __getbuffer__(self, Py_buffer *view, int flags):
         PyBuffer_FillInfo(view, self, self.address, self.size, self.readonly, flags)
 
+    cdef tuple layout(self):
+        shape = [self.c.shape[i] for i in range(self.c.ndim)]
+        strides = None if self.c.strides == NULL else [self.c.strides[i] for i in range(self.c.ndim)]
+        return self.c.code, self.c.bits * self.c.lanes, shape, strides
+
 
 cdef inline bint is_tensor(object source) except -1:
     return not PyObject_CheckBuffer(source) and hasattr(source, "__dlpack__")
 
 
-cdef Tensor tensor_of(object source):
+cdef Tensor tensor_of(object source, bint or_cuda=False):
     cdef Tensor tensor = Tensor.__new__(Tensor)
     cdef DLManagedTensorVersioned *managed
     capsule = tensor.capsule = buffers.capsule_of(source)
@@ -39,7 +44,8 @@ cdef Tensor tensor_of(object source):
         tensor.c = <DLTensor *>PyCapsule_GetPointer(capsule, "dltensor")
     else:
         raise ArgumentTypeError(f"__dlpack__() gave {type_name(capsule)}, not an unused DLPack capsule")
-    if tensor.c.device_type not in (DL_CPU, DL_CUDA_HOST, DL_ROCM_HOST):
+    if tensor.c.device_type not in (DL_CPU, DL_CUDA_HOST, DL_ROCM_HOST) and not (
+            or_cuda and tensor.c.device_type == DL_CUDA):
         raise ArgumentError("the tensor is not in CPU memory; move it there, as with tensor.cpu(). "
                             + explain.GPU_CURES)
     tensor.address = <char *>b"" if tensor.c.data == NULL else <char *>tensor.c.data + tensor.c.byte_offset
@@ -48,15 +54,23 @@ cdef Tensor tensor_of(object source):
 
 cdef object view_of(object source):
     """A memoryview of a buffer or a tensor that is one run of plain bytes."""
-    if not is_tensor(source):
-        return buffers.view_of(source)
-    cdef Tensor tensor = tensor_of(source)
-    shape = [tensor.c.shape[i] for i in range(tensor.c.ndim)]
-    strides = None if tensor.c.strides == NULL else [tensor.c.strides[i] for i in range(tensor.c.ndim)]
-    tensor.size = buffers.dense_size(shape, strides, tensor.c.bits * tensor.c.lanes)
+    return memoryview(dense_tensor(source, False)) if is_tensor(source) else buffers.view_of(source)
+
+
+def tensor_layout(tensor):
+    """Returns (DLPack type code, bits an element, shape, strides in elements or None) of a CPU or CUDA tensor."""
+    if not hasattr(tensor, "__dlpack__"):
+        raise ArgumentTypeError(f"tensor must have __dlpack__(), and {type_name(tensor)} has not")
+    return tensor_of(tensor, True).layout()
+
+
+cdef Tensor dense_tensor(object source, bint or_cuda):
+    cdef Tensor tensor = tensor_of(source, or_cuda)
+    _, bits, shape, strides = tensor.layout()
+    tensor.size = buffers.dense_size(shape, strides, bits)
     if tensor.size and tensor.c.data == NULL:
         raise ArgumentError("the tensor has a shape but no memory; pass one that holds its values")
-    return memoryview(tensor)
+    return tensor
 
 
 cdef object integers_in(object source, str name):
