@@ -3,4 +3,4 @@
 Only __main__ needs atheris, so the tests replay inputs without it.
 """
 
-TARGETS = ("mads", "rmpp", "connection", "values")
+TARGETS = ("mads", "rmpp", "connection", "values", "transfer")

@@ -38,11 +38,11 @@ def test_numpy_transfer(host):
         assert (server.stdout.read(), server.wait(60)) == (f"received {summary}", 0)
 
 
-def test_kv_cache(host):
-    with serving("kv_cache.py", "serve", host) as (_, port):
-        assert run("kv_cache.py", "get", host, port, "colour") == "None\n"
-        run("kv_cache.py", "put", host, port, "colour", "green")
-        assert run("kv_cache.py", "get", host, port, "colour") == "'green'\n"
+def test_key_value_store(host):
+    with serving("key_value_store.py", "serve", host) as (_, port):
+        assert run("key_value_store.py", "get", host, port, "colour") == "None\n"
+        run("key_value_store.py", "put", host, port, "colour", "green")
+        assert run("key_value_store.py", "get", host, port, "colour") == "'green'\n"
 
 
 def test_asyncio_rpc(host):

@@ -1,8 +1,8 @@
-"""A key-value cache. A put is a message to the server; a get reads the server's memory, and runs no code there.
+"""A key-value store. A put is a message to the server; a get reads the server's memory, and runs no code there.
 
-python kv_cache.py serve HOST PORT
-python kv_cache.py put HOST PORT KEY VALUE
-python kv_cache.py get HOST PORT KEY
+python key_value_store.py serve HOST PORT
+python key_value_store.py put HOST PORT KEY VALUE
+python key_value_store.py get HOST PORT KEY
 """
 
 import contextlib
