@@ -4,7 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
-from pyverbs.cli.bench import plot, report
+from pyverbs.cli.bench import paged, plot, report
 from pyverbs.cli.bench.client import (
     ATOMIC_SIZE,
     ATOMICS,
@@ -15,7 +15,7 @@ from pyverbs.cli.bench.client import (
     Budget,
     Client,
 )
-from pyverbs.cli.bench.control import MAX_SIZE, MAX_SPIN_US, Control
+from pyverbs.cli.bench.control import MAX_PAGES, MAX_SIZE, MAX_SPIN_US, Control, Kind
 from pyverbs.cli.bench.datapath import DEPTH
 from pyverbs.cli.bench.report import Report, Result
 from pyverbs.cli.bench.server import serve
@@ -64,6 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     length("--duration", type=seconds(0.001, 3600), default=0.25, metavar="SECONDS", help="of each measurement (0.25)")
     length("-c", "--count", type=integer(1, MAX_SAMPLES), metavar="N", help="operations in each measurement")
     add("--batch", type=integer(1, DEPTH), default=DEFAULT_BATCH, metavar="N", help="requests a post (%(default)s)")
+    add("--pages", type=integer(1, MAX_PAGES), metavar="N", help="measure transfer jobs of N scattered pages instead")
     spin = "microseconds to poll before sleeping (%(default)s)"
     add("--spin", type=integer(0, MAX_SPIN_US), default=DEFAULT_SPIN_US, metavar="US", help=spin)
     form = parser.add_mutually_exclusive_group().add_argument
@@ -101,11 +102,29 @@ def _measure(control: Control, args: argparse.Namespace) -> Report:
     return Report(control.device, control.ib_port, control.address, client.peer_device, results)
 
 
+def _measure_pages(control: Control, args: argparse.Namespace) -> Report:
+    client, results = paged.Client(control, args.device is None, args.pages), []
+    cases = [(name, size) for name in args.operations or paged.OPERATIONS for size in args.sizes or paged.DEFAULT_SIZES]
+    with progress(len(cases)) as announce:
+        for operation, size in cases:
+            announce(f"{operation}, {size_text(size)}")
+            results.append(client.measure(operation, size, Budget(args.duration, args.count)))
+    control.send_fields(Kind.DONE)
+    return Report(client.device, control.ib_port, control.address, client.peer_device, results)
+
+
+def _check_pages(args: argparse.Namespace) -> None:
+    if set(args.operations or ()) - set(paged.OPERATIONS):
+        args.refuse("--pages goes with the operations write and read")
+    if args.pages * max(args.sizes or paged.DEFAULT_SIZES) > MAX_SIZE // paged.SPREAD:
+        args.refuse(f"a job has {size_text(MAX_SIZE // paged.SPREAD)} at most; give fewer --pages or smaller --sizes")
+
+
 def _run_server(args: argparse.Namespace) -> None:
     if args.csv or args.plot:
         args.refuse("--csv and --plot are for the client, which has the results")
     with rendezvous.open_control(Control, args) as control:
-        serve(control)
+        serve(control, args.device is None)
     if args.json:
         print_json({"device": control.device, "ib_port": control.ib_port, "peer": control.address})
     elif not args.call_back:
@@ -116,10 +135,15 @@ def run(args: argparse.Namespace) -> None:
     if rendezvous.is_server(args):
         _run_server(args)
         return
+    if args.pages:
+        _check_pages(args)
     if args.plot:
         plot.check(args.plot)
     with rendezvous.open_control(Control, args) as control:
-        measured = _measure(control, args)
-    (report.as_json if args.json else report.as_csv if args.csv else report.as_table)(measured)
+        measured = (_measure_pages if args.pages else _measure)(control, args)
+    if args.json or args.csv:
+        (report.as_json if args.json else report.as_csv)(measured)
+    else:
+        report.as_table(measured, args.pages)
     if args.plot:
         plot.draw(measured, args.plot)

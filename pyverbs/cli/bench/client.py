@@ -57,7 +57,7 @@ class Throughput:
     messages_per_second: float
 
 
-def _rounds(budget: Budget, per_step: int, most: int, most_a_round: int = MAX_ROUND) -> Iterator[tuple[int, bool]]:
+def rounds(budget: Budget, per_step: int, most: int, most_a_round: int = MAX_ROUND) -> Iterator[tuple[int, bool]]:
     """Gives the steps of each round, and whether it counts. The first does not: it warms up and shows the pace."""
     start = perf_counter()
     yield 1, False
@@ -168,7 +168,7 @@ class Client:
         echoed = operation == "send"
         with self._checked(operation, size):
             post = self._round_trip(operation, size)
-            for count, counts in _rounds(budget, 1, MAX_SAMPLES):
+            for count, counts in rounds(budget, 1, MAX_SAMPLES):
                 self._begin_round(Role.ECHO if echoed else Role.IDLE, size, count)
                 measured = self._datapath.time_each(post, count, echoed=echoed)
                 times += measured if counts else []
@@ -182,7 +182,7 @@ class Client:
             for number in range(1, batch + 1):
                 self._post_function(requests, operation, size, signaled=number == batch)()
             most, last = self._most_sends if operation == "send" else MAX_ROUND, self._read_behind(operation)
-            for calls, counts in _rounds(budget, batch, sys.maxsize, most):
+            for calls, counts in rounds(budget, batch, sys.maxsize, most):
                 self._begin_round(Role.RECEIVE if operation == "send" else Role.IDLE, size, calls * batch)
                 took = self._datapath.time_stream(requests, calls, last)
                 if counts:

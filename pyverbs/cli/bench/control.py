@@ -13,6 +13,9 @@ DONE     ->
 
 Where the QPs connect through RDMA CM, CM_HELLO and CM_WELCOME take the place of the first two. The client then connects
 to the port that CM_WELCOME names.
+
+With --pages, each measurement begins with PAGES, which the server answers with OFFER: its engine's port and secret, its
+devices and a region. READY is then the sign of life both ways, and CHECK covers the whole region.
 """
 
 import struct
@@ -24,6 +27,7 @@ from pyverbs.cli.common.control import MAX_BODY, ControlChannel
 
 MAX_SIZE = 1 << 30
 MAX_ROUND = 1_000_000  # messages
+MAX_PAGES = 1 << 20  # a job
 MAX_SPIN_US = 1_000_000
 PATTERN_SIZE = 251  # a prime, so that data which lands a power of two away does not match
 
@@ -39,6 +43,8 @@ class Kind(IntEnum):
     DONE = 8
     CM_HELLO = 9
     CM_WELCOME = 10
+    PAGES = 11
+    OFFER = 12
 
 
 class Role(IntEnum):
@@ -55,6 +61,7 @@ _LAYOUTS = {
     Kind.WELCOME: f">?64s{_ENDPOINT}{_BUFFER}",  # whether it has atomics, its device's name
     Kind.CM_HELLO: ">III",
     Kind.CM_WELCOME: f">?64sHI{_BUFFER}",  # in place of an endpoint: a port, and the most sends that a round may have
+    Kind.PAGES: ">II",  # pages a job, bytes a page
     Kind.FILL: f">I{PATTERN_SIZE}s",  # bytes to fill, the pattern
     Kind.ROUND: ">BII",  # a Role, bytes a message, messages
     Kind.CHECK: ">I",  # bytes to sum

@@ -40,17 +40,17 @@ def _figure(value: float | None) -> str:
     return f"{value:.0f}" if value >= 1000 else f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"
 
 
-def as_table(report: Report) -> None:
+def as_table(report: Report, pages: int | None = None) -> None:
     print_line(report.title)
     print_line()
-    rows = [["operation", "size", "median us", "p99 us", "p99.9 us", "MB/s", "messages/s"]]
+    rows = [["operation", "size", "median us", "p99 us", "p99.9 us", "MB/s", "pages/s" if pages else "messages/s"]]
     for result in report.results:
         times, rates = result.latency, result.throughput
         figures = times.p50_us, times.p99_us, times.p999_us, rates.bytes_per_second / 1e6, rates.messages_per_second
         rows.append([result.operation, size_text(result.size), *map(_figure, figures)])
     print_table(rows, numeric=True)
     print_line()
-    print_line("Latencies are whole round trips.")
+    print_line(f"Latencies are whole jobs of {pages} pages." if pages else "Latencies are whole round trips.")
     if any(result.latency.p999_us is None for result in report.results):
         print_line("A dash is a percentile with too few samples; raise --duration, or give --count 1000.")
 

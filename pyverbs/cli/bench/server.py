@@ -1,12 +1,11 @@
 """The server's side: it does what each round asks, and keeps no figures."""
 
-from pyverbs.cli.bench import connect
+from pyverbs.cli.bench import connect, paged
 from pyverbs.cli.bench.control import MAX_ROUND, MAX_SIZE, MAX_SPIN_US, Control, Kind, Role
 from pyverbs.cli.bench.datapath import DataPath
 
 
-def _welcome(control: Control) -> DataPath:
-    kind, (least, most, spin_us, *endpoint) = control.receive_fields(Kind.CM_HELLO, Kind.HELLO)
+def _welcome(control: Control, kind: Kind, least: int, most: int, spin_us: int, *endpoint: bytes) -> DataPath:
     control.check_range(most, 1, MAX_SIZE, "the largest size")
     control.check_range(least, 1, most, "the least size")
     control.check_range(spin_us, 0, MAX_SPIN_US, "the time to spin")
@@ -36,8 +35,12 @@ def _serve_round(control: Control, datapath: DataPath, role: int, size: int, cou
             datapath.receive(count)
 
 
-def serve(control: Control) -> None:
-    datapath = _welcome(control)
+def serve(control: Control, every_device: bool = False) -> None:
+    kind, fields = control.receive_fields(Kind.PAGES, Kind.CM_HELLO, Kind.HELLO)
+    if kind is Kind.PAGES:
+        paged.serve(control, every_device, fields)
+        return
+    datapath = _welcome(control, kind, *fields)
     while True:
         kind, fields = control.receive_fields(Kind.DONE, Kind.FILL, Kind.CHECK, Kind.ROUND)
         if kind is Kind.DONE:
