@@ -62,7 +62,7 @@ test-all: test test-pytorch test-rdma-core test-iwarp-all
 .PHONY: test-pytorch
 test-pytorch: setup
 	$(BIN)/pip install --quiet --disable-pip-version-check torch
-	$(PYTEST) tests/connection/test_pytorch.py -q
+	$(PYTEST) tests/connection/test_pytorch.py tests/transfer/test_regions.py -q
 
 test-packages: setup
 	@tools/packages.sh test mad guest bench
@@ -160,6 +160,7 @@ lint: setup
 
 bench: setup
 	@tools/packages.sh test mad bench
+	test -d build/nixl || $(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target build/nixl nixl-cu12 || true
 	$(BIN)/python -m pytest benchmarks -q
 
 docs: setup
