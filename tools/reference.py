@@ -12,7 +12,7 @@ import pdoc.render
 
 import pyverbs
 
-MODULES = "aio cmid dat dmabuf extensions extensions.channel flow mad mem_alloc rdmav spec utils"
+MODULES = "aio cmid dat dmabuf extensions extensions.channel flow mad mem_alloc pages rdmav spec transfer utils"
 PRIVATE_BASES = ("Handle.", "QueueHandle.", "Batch.", "WorkRequest.")
 
 

@@ -102,7 +102,7 @@ class Region:
         own.follow_streams()
         own.wait_for_streams()
         keys = [
-            Keys(distance, tuple(mr and pyverbs.RemoteBuffer(mr.buf, mr.length, mr.rkey) for mr in mrs))
+            Keys(distance, tuple(pyverbs.RemoteBuffer(mr.buf, mr.length, mr.rkey) if mr else None for mr in mrs))
             for distance, mrs in zip(own.distances, own.mrs, strict=True)
         ]
         self._registry.offered[own.id] = own

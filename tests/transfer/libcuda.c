@@ -27,8 +27,10 @@ int cuStreamCreate(void **out, unsigned flags) { return !depth ? INVALID_CONTEXT
 
 int cuDeviceGetAttribute(int *value, int attribute, int device)
 {
-	*value = attribute == 117 ? 1 : attribute == 118 ? gpu.ordering : 1;
-	return device != 7 ? INVALID_DEVICE : attribute == 124 && !gpu.offers_dma_buf ? INVALID_VALUE : 0;
+	if (attribute != 117 && attribute != 118 && (attribute != 124 || !gpu.offers_dma_buf))
+		return INVALID_VALUE;	/* as a driver that is older than the attribute */
+	*value = attribute == 118 ? gpu.ordering : 1;
+	return device != 7 ? INVALID_DEVICE : 0;
 }
 
 int cuStreamSynchronize(void *waited)

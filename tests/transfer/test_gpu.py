@@ -88,7 +88,7 @@ def test_jobs_wait_for_the_stream_and_flush_what_they_write(library, engines, of
     tensor = CudaTensor(library, reachable=True, offers_dma_buf=offers_dma_buf, ordering=ordering)
     pair, theirs, flushes = Pair(engines(), engines()), np.zeros(SHAPE, np.uint8), int(not ordering)
     local, remote = pair.regions(tensor, theirs)
-    assert tensor.gpu.sync_memops == 1 and local.layouts == remote.layouts
+    assert (tensor.gpu.sync_memops, bool(tensor.gpu.exports)) == (1, offers_dma_buf) and local.layouts == remote.layouts
 
     tensor.queued = 7
     pair.peer.write(local, remote, pages=[2, 9]).wait(PATIENCE)

@@ -67,7 +67,7 @@ def test_rounds_are_short_and_fill_the_time(pace, seconds, per_step):
     now = counted = 0
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(client, "perf_counter", lambda: now)
-        for steps, counts in client._rounds(Budget(seconds), per_step, sys.maxsize):
+        for steps, counts in client.rounds(Budget(seconds), per_step, sys.maxsize):
             assert steps * pace <= max(pace, 0.051) and 1 <= steps * per_step <= MAX_ROUND
             now += steps * pace
             counted += steps * pace * counts
