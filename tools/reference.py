@@ -75,9 +75,10 @@ def main(folder: Path) -> None:
     nodes = stub_nodes()
     for member in modules["pyverbs"].members.values():
         add_types(member, nodes)
-    (folder / "pyverbs").mkdir(parents=True, exist_ok=True)
     for name, module in modules.items():
-        (folder / f"{name.replace('.', '/')}.html").write_text(pdoc.render.html_module(module, modules))
+        page = folder / f"{name.replace('.', '/')}.html"
+        page.parent.mkdir(parents=True, exist_ok=True)
+        page.write_text(pdoc.render.html_module(module, modules))
     (folder / "index.html").write_text(pdoc.render.html_index(modules))
     (folder / "search.js").write_text(pdoc.render.search_index(modules))
 
