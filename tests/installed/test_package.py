@@ -46,7 +46,7 @@ def test_the_software_device_loads_nothing_of_rdma_core(run_python):
 
 def test_the_package_holds_only_its_own_libraries():
     names = {path.name.partition(".")[0] for path in PACKAGE.rglob("*.so*")}
-    assert names == {"verbs", "libpyverbs_shm", "libibverbs", "librdmacm"}
+    assert names == {"verbs", "native", "libpyverbs_shm", "libibverbs", "librdmacm"}
     assert not list(PACKAGE.parent.glob("pyverbs*.libs"))
     # The last two only stand in for rdma-core's under `pyverbs run`, and hold no code.
     assert not [path for path in PACKAGE.rglob("*.so.1") if b"ibv_open_device" in path.read_bytes()]

@@ -10,6 +10,7 @@ import inspect
 import threading
 import time
 from functools import partial
+from itertools import islice, product, takewhile
 
 import pytest
 
@@ -26,11 +27,23 @@ DERIVED |= {"__buffer__", "__release_buffer__", "__getattribute__", "__dict__", 
 REQUIRED = {v.RemoteBuffer: (0, 0, 0), v.Endpoint: (1,), v.GID: ()}
 
 
-def with_arguments(function):
-    """Arguments are parsed before the lock is taken, so their number must be right."""
-    parameters = inspect.signature(function).parameters.values()
-    kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    return partial(function, *(None for p in parameters if p.default is p.empty and p.kind in kinds))
+def with_arguments(function, like=None):
+    """Arguments are parsed before the lock is taken, so their number must be right, and any declared type."""
+    like = like or function
+    # As text, since inspect cannot read a default that is a C constant.
+    text = getattr(like, "__text_signature__", None) or str(inspect.signature(like))
+    names = takewhile(lambda name: "=" not in name and "*" not in name, text.strip("()").split(", "))
+    count = sum(name not in ("", "/") and not name.startswith("$") for name in names)
+
+    def call():
+        for arguments in islice(product((None, 0, b""), repeat=count), 300):
+            try:
+                return function(*arguments)
+            except TypeError as error:
+                if isinstance(error, v.PyverbsError):
+                    raise
+
+    return call
 
 
 def entry_points():
@@ -45,8 +58,8 @@ def entry_points():
                 if key in DERIVED:
                     continue
                 if key == "__init__":
-                    with contextlib.suppress(ValueError):  # a class that has no signature
-                        yield f"{name}.{key}", partial(member, instance, *with_arguments(thing).args)
+                    if thing.__text_signature__:
+                        yield f"{name}.{key}", with_arguments(partial(member, instance), thing)
                 elif inspect.isgetsetdescriptor(member):
                     yield f"{name}.{key}", partial(member.__get__, instance)
                 elif inspect.ismethoddescriptor(member) and callable(member):
@@ -92,4 +105,4 @@ def test_only_the_data_path_runs_beside_the_holder_of_the_lock():
     for thread in threads:
         thread.join()
     assert len(calls) > 400
-    assert unlocked == PARALLEL
+    assert unlocked == PARALLEL, sorted(unlocked ^ PARALLEL)
