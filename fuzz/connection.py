@@ -47,7 +47,7 @@ def _greeting(script: Script) -> None:
 
 
 class _End:
-    """Drives a Protocol as a link does. An offered address is an index into _NOISE."""
+    """Drives a Protocol as a connection does. An offered address is an index into _NOISE."""
 
     def __init__(self, script: Script, revision: int) -> None:
         self.script, self.protocol = script, Protocol(_LIMIT, revision)
@@ -55,7 +55,7 @@ class _End:
         self.sent: list[bytes] = []
         self.received: list[bytes] = []
         self.incoming: deque[bytes] = deque()
-        self.loans = self.fetches = 0
+        self.offers_out = self.fetches = 0
         self._large, self._next = slice(0), 0
 
     def send(self) -> None:
@@ -69,15 +69,15 @@ class _End:
         elif self.protocol.announce(len(data)):
             self._large, self._next = part, start
 
-    def lend(self) -> None:
+    def offer_all(self) -> None:
         protocol, left = self.protocol, self._large.stop - self._next
         if protocol.closed or not protocol.pulled:
             return
         if left and protocol.may_offer():
             length = min(left, self.script.pick((_LIMIT, 20_000, 1)))
             protocol.offer(Piece(self._next, length, 0))
-            self._next, self.loans = self._next + length, self.loans + 1
-        elif not left and not protocol.loans:
+            self._next, self.offers_out = self._next + length, self.offers_out + 1
+        elif not left and not protocol.offers_out:
             protocol.commit()
             self.sent.append(_NOISE[self._large])
 
@@ -115,12 +115,12 @@ class _End:
             self.protocol.receive(self.incoming.popleft())
 
     def step(self) -> None:
-        self.script.pick((self.hear, self.take, self.end_fetch, self.lend, self.send, self.give_up, self.hear))()
+        self.script.pick((self.hear, self.take, self.end_fetch, self.offer_all, self.send, self.give_up, self.hear))()
 
     def audit(self) -> None:
         protocol, inbox = self.protocol, self.protocol.inbox
         assert max(protocol.credits, len(inbox), len(protocol.slots)) <= wire.CREDITS
-        assert protocol.loans <= wire.WINDOW and protocol.loans + protocol.returned == self.loans
+        assert protocol.offers_out <= wire.WINDOW and protocol.offers_out + protocol.offers_taken == self.offers_out
         assert all((each.length if isinstance(each, Large) else len(each)) <= _LIMIT for each in inbox)
         assert protocol.started <= protocol.offered <= _LIMIT
 
@@ -146,12 +146,12 @@ def _honest_ends(script: Script, revision: int) -> None:
         if not carry():
             break
         for end in ends:
-            for step in end.hear, end.take, end.end_fetch, end.lend:
+            for step in end.hear, end.take, end.end_fetch, end.offer_all:
                 step()
     for end, other in ends, ends[::-1]:
         assert other.received == end.sent
         if not (end.protocol.closed or other.protocol.closed):
-            assert not end.protocol.loans and end.protocol.send(bytes(wire.SMALL_LIMIT))
+            assert not end.protocol.offers_out and end.protocol.send(bytes(wire.SMALL_LIMIT))
 
 
 def _frame(script: Script, memory: Piece) -> bytes:

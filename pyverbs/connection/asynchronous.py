@@ -11,7 +11,7 @@ from pyverbs._support.deadline import Deadline
 from pyverbs.cmid import AddressError, ConnOptions, lookup
 from pyverbs.connection import base
 from pyverbs.connection.base import Local, Memory, Message
-from pyverbs.connection.datapath.native import Link, Watch
+from pyverbs.connection.datapath.native import LoopConnection, RawConnection
 from pyverbs.connection.handshake import MAX_MESSAGE_SIZE, Acceptor, Address, Dialer, Options
 from pyverbs.cq import WC
 from pyverbs.mr import RemoteBuffer
@@ -27,54 +27,54 @@ class Connection(base.BaseConnection):
     A cancelled call is like one that timed out: it loses no message and sends none.
     """
 
-    def __init__(self, link: Link) -> None:
-        super().__init__(link)
-        self._watch = Watch(link)
-        weakref.finalize(self, self._watch.stop_soon).atexit = False
+    def __init__(self, conn: RawConnection) -> None:
+        super().__init__(conn)
+        self._in_loop = LoopConnection(conn)
+        weakref.finalize(self, self._in_loop.stop_soon).atexit = False
 
     async def send(self, data: Message, timeout: float | None = None) -> None:
         """Sends a buffer or a tensor, or a list of those, as one message. Tasks send in the order of their calls."""
-        await self._watch.send(data, timeout)
+        await self._in_loop.send(data, timeout)
 
     async def recv(self, timeout: float | None = None) -> bytes:
         """Returns the next message. Raises EOFError once the peer has closed and none is left."""
-        return await self._watch.recv(timeout)
+        return await self._in_loop.recv(timeout)
 
     async def recv_into(self, buffer: Memory, timeout: float | None = None) -> int:
         """Puts the next message at the start of `buffer`, and returns its size in bytes."""
-        return await self._watch.recv_into(buffer, timeout)
+        return await self._in_loop.recv_into(buffer, timeout)
 
     async def write(self, local: Local, remote: RemoteBuffer, timeout: float | None = None) -> None:
         """Writes all of `local` to the start of `remote`."""
-        await self._watch.write(local, remote, timeout)
+        await self._in_loop.write(local, remote, timeout)
 
     async def read(self, local: Local, remote: RemoteBuffer, timeout: float | None = None) -> None:
         """Fills `local` from the start of `remote`."""
-        await self._watch.read(local, remote, timeout)
+        await self._in_loop.read(local, remote, timeout)
 
     async def fetch_add(self, remote: RemoteBuffer, add: int = 1, timeout: float | None = None) -> int:
         """Adds to the 64-bit number at the start of `remote`, and returns what it was."""
-        return await self._watch.fetch_add(remote, add, timeout)
+        return await self._in_loop.fetch_add(remote, add, timeout)
 
     async def compare_swap(self, remote: RemoteBuffer, compare: int, swap: int, timeout: float | None = None) -> int:
         """Stores `swap` at the start of `remote` if it holds `compare`, and returns what it held."""
-        return await self._watch.compare_swap(remote, compare, swap, timeout)
+        return await self._in_loop.compare_swap(remote, compare, swap, timeout)
 
     async def completion(self, timeout: float | None = None) -> WC:
         """Returns the next completion of a request that you posted on `qp`, whatever its status."""
-        return await self._watch.completion(timeout)
+        return await self._in_loop.completion(timeout)
 
     async def close(self, timeout: float | None = base.LINGER) -> None:
         """Waits until the peer's device has what was sent, and frees everything."""
         try:
-            await self._watch.close(timeout)
+            await self._in_loop.close(timeout)
         finally:
             base.note_closing()
 
     def abort(self) -> None:
         """Frees everything at once, and is not awaited. For the peer it is a reset."""
         try:
-            self._watch.abort()
+            self._in_loop.abort()
         finally:
             base.note_closing()
 
@@ -102,8 +102,8 @@ class _Handshakes:
         self._readable = asyncio.Event()
         self._descriptor: int | None = None
 
-    async def take(self, deadline: Deadline, what: str) -> Link:
-        while (link := self._handshake.take()) is None:
+    async def take(self, deadline: Deadline, what: str) -> RawConnection:
+        while (conn := self._handshake.take()) is None:
             if deadline.passed():
                 raise base.timed_out(what, deadline)
             self._readable.clear()
@@ -112,10 +112,13 @@ class _Handshakes:
             timer = None if (left := deadline.left()) is None else self._loop.call_later(left, self.wake)
             try:
                 await self._readable.wait()
+            except BaseException:
+                self.wake()  # or the loop would keep the listener open
+                raise
             finally:
                 if timer:
                     timer.cancel()
-        return link
+        return conn
 
     def wake(self) -> None:
         if self._descriptor is not None:

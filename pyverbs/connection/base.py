@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias
 from pyverbs._support.deadline import Deadline
 from pyverbs._support.errors import WaitTimeoutError
 from pyverbs.cmid import format_address
-from pyverbs.connection.datapath.native import Link
+from pyverbs.connection.datapath.native import RawConnection
 from pyverbs.connection.handshake import Acceptor, Address
 from pyverbs.mr import MR, MRSlice
 from pyverbs.pd import PD
@@ -46,43 +46,43 @@ def no_answer(host: object, port: object) -> str:
 
 
 class BaseConnection:
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self.local_address: Address | None = link.cmid.local_address
-        self.peer_address: Address | None = link.cmid.peer_address
+    def __init__(self, conn: RawConnection) -> None:
+        self._raw = conn
+        self.local_address: Address | None = conn.cmid.local_address
+        self.peer_address: Address | None = conn.cmid.peer_address
 
     @property
     def pd(self) -> PD:
         """The connection's own PD: only this peer can use its keys."""
-        return self._link.pd
+        return self._raw.pd
 
     @property
     def qp(self) -> QP:
         """For writes, reads and atomics of your own, with a wr_id below 2**62. See completion()."""
-        return self._link.qp
+        return self._raw.qp
 
     @property
     def closed(self) -> bool:
         """Whether this side is closed, or belongs to the process that forked this one."""
-        return self._link.closed
+        return self._raw.closed
 
     def register(
         self, buffer: Memory, *, remote_write: bool = False, remote_read: bool = False, atomic: bool = False
     ) -> MR:
         """Registers a buffer in place, until the MR or the connection is closed. Send the peer its remote()."""
-        self._link.check_open()
+        self._raw.check_open()
         return self.pd.register(buffer, remote_write=remote_write, remote_read=remote_read, atomic=atomic)
 
     def fileno(self) -> int:
         """A descriptor that is readable when recv(timeout=0) would get anywhere or raise, and at times besides."""
-        return self._link.fileno()
+        return self._raw.fileno()
 
     def ready(self) -> bool:
         """Whether recv(timeout=0) would get anywhere or raise. A large message may take several such calls."""
-        return self._link.ready()
+        return self._raw.ready()
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} to {self._link.peer}{', closed' * self.closed}>"
+        return f"<{type(self).__name__} to {self._raw.peer}{', closed' * self.closed}>"
 
 
 class BaseListener:

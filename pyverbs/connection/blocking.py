@@ -11,7 +11,7 @@ from pyverbs._support.deadline import Deadline
 from pyverbs.cmid import ConnOptions, lookup
 from pyverbs.connection import base
 from pyverbs.connection.base import Local, Memory, Message
-from pyverbs.connection.datapath.native import Link
+from pyverbs.connection.datapath.native import RawConnection
 from pyverbs.connection.handshake import MAX_MESSAGE_SIZE, Acceptor, Dialer, Options
 from pyverbs.cq import WC
 from pyverbs.mr import RemoteBuffer
@@ -31,47 +31,47 @@ class Connection(base.BaseConnection):
 
     def send(self, data: Message, timeout: float | None = None) -> None:
         """Sends a buffer or a tensor, or a list of those, as one message. After an error the peer gets none of it."""
-        self._link.send(data, timeout)
+        self._raw.send(data, timeout)
 
     def recv(self, timeout: float | None = None) -> bytes:
         """Returns the next message. Raises EOFError once the peer has closed and none is left."""
-        return self._link.recv(timeout)
+        return self._raw.recv(timeout)
 
     def recv_into(self, buffer: Memory, timeout: float | None = None) -> int:
         """Puts the next message at the start of `buffer`, and returns its size in bytes."""
-        return self._link.recv_into(buffer, timeout)
+        return self._raw.recv_into(buffer, timeout)
 
     def write(self, local: Local, remote: RemoteBuffer, timeout: float | None = None) -> None:
         """Writes all of `local` to the start of `remote`."""
-        self._link.write(local, remote, timeout)
+        self._raw.write(local, remote, timeout)
 
     def read(self, local: Local, remote: RemoteBuffer, timeout: float | None = None) -> None:
         """Fills `local` from the start of `remote`."""
-        self._link.read(local, remote, timeout)
+        self._raw.read(local, remote, timeout)
 
     def fetch_add(self, remote: RemoteBuffer, add: int = 1, timeout: float | None = None) -> int:
         """Adds to the 64-bit number at the start of `remote`, and returns what it was."""
-        return self._link.fetch_add(remote, add, timeout)
+        return self._raw.fetch_add(remote, add, timeout)
 
     def compare_swap(self, remote: RemoteBuffer, compare: int, swap: int, timeout: float | None = None) -> int:
         """Stores `swap` at the start of `remote` if it holds `compare`, and returns what it held."""
-        return self._link.compare_swap(remote, compare, swap, timeout)
+        return self._raw.compare_swap(remote, compare, swap, timeout)
 
     def completion(self, timeout: float | None = None) -> WC:
         """Returns the next completion of a request that you posted on `qp`, whatever its status."""
-        return self._link.completion(timeout)
+        return self._raw.completion(timeout)
 
     def close(self, timeout: float | None = base.LINGER) -> None:
         """Waits until the peer's device has what was sent, and frees everything. Safe from any thread, and twice."""
         try:
-            self._link.close(timeout)
+            self._raw.close(timeout)
         finally:
             base.note_closing()
 
     def abort(self) -> None:
         """Frees everything at once. For the peer it is a reset, and the last messages may be lost."""
         try:
-            self._link.abort()
+            self._raw.abort()
         finally:
             base.note_closing()
 
@@ -109,14 +109,14 @@ class Listener(base.BaseListener):
         self.close()
 
 
-def _take(handshake: Acceptor | Dialer, deadline: Deadline, what: str) -> Link:
-    while (link := handshake.take()) is None:
+def _take(handshake: Acceptor | Dialer, deadline: Deadline, what: str) -> RawConnection:
+    while (conn := handshake.take()) is None:
         if deadline.passed():
             raise base.timed_out(what, deadline)
         poller = select.poll()
         poller.register(handshake, select.POLLIN)
         poller.poll(math.ceil(deadline.within(_SLICE) * 1000))
-    return link
+    return conn
 
 
 def listen(

@@ -31,7 +31,7 @@ from pyverbs.cmid import (
     format_address,
 )
 from pyverbs.connection import greeting
-from pyverbs.connection.datapath.native import MOST_INLINE, RECV_DEPTH, SEND_DEPTH, Link, Timer
+from pyverbs.connection.datapath.native import MOST_INLINE, RECV_DEPTH, SEND_DEPTH, RawConnection, Timer
 from pyverbs.connection.errors import OUT_OF_DESCRIPTORS, DescriptorError, ProtocolError
 from pyverbs.connection.greeting import Greeting, parse_greeting
 from pyverbs.cq import CQ, CompChannel
@@ -85,16 +85,16 @@ class Options:
         checks.integer(self.max_message_size, "max_message_size", (1 << 63) - 1)
         checks.seconds(self.keepalive, "keepalive")
 
-    def allocate(self, cmid: CMID) -> Link:
-        """Leaves the id as it is. The PD is the link's own, so no other peer can use its keys."""
+    def allocate(self, cmid: CMID) -> RawConnection:
+        """Leaves the id as it is. The PD is the connection's own, so no other peer can use its keys."""
         context, peer = cmid.context, format_address(cmid.peer_address)
         assert isinstance(context, Context)
         with contextlib.ExitStack() as undo:
             pd, channel = undo.enter_context(PD(context)), undo.enter_context(CompChannel(context))
             cq = CQ(context, SEND_DEPTH + RECV_DEPTH, channel=channel, hold_gil=True)
-            link = Link(cmid, _create_qp(pd, cq), cq, channel, peer, self.max_message_size, self.keepalive)
+            conn = RawConnection(cmid, _create_qp(pd, cq), cq, channel, peer, self.max_message_size, self.keepalive)
             undo.pop_all()
-        return link
+        return conn
 
     def greeting(self, verdict: int = greeting.WELCOME) -> bytes:
         return Greeting(self.max_message_size, verdict).to_bytes()
@@ -103,9 +103,9 @@ class Options:
         return ConnParam(resources=0xFF, depth=0xFF, retry=7, rnr_retry=7, private_data=self.greeting())
 
 
-def _attach(link: Link) -> None:
-    link.cmid.attach_qp(link.qp, keepalive=None)  # the link probes for itself
-    link.post_receives()
+def _attach(conn: RawConnection) -> None:
+    conn.cmid.attach_qp(conn.qp, keepalive=None)  # the connection probes for itself
+    conn.post_receives()
 
 
 class NoAnswerError(UnreachableError):
@@ -122,7 +122,7 @@ class Dialer:
     def fileno(self) -> int:
         return self._channel.fileno()
 
-    def take(self) -> Link | None:
+    def take(self) -> RawConnection | None:
         try:
             next(self._steps)
         except StopIteration as end:
@@ -134,7 +134,9 @@ class Dialer:
         self._channel.close()
 
 
-def _dial(channel: CMEventChannel, addresses: list[Address], options: Options, persistent: bool) -> Steps[Link]:
+def _dial(
+    channel: CMEventChannel, addresses: list[Address], options: Options, persistent: bool
+) -> Steps[RawConnection]:
     failures: list[PyverbsError] = []
     remaining = deque(addresses)
     while remaining:
@@ -159,7 +161,7 @@ def _await_event(channel: CMEventChannel, kind: int) -> Steps[CMEvent]:
     return event
 
 
-def _dial_one(channel: CMEventChannel, address: Address, options: Options) -> Steps[Link]:
+def _dial_one(channel: CMEventChannel, address: Address, options: Options) -> Steps[RawConnection]:
     peer = format_address(address)
     with contextlib.ExitStack() as undo:
         cmid = undo.enter_context(CMID(channel, options=options.fabric))
@@ -176,19 +178,19 @@ def _dial_one(channel: CMEventChannel, address: Address, options: Options) -> St
                 "IP-over-IB interface (see `rdma link`), or set PYVERBS_BACKEND=shm for the software device",
                 errno.ENODEV,
             ) from None
-        link = options.allocate(cmid)
-        undo.callback(link.abort)
-        _attach(link)
+        conn = options.allocate(cmid)
+        undo.callback(conn.abort)
+        _attach(conn)
         cmid.connect(options.offer())
         try:
             event = yield from _await_event(channel, ce.RDMA_CM_EVENT_ESTABLISHED)
         except (RefusedError, UnreachableError) as error:
             raise _explain(error, peer) from None
         theirs = parse_greeting(event.private_data, peer)
-        link.agree(theirs.max_message_size, theirs.revision)
-        link.establish(event.event_type)
+        conn.agree(theirs.max_message_size, theirs.revision)
+        conn.establish(event.event_type)
         undo.pop_all()
-        return link
+        return conn
 
 
 def _explain(error: RefusedError | UnreachableError, peer: str) -> PyverbsError:
@@ -213,8 +215,8 @@ class Acceptor:
         self._backlog, self._options = checks.integer(backlog, "backlog", 1 << 20, 1), options
         self._lock = threading.RLock()
         self._waiting: OrderedDict[CMID, Greeting] = OrderedDict()
-        self._answered: OrderedDict[CMID, tuple[Link, float]] = OrderedDict()
-        self._outcomes: deque[Link | PyverbsError] = deque()
+        self._answered: OrderedDict[CMID, tuple[RawConnection, float]] = OrderedDict()
+        self._outcomes: deque[RawConnection | PyverbsError] = deque()
         with contextlib.ExitStack() as undo, descriptor_errors("listen"):
             self._channel = undo.enter_context(CMEventChannel())
             self._timer, self._epoll = Timer(), undo.enter_context(select.epoll())
@@ -256,7 +258,7 @@ class Acceptor:
             self._advance()
             return self.closed or bool(self._outcomes)
 
-    def take(self) -> Link | None:
+    def take(self) -> RawConnection | None:
         self._check_open()
         with self._lock:
             self._advance()
@@ -296,9 +298,9 @@ class Acceptor:
             cmid.close()
         # If its confirmation was lost, a client can be gone and yet have left messages.
         elif kind in (ce.RDMA_CM_EVENT_ESTABLISHED, ce.RDMA_CM_EVENT_DISCONNECTED):
-            link, _ = self._answered.pop(cmid)
-            link.establish(kind)
-            self._outcomes.append(link)
+            conn, _ = self._answered.pop(cmid)
+            conn.establish(kind)
+            self._outcomes.append(conn)
         else:
             self._answered.pop(cmid)[0].abort()
 
@@ -325,35 +327,35 @@ class Acceptor:
 
     def _answer_next(self) -> bool:
         """Returns False if the client must wait for the memory or the descriptors of another handshake."""
-        cmid, link = next(iter(self._waiting)), None
+        cmid, conn = next(iter(self._waiting)), None
         try:
-            link = self._options.allocate(cmid)
+            conn = self._options.allocate(cmid)
             theirs = self._waiting.pop(cmid)
-            _attach(link)
-            link.agree(theirs.max_message_size, theirs.revision)
+            _attach(conn)
+            conn.agree(theirs.max_message_size, theirs.revision)
             cmid.accept(self._options.offer())
-            self._answered[cmid] = link, time.monotonic()
+            self._answered[cmid] = conn, time.monotonic()
         except PyverbsError as error:
             exhausted = getattr(error, "error_code", None) in _OUT_OF_RESOURCES
-            if exhausted and link is None and self._answered:
+            if exhausted and conn is None and self._answered:
                 return self._evict()
             self._waiting.pop(cmid, None)
-            if exhausted or link is None:
+            if exhausted or conn is None:
                 self._refuse(cmid, greeting.NO_RESOURCES, error)
                 self._outcomes.append(error.with_traceback(None))
             else:  # of a request that was taken back, the kernel says only that a step is invalid
-                _log.info("lost the client %s: %s", link.peer, error)
-            if link is not None:
-                link.abort()
+                _log.info("lost the client %s: %s", conn.peer, error)
+            if conn is not None:
+                conn.abort()
         return True
 
     def _evict(self) -> bool:
-        link, since = next(iter(self._answered.values()))
+        conn, since = next(iter(self._answered.values()))
         if time.monotonic() < since + _EVICTED_AFTER:
             return False
-        _log.info("dropped the client %s, which did not confirm, to make room for another", link.peer)
-        del self._answered[link.cmid]
-        link.abort()
+        _log.info("dropped the client %s, which did not confirm, to make room for another", conn.peer)
+        del self._answered[conn.cmid]
+        conn.abort()
         return True
 
     def _drop_answered(self) -> None:
@@ -368,5 +370,5 @@ class Acceptor:
             self._waiting.clear()
             self._drop_answered()
             while self._outcomes:
-                if isinstance(link := self._outcomes.pop(), Link):
-                    link.abort()
+                if isinstance(conn := self._outcomes.pop(), RawConnection):
+                    conn.abort()

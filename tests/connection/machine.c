@@ -3,7 +3,7 @@
 
 #define FIELD(name) uint64_t get_##name(const struct protocol *p) { return p->name; }
 
-FIELD(closed) FIELD(peer_closed) FIELD(credits) FIELD(announced) FIELD(pulled) FIELD(loans) FIELD(returned)
+FIELD(closed) FIELD(peer_closed) FIELD(credits) FIELD(announced) FIELD(pulled) FIELD(offers_out) FIELD(offers_taken)
 FIELD(offered) FIELD(started)
 
 size_t protocol_size(void) { return sizeof(struct protocol); }

@@ -19,7 +19,17 @@ FRAME_SIZE, SMALL_LIMIT = HEADER_SIZE + BODY_SIZE, 8 * BODY_SIZE
 BODIES = {kind: struct.Struct("") for kind in (CREDIT, TAKEN, COMMIT, WITHDRAW, CLOSE)}
 BODIES |= {ANNOUNCE: struct.Struct(">Q"), PULL: struct.Struct(">Q"), OFFER: struct.Struct(">QII")}
 
-_FIELDS = ("closed", "peer_closed", "credits", "announced", "pulled", "loans", "returned", "offered", "started")
+_FIELDS = (
+    "closed",
+    "peer_closed",
+    "credits",
+    "announced",
+    "pulled",
+    "offers_out",
+    "offers_taken",
+    "offered",
+    "started",
+)
 
 
 class Piece(c.Structure):
@@ -61,7 +71,7 @@ def library(*options):
 
 
 class Protocol:
-    """Does the part of the link: it keeps the frames of the inbox, and frames the messages that it sends."""
+    """Does the part of the connection: it keeps the frames of the inbox, and frames the messages that it sends."""
 
     def __init__(self, max_message_size, revision=0):
         self._c = library()

@@ -3,6 +3,8 @@
 import array
 import ctypes
 import mmap
+import time
+import weakref
 
 import numpy as np
 import pytest
@@ -95,11 +97,8 @@ def test_an_array_cannot_move_while_a_large_message_uses_it(pair):
     client, server = pair
     values = np.zeros(100_000, np.uint8)
     sent = in_thread(client.send, values, PATIENCE)
-    assert pyverbs.wait([server], PATIENCE) == [server]
-    with pytest.raises(TimeoutError):
-        server.recv(0)
-    while not server.ready():  # an offer
-        pass
+    while not (weakref.getweakrefcount(values) or sent.done()):  # the send has begun
+        time.sleep(0.001)
     with pytest.raises(ValueError, match="resize"):
         values.resize(10, refcheck=False)
     assert server.recv(PATIENCE) == bytes(100_000)

@@ -1,20 +1,20 @@
-# A call is a series of steps that never wait. Link.run() sleeps between them, and Watch.run() awaits.
+# A call is a series of steps that never wait. RawConnection.run() sleeps between them, and LoopConnection.run() awaits.
 
 @cython.internal
 @cython.no_gc
 @cython.freelist(8)
 cdef class Call:
     cdef c_call c
-    cdef Link link
+    cdef RawConnection conn
     cdef object timeout, result
     cdef bint failed
 
-    cdef int begin(self, Link link, object timeout) except -1:
+    cdef int begin(self, RawConnection conn, object timeout) except -1:
         self.c.timeout = nanoseconds(timeout, "timeout")
-        self.link, self.timeout = link, timeout
+        self.conn, self.timeout = conn, timeout
         return 0
 
-    cdef link_status attempt(self) except *:
+    cdef conn_status attempt(self) except *:
         raise NotImplementedError
 
     cdef str shortfall(self):
@@ -23,12 +23,12 @@ cdef class Call:
 
     cdef bint step(self) except -1:
         """Returns whether the call is done."""
-        cdef link_status status
+        cdef conn_status status
         while True:
             status = self.attempt()
-            if status == LINK_DONE:
+            if status == CONN_DONE:
                 return True
-            if not self.link.check(status):
+            if not self.conn.check(status):
                 return False
 
     cdef bint in_flight(self) except -1:
@@ -37,8 +37,8 @@ cdef class Call:
 
     cdef int end(self) except -1:
         if self.c.holds or self.failed:
-            link_leave(&self.link.c, &self.c)
-        return self.link.let_go()
+            conn_leave(&self.conn.c, &self.c)
+        return self.conn.release_memory()
 
     cdef object timeout_error(self):
         return WaitTimeoutError(f"{self.shortfall()} within {self.timeout} s", c.ETIMEDOUT)
@@ -51,25 +51,25 @@ cdef class Request(Call):
     cdef pyverbs_request request
     cdef object local, remote
 
-    cdef link_status attempt(self) except *:
+    cdef conn_status attempt(self) except *:
         cdef uint64_t value = 0
-        cdef link_status status = link_request(&self.link.c, &self.c, &self.request, &value)
+        cdef conn_status status = conn_request(&self.conn.c, &self.c, &self.request, &value)
         cdef bint atomic = self.request.opcode >= PYVERBS_COMPARE_SWAP
-        if status == LINK_DONE and atomic:
+        if status == CONN_DONE and atomic:
             self.result = value
-        elif status == LINK_REFUSED:
-            if atomic and not self.link.pd.context.query_device().atomic_caps:
-                raise UnsupportedError(f"the device {self.link.pd.context.name} has no atomics; send a message instead")
+        elif status == CONN_REFUSED:
+            if atomic and not self.conn.pd.context.query_device().atomic_caps:
+                raise UnsupportedError(f"the device {self.conn.pd.context.name} has no atomics; send a message instead")
             api.check(self.c.result)
-        elif status == LINK_FAILED and self.broke_the_link():
-            error = api.error(self.link.cq, &self.link.c.failed_wc)
+        elif status == CONN_FAILED and self.broke_the_link():
+            error = api.error(self.conn.cq, &self.conn.c.failed_wc)
             if not isinstance(error, ConnectionError) and error.error_code != errno.ECANCELED:
                 raise error
         return status
 
     cdef bint broke_the_link(self) noexcept:
-        return (self.c.request != 0 and self.link.c.failure == FAILED_COMPLETION
-                and self.link.c.failed_wc.wr_id == wr_id_of(WR_REQUEST, 0, self.c.request - 1))
+        return (self.c.request != 0 and self.conn.c.failure == FAILED_COMPLETION
+                and self.conn.c.failed_wc.wr_id == wr_id_of(WR_REQUEST, 0, self.c.request - 1))
 
     cdef str shortfall(self):
         return "the request, which may still take effect, did not complete"
@@ -88,16 +88,16 @@ cdef Request request_to(object remote, uint32_t opcode):
     return call
 
 
-cdef Request transfer(Link link, uint32_t opcode, object local, object remote):
+cdef Request transfer(RawConnection conn, uint32_t opcode, object local, object remote):
     cdef Request call = request_to(remote, opcode)
     cdef View view
-    if link.c.closing or api.state(link.c.sends):
+    if conn.c.closing or api.state(conn.c.sends):
         return call  # whose first step says so, before a closed PD can
     if type(local) is not MR and not isinstance(local, (MRSlice, MR)):
         view = view_of(local, opcode == PYVERBS_READ)
         if not view.size:
             return call
-        local = link.pd.register(view.guarded(local), remote_write=link.reads_are_writes and opcode == PYVERBS_READ)
+        local = conn.pd.register(view.guarded(local), remote_write=conn.reads_are_writes and opcode == PYVERBS_READ)
     api.buffer(local, &call.request.local)
     if call.request.local.length > call.request.remote.length:
         raise BoundsError(f"the local memory has {call.request.local.length} bytes and the remote buffer only "
@@ -138,10 +138,10 @@ cdef Request compare_swap(object remote, object compare, object swap):
 @cython.final
 @cython.no_gc
 cdef class Completion(Call):
-    cdef link_status attempt(self) except *:
+    cdef conn_status attempt(self) except *:
         cdef pyverbs_wc wc
-        cdef link_status status = link_completion(&self.link.c, &self.c, &wc)
-        if status == LINK_DONE:
+        cdef conn_status status = conn_completion(&self.conn.c, &self.c, &wc)
+        if status == CONN_DONE:
             self.result = WC(wc.wr_id, wc.status, wc.opcode, wc.vendor_err, wc.byte_len, wc.qp_num, wc.src_qp,
                              wc.imm_data, wc.wc_flags, wc.pkey_index, wc.slid, wc.sl, wc.dlid_path_bits)
         return status
@@ -154,8 +154,8 @@ cdef class Completion(Call):
 @cython.final
 @cython.no_gc
 cdef class Close(Call):
-    cdef link_status attempt(self) except *:
-        return link_close(&self.link.c, &self.c)
+    cdef conn_status attempt(self) except *:
+        return conn_close(&self.conn.c, &self.c)
 
     cdef str shortfall(self):
         return "the peer did not take the last messages"

@@ -5,7 +5,7 @@ from posix.uio cimport iovec
 
 from pyverbs.capi cimport pyverbs_api, pyverbs_buffer, pyverbs_cq, pyverbs_queue, pyverbs_request, pyverbs_wc
 
-cdef extern from "link.h" nogil:
+cdef extern from "conn.h" nogil:
     const int64_t FOREVER
 
     enum:
@@ -14,12 +14,12 @@ cdef extern from "link.h" nogil:
         C_MOST_INLINE "MOST_INLINE", C_MOST_REQUESTS "MOST_REQUESTS", C_SEND_DEPTH "SEND_DEPTH"
         C_REVISION "REVISION", RECEIVES_0, RECEIVES_1
 
-    enum link_status:
-        LINK_DONE, LINK_WAIT, LINK_WAIT_MESSAGE, LINK_WAIT_TURN
-        LINK_LARGE, LINK_TOO_SHORT, LINK_NO_STAGING, LINK_BROKEN
-        LINK_FAILED, LINK_CLOSED, LINK_PEER_CLOSED, LINK_JAMMED, LINK_REENTERED, LINK_REFUSED
+    enum conn_status:
+        CONN_DONE, CONN_WAIT, CONN_WAIT_MESSAGE, CONN_WAIT_TURN
+        CONN_LARGE, CONN_TOO_SHORT, CONN_NO_STAGING, CONN_BROKEN
+        CONN_FAILED, CONN_CLOSED, CONN_PEER_CLOSED, CONN_FULL_UNSIGNALED, CONN_REENTERED, CONN_REFUSED
 
-    enum link_failure:
+    enum conn_failure:
         HEALTHY, FAILED_PROTOCOL, FAILED_COMPLETION, FAILED_VERB, FAILED_STRAY_RECEIVE, FAILED_STRAY_POLL
         FAILED_NO_MEMORY, FAILED_DISCONNECTED, FAILED_DEVICE_REMOVED, FAILED_ABANDONED
 
@@ -28,17 +28,17 @@ cdef extern from "link.h" nogil:
         uint32_t length, rkey
 
     struct protocol:
-        uint32_t revision, returned
+        uint32_t revision, offers_taken
         char fault[1]
 
-    struct link_memory:
+    struct conn_memory:
         char receives[1]
         char staging[1]
         char bounce[1]
 
     struct c_call "call":
         int64_t timeout, deadline
-        bint late, holds, cramped
+        bint late, holds, staging_refused
         int result
         uint32_t request
 
@@ -47,56 +47,56 @@ cdef extern from "link.h" nogil:
         uint32_t fetches, offered
         bint committed
 
-    struct c_link "link":
+    struct c_conn "conn":
         const pyverbs_api *api
         pyverbs_queue *sends
         pyverbs_queue *receives
         pyverbs_cq *cq
-        link_memory *memory
+        conn_memory *memory
         uint32_t key, max_inline
-        bint confirms, closing, stopped, disconnected
+        bint completes_when_sent, closing, stopped, disconnected
         int fds[4]
         int64_t keepalive
-        link_failure failure
+        conn_failure failure
         pyverbs_wc failed_wc
         int failed_result
         protocol protocol
 
     uint64_t wr_id_of(uint32_t kind, int high, int low)
-    pyverbs_buffer link_buffer(const c_link *link, const void *start, uint64_t length)
+    pyverbs_buffer conn_buffer(const c_conn *conn, const void *start, uint64_t length)
 
-    void link_init(c_link *link, uint64_t max_message_size)
-    void link_destroy(c_link *link)
-    void link_add_receives(c_link *link, const pyverbs_buffer *memory, uint32_t first)
-    bint link_add_staging(c_link *link, const pyverbs_buffer *memory)
-    void link_break(c_link *link, link_failure failure)
-    void link_disconnected(c_link *link)
-    void link_stop(c_link *link)
-    uint32_t link_take_returned(c_link *link)
-    void link_leave(c_link *link, c_call *call)
+    void conn_init(c_conn *conn, uint64_t max_message_size)
+    void conn_destroy(c_conn *conn)
+    void conn_add_receives(c_conn *conn, const pyverbs_buffer *memory, uint32_t first)
+    bint conn_add_staging(c_conn *conn, const pyverbs_buffer *memory)
+    void conn_break(c_conn *conn, conn_failure failure)
+    void conn_disconnected(c_conn *conn)
+    void conn_stop(c_conn *conn)
+    uint32_t conn_count_taken(c_conn *conn)
+    void conn_leave(c_conn *conn, c_call *call)
 
-    link_status link_send(c_link *link, c_call *call, const iovec *parts, uint64_t size)
-    link_status link_announce(c_link *link, c_call *call, uint64_t size)
-    link_status link_may_offer(c_link *link, c_call *call, uint32_t *loans)
-    link_status link_offer(c_link *link, c_call *call, const piece *piece)
-    link_status link_commit(c_link *link, c_call *call)
-    link_status link_receive(c_link *link, c_call *call, char *to, uint64_t room, bint exact, first_message *first)
-    link_status link_fetch(c_link *link, c_call *call, uint64_t number, const pyverbs_buffer *to)
-    link_status link_take_large(c_link *link, c_call *call)
-    link_status link_fetching(c_link *link, c_call *call)
-    bint link_delivers(c_link *link, uint64_t number, first_message *first)
-    link_status link_close(c_link *link, c_call *call)
-    link_status link_request(c_link *link, c_call *call, const pyverbs_request *request, uint64_t *value)
-    link_status link_completion(c_link *link, c_call *call, pyverbs_wc *wc)
+    conn_status conn_send(c_conn *conn, c_call *call, const iovec *parts, uint64_t size)
+    conn_status conn_announce(c_conn *conn, c_call *call, uint64_t size)
+    conn_status conn_may_offer(c_conn *conn, c_call *call, uint32_t *offers_out)
+    conn_status conn_offer(c_conn *conn, c_call *call, const piece *piece)
+    conn_status conn_commit(c_conn *conn, c_call *call)
+    conn_status conn_receive(c_conn *conn, c_call *call, char *to, uint64_t room, bint exact, first_message *first)
+    conn_status conn_fetch(c_conn *conn, c_call *call, uint64_t number, const pyverbs_buffer *to)
+    conn_status conn_take_large(c_conn *conn, c_call *call)
+    conn_status conn_fetching(c_conn *conn, c_call *call)
+    bint conn_delivers(c_conn *conn, uint64_t number, first_message *first)
+    conn_status conn_close(c_conn *conn, c_call *call)
+    conn_status conn_request(c_conn *conn, c_call *call, const pyverbs_request *request, uint64_t *value)
+    conn_status conn_completion(c_conn *conn, c_call *call, pyverbs_wc *wc)
 
-    int64_t link_now()
-    bint link_wait(c_link *link, c_call *call)
-    bint link_spin(c_link *link, c_call *call)
-    bint link_begin_sleep(c_link *link, c_call *call)
-    void link_end_sleep(c_link *link)
-    void link_take_event(c_link *link)
-    bint link_ready(c_link *link, int *monitor)
-    int link_fileno(c_link *link)
-    bint link_tick(c_link *link, uint64_t *unused_staging)
-    void link_suspect(c_link *link)
-    void link_release_descriptors(c_link *link)
+    int64_t conn_now()
+    bint conn_wait(c_conn *conn, c_call *call)
+    bint conn_spin(c_conn *conn, c_call *call)
+    bint conn_begin_sleep(c_conn *conn, c_call *call)
+    void conn_end_sleep(c_conn *conn)
+    void conn_take_event(c_conn *conn)
+    bint conn_ready(c_conn *conn, int *monitor)
+    int conn_fileno(c_conn *conn)
+    bint conn_tick(c_conn *conn, uint64_t *unused_staging)
+    void conn_force_probe(c_conn *conn)
+    void conn_release_descriptors(c_conn *conn)

@@ -38,59 +38,59 @@ cdef class Turns:
 @cython.internal
 @cython.final
 cdef class MonitorReader:
-    """Serves one monitor in one loop, while any of its links is there."""
+    """Serves one monitor in one loop, while any of its connections is there."""
     cdef object __weakref__
     cdef object loop
     cdef Monitor monitor
-    cdef set watches
+    cdef set members
     cdef tuple descriptors
 
     def __cinit__(self, loop, Monitor monitor):
-        self.loop, self.monitor, self.watches = loop, monitor, set()
+        self.loop, self.monitor, self.members = loop, monitor, set()
         self.descriptors = monitor.channel.fileno(), monitor.timer.fd
 
-    cdef int add(self, Watch watch) except -1:
-        for descriptor in () if self.watches else self.descriptors:
+    cdef int add(self, LoopConnection member) except -1:
+        for descriptor in () if self.members else self.descriptors:
             self.loop.add_reader(descriptor, self.serve)
-        self.watches.add(watch)
+        self.members.add(member)
         return 0
 
-    cdef int remove(self, Watch watch) except -1:
-        self.watches.discard(watch)
-        for descriptor in () if self.watches else self.descriptors:
+    cdef int remove(self, LoopConnection member) except -1:
+        self.members.discard(member)
+        for descriptor in () if self.members else self.descriptors:
             self.loop.remove_reader(descriptor)
         return 0
 
     def serve(self):
-        cdef Watch watch
+        cdef LoopConnection member
         self.monitor.serve()
-        for watch in list(self.watches):
-            if watch.link.c.failure:  # a closed QP gives no event
-                watch.wake_all()
+        for member in list(self.members):
+            if member.conn.c.failure:  # a closed QP gives no event
+                member.wake_all()
 
 
 @cython.final
-cdef class Watch:
-    """A link in a loop. It holds no reference to the connection, so that one which is dropped can be collected."""
-    cdef Link link
+cdef class LoopConnection:
+    """A connection in a loop. It does not refer to the public object, so one that is dropped can be collected."""
+    cdef RawConnection conn
     cdef object loop, asyncio
     cdef MonitorReader reader
     cdef dict sleepers  # their futures
     cdef Turns senders, receivers, requests, completions
     cdef int streak, backoff, rest
 
-    def __cinit__(self, Link link not None):
+    def __cinit__(self, RawConnection conn not None):
         import asyncio
-        cdef Monitor monitor = link.monitor
-        self.link, self.asyncio, self.loop, self.sleepers = link, asyncio, asyncio.get_running_loop(), {}
+        cdef Monitor monitor = conn.monitor
+        self.conn, self.asyncio, self.loop, self.sleepers = conn, asyncio, asyncio.get_running_loop(), {}
         self.senders, self.receivers, self.completions = Turns(1), Turns(1), Turns(1)
         self.requests = Turns(C_MOST_REQUESTS)
         self.reader = monitor.readers.setdefault(id(self.loop), MonitorReader(self.loop, monitor))
         self.reader.add(self)
-        self.loop.add_reader(link.c.fds[CHANNEL_FD], self.take_event)
+        self.loop.add_reader(conn.c.fds[CHANNEL_FD], self.take_event)
 
     def take_event(self):
-        link_take_event(&self.link.c)
+        conn_take_event(&self.conn.c)
         self.wake_all()
 
     cdef int wake_all(self) except -1:
@@ -101,14 +101,14 @@ cdef class Watch:
 
     cdef int end_sleep(self, object future) except -1:
         if self.sleepers.pop(future, False):
-            link_end_sleep(&self.link.c)
+            conn_end_sleep(&self.conn.c)
         return 0
 
     async def until(self, future, Call call):
         timer = None
         try:
             if call.c.deadline != FOREVER:
-                timer = self.loop.call_later((call.c.deadline - link_now()) / 1e9, wake_late, future)
+                timer = self.loop.call_later((call.c.deadline - conn_now()) / 1e9, wake_late, future)
             await future
         finally:
             self.end_sleep(future)
@@ -118,27 +118,27 @@ cdef class Watch:
     cdef object sleep(self, Call call):
         """Returns the future to await, or None if the call may go on."""
         future = self.loop.create_future()
-        if not link_begin_sleep(&self.link.c, &call.c):
+        if not conn_begin_sleep(&self.conn.c, &call.c):
             return None
         self.sleepers[future], self.streak = True, 0
         return future
 
     cdef bint spin(self, Call call) noexcept:
         """A trip through the loop costs more than a quick peer's answer. Each spin in vain makes the next rarer."""
-        cdef c_link *link = &self.link.c
+        cdef c_conn *conn = &self.conn.c
         cdef bint over
         if self.rest:
             self.rest -= 1
             return False
         with nogil:
-            over = link_spin(link, &call.c)
+            over = conn_spin(conn, &call.c)
         self.rest = self.backoff = 0 if over else min(2 * self.backoff + 1, <int>MOST_BACKOFF)
         return over
 
     async def run(self, Call call, Turns turns, timeout):
         """Nothing is awaited after the last step, so a cancellation cannot lose its result."""
-        call.begin(self.link, timeout)
-        cdef int64_t now = 0 if timeout is None else link_now()
+        call.begin(self.conn, timeout)
+        cdef int64_t now = 0 if timeout is None else conn_now()
         call.c.deadline = FOREVER if call.c.timeout > FOREVER - now else now + call.c.timeout
         ticket = None
         if turns.free:
@@ -162,7 +162,7 @@ cdef class Watch:
                     raise call.timeout_error()
                 if (not call.c.timeout or not self.spin(call)) and (future := self.sleep(call)) is not None:
                     await self.until(future, call)
-                call.c.late = timeout is not None and link_now() >= call.c.deadline
+                call.c.late = timeout is not None and conn_now() >= call.c.deadline
         except (Exception, self.asyncio.CancelledError):
             call.failed, call.c.deadline = True, FOREVER
             while call.in_flight():
@@ -190,10 +190,10 @@ cdef class Watch:
         return self.run(receiving(buffer, False), self.receivers, timeout)
 
     def write(self, local, remote, timeout, /):
-        return self.run(transfer(self.link, PYVERBS_WRITE, local, remote), self.requests, timeout)
+        return self.run(transfer(self.conn, PYVERBS_WRITE, local, remote), self.requests, timeout)
 
     def read(self, local, remote, timeout, /):
-        return self.run(transfer(self.link, PYVERBS_READ, local, remote), self.requests, timeout)
+        return self.run(transfer(self.conn, PYVERBS_READ, local, remote), self.requests, timeout)
 
     def fetch_add(self, remote, add, timeout, /):
         return self.run(fetch_add(remote, add), self.requests, timeout)
@@ -206,7 +206,7 @@ cdef class Watch:
 
     async def close(self, timeout, /):
         nanoseconds(timeout, "timeout")
-        if self.link.c.closing and not self.link.c.stopped:  # another task is at it
+        if self.conn.c.closing and not self.conn.c.stopped:  # another task is at it
             return
         try:
             self.streak = 0
@@ -221,15 +221,15 @@ cdef class Watch:
         try:
             self.stop()
         finally:
-            self.link.abort()
+            self.conn.abort()
 
     def stop(self):
         """Takes the descriptors out of the loop, unless that is the parent's of a forked child."""
         cdef MonitorReader reader = self.reader
-        link_stop(&self.link.c)
-        if reader is not None and not self.link.inherited():
+        conn_stop(&self.conn.c)
+        if reader is not None and not self.conn.inherited():
             self.wake_all()
-            self.loop.remove_reader(self.link.c.fds[CHANNEL_FD])
+            self.loop.remove_reader(self.conn.c.fds[CHANNEL_FD])
             reader.remove(self)
             self.reader = None
 
@@ -237,5 +237,5 @@ cdef class Watch:
         """From any thread."""
         if self.loop.is_closed():
             self.stop()
-        elif not self.link.inherited():
+        elif not self.conn.inherited():
             self.loop.call_soon_threadsafe(self.stop)

@@ -67,7 +67,7 @@ cdef class Monitor:
     cdef Timer timer
     cdef double period
     cdef int always_ready  # what a member's epoll descriptor listens to while it has a message
-    cdef dict members  # weak references to links, by the id() of their CMID
+    cdef dict members  # weak references to connections, by the id() of their CMID
     cdef object readers  # see loop.pyx
 
     def __cinit__(self, str device):
@@ -86,37 +86,37 @@ cdef class Monitor:
     cdef bint has_room(self) except -1:
         return len(self.members) < MOST_MEMBERS and not self.channel.closed  # closed: inherited through a fork
 
-    cdef int add(self, Link link) except -1:
-        cdef double period = min(max(link.c.keepalive / 1e9, 0.1), 1.0)
-        link.c.fds[CM_FD], link.c.fds[TIMER_FD] = self.channel.fileno(), self.timer.fd
-        link.c.fds[READY_FD] = self.always_ready
+    cdef int add(self, RawConnection conn) except -1:
+        cdef double period = min(max(conn.c.keepalive / 1e9, 0.1), 1.0)
+        conn.c.fds[CM_FD], conn.c.fds[TIMER_FD] = self.channel.fileno(), self.timer.fd
+        conn.c.fds[READY_FD] = self.always_ready
         if not self.members or period < self.period:
             self.period = period
             self.timer.set(period, True)
-        self.members[id(link.cmid)] = weakref.ref(link)
+        self.members[id(conn.cmid)] = weakref.ref(conn)
         return 0
 
-    cdef list links(self):
-        cdef Link link
+    cdef list connections(self):
+        cdef RawConnection conn
         everyone = [member() for member in self.members.copy().values()]
-        return [link for link in everyone if link is not None and link.established]
+        return [conn for conn in everyone if conn is not None and conn.established]
 
     cdef int serve(self) except -1:
-        cdef Link link
+        cdef RawConnection conn
         if self.channel.closed:
             return 0
         try:
             while (event := self.channel.poll()) is not None:
                 member = self.members.get(id(event.id))
-                if member is not None and (link := member()) is not None:
-                    link.on_event(event.event_type)
+                if member is not None and (conn := member()) is not None:
+                    conn.on_event(event.event_type)
         except BaseException:
-            for link in self.links():
-                link_suspect(&link.c)
+            for conn in self.connections():
+                conn_force_probe(&conn.c)
             raise
         if self.timer.expired():
-            for link in self.links():
-                link.tick()
+            for conn in self.connections():
+                conn.tick()
         return 0
 
 

@@ -66,7 +66,7 @@ def identities(list objects not None):
 
 include "views.pyx"
 include "monitor.pyx"
-include "link.pyx"
+include "connection.pyx"
 include "calls.pyx"
 include "messages.pyx"
 include "loop.pyx"

@@ -90,11 +90,11 @@ bool protocol_announce(struct protocol *p, uint64_t size)
 	return true;
 }
 
-bool protocol_may_offer(const struct protocol *p) { return p->pulled && p->loans < WINDOW; }
+bool protocol_may_offer(const struct protocol *p) { return p->pulled && p->offers_out < WINDOW; }
 
 void protocol_offer(struct protocol *p, const struct piece *piece)
 {
-	p->loans++;
+	p->offers_out++;
 	emit(p, OFFER, piece->addr, (uint64_t)piece->length << 32 | piece->rkey);
 }
 
@@ -258,10 +258,10 @@ static enum frame_fate on_offer(struct protocol *p, struct piece piece)
 
 static enum frame_fate on_taken(struct protocol *p)
 {
-	if (!p->loans)
+	if (!p->offers_out)
 		return refuse(p, "took what was not offered");
-	p->loans--;
-	p->returned++;
+	p->offers_out--;
+	p->offers_taken++;
 	return FRAME_DONE;
 }
 

@@ -54,8 +54,8 @@ struct protocol {
 	uint32_t credits;
 	bool announced, pulled;		/* of the large message that we are sending */
 	uint64_t announcements;
-	uint32_t loans;			/* our offers that the peer has yet to take */
-	uint32_t returned;		/* those that it has taken; the caller resets this */
+	uint32_t offers_out;			/* our offers that the peer has yet to take */
+	uint32_t offers_taken;		/* those that it has taken; the caller resets this */
 
 	uint32_t allowance;		/* what the peer may still spend */
 	uint32_t owed;

@@ -67,7 +67,7 @@ cdef View view_of(object source, bint writable):
     return view
 
 
-cdef object pin(Link link, View view):
+cdef object pin(RawConnection conn, View view):
     """Registers the start of `view`, for the peer to read if it is read-only. None if no memory can be locked.
 
     The transfers of a process share a quarter of its locked memory.
@@ -76,8 +76,8 @@ cdef object pin(Link link, View view):
     share = MOST_PIECE if limit == resource.RLIM_INFINITY else limit // (4 * WINDOW * (len(transfers) or 1))
     for size in dict.fromkeys((min(max(share, LEAST_PIECE), MOST_PIECE), LEAST_PIECE)):
         try:
-            return link.pd.register(view.part(0, min(size, view.size)), remote_read=view.readonly,
-                                    remote_write=link.reads_are_writes and not view.readonly)
+            return conn.pd.register(view.part(0, min(size, view.size)), remote_read=view.readonly,
+                                    remote_write=conn.reads_are_writes and not view.readonly)
         except PyverbsRDMAError:
             continue
     return None

@@ -11,40 +11,41 @@ cdef dict CAUSES = {
 
 @cython.final
 @cython.no_gc
-cdef class Link:
+cdef class RawConnection:
     """Its methods block."""
     cdef object __weakref__
-    cdef c_link c
+    cdef c_conn c
     cdef readonly object cmid, pd, qp
     cdef readonly str peer
     cdef object cq, channel
     cdef uint64_t peer_limit
     cdef bint established, reads_are_writes
     cdef dict regions  # by address: each MR of our own, and a view that keeps its memory even if the PD is closed
-    cdef object loans  # for each offer that is out, its MR or None
+    cdef object offers_out  # for each offer that is out, its MR or None
     # These three change under a critical section.
     cdef Monitor monitor
-    cdef Arrival arrival  # what has come of a large message that no call is receiving
+    cdef Incoming incoming  # what has come of a large message that no call is receiving
     cdef str cause
 
     def __cinit__(self, cmid, qp, cq, channel, str peer, uint64_t max_message_size, keepalive):
         self.cmid, self.pd, self.qp, self.cq, self.channel, self.peer = cmid, qp.pd, qp, cq, channel, peer
-        self.regions, self.loans = {}, deque()
+        self.regions, self.offers_out = {}, deque()
         self.c.sends, self.c.receives, self.c.cq = api.sends(qp), api.receives(qp), api.cq(cq)
         quirks = self.pd.context.quirks
-        self.c.max_inline, self.c.confirms = min(qp.max_inline_data, MOST_INLINE), "completes_when_sent" in quirks
+        self.c.max_inline = min(qp.max_inline_data, MOST_INLINE)
+        self.c.completes_when_sent = "completes_when_sent" in quirks
         self.reads_are_writes = "read_needs_remote_write" in quirks
         self.c.fds[CHANNEL_FD], self.c.keepalive = channel.fileno(), nanoseconds(keepalive, "keepalive")
         cdef pyverbs_buffer memory = self.allocate(
-            sizeof(link_memory), e.IBV_ACCESS_REMOTE_READ | e.IBV_ACCESS_REMOTE_WRITE * self.reads_are_writes)
-        self.c.api, self.c.memory, self.c.key = api, <link_memory *><uintptr_t>memory.addr, memory.key
-        link_init(&self.c, max_message_size)
+            sizeof(conn_memory), e.IBV_ACCESS_REMOTE_READ | e.IBV_ACCESS_REMOTE_WRITE * self.reads_are_writes)
+        self.c.api, self.c.memory, self.c.key = api, <conn_memory *><uintptr_t>memory.addr, memory.key
+        conn_init(&self.c, max_message_size)
         self.monitor = monitor_for(cmid.dev_name)
         self.monitor.add(self)
 
     def __dealloc__(self):
         if self.c.api != NULL:
-            link_destroy(&self.c)
+            conn_destroy(&self.c)
         if self.monitor is not None and self.monitor.members is not None:
             self.monitor.members.pop(<uintptr_t><void *>self.cmid, None)
 
@@ -64,7 +65,7 @@ cdef class Link:
 
     cdef int add_staging(self) except -1:
         cdef pyverbs_buffer memory = self.allocate(CREDITS * SLOT_SIZE, 0)
-        if not link_add_staging(&self.c, &memory):
+        if not conn_add_staging(&self.c, &memory):
             self.regions.pop(memory.addr, None)
         return 0
 
@@ -72,15 +73,15 @@ cdef class Link:
 
     def post_receives(self):
         """As many as any peer can use before it has heard from us."""
-        cdef pyverbs_buffer memory = link_buffer(&self.c, self.c.memory.receives, sizeof(self.c.memory.receives))
-        link_add_receives(&self.c, &memory, 0)
+        cdef pyverbs_buffer memory = conn_buffer(&self.c, self.c.memory.receives, sizeof(self.c.memory.receives))
+        conn_add_receives(&self.c, &memory, 0)
 
     def agree(self, uint64_t peer_limit, uint32_t revision):
         cdef pyverbs_buffer memory
         self.peer_limit, self.c.protocol.revision = peer_limit, min(revision, <uint32_t>C_REVISION)
         if not revision:
             memory = self.allocate((RECEIVES_0 - RECEIVES_1) * SLOT_SIZE, 0)
-            link_add_receives(&self.c, &memory, RECEIVES_1)
+            conn_add_receives(&self.c, &memory, RECEIVES_1)
             self.add_staging()
 
     def establish(self, kind):
@@ -101,17 +102,17 @@ cdef class Link:
 
     cdef int on_event(self, object kind) except -1:
         if kind == ce.RDMA_CM_EVENT_DISCONNECTED or kind == ce.RDMA_CM_EVENT_DEVICE_REMOVAL:
-            link_break(&self.c, FAILED_DISCONNECTED if kind == ce.RDMA_CM_EVENT_DISCONNECTED else FAILED_DEVICE_REMOVED)
+            conn_break(&self.c, FAILED_DISCONNECTED if kind == ce.RDMA_CM_EVENT_DISCONNECTED else FAILED_DEVICE_REMOVED)
             self.disconnect()
         return 0
 
     cdef int tick(self) except -1:
         cdef uint64_t unused_staging
-        if link_tick(&self.c, &unused_staging) and self.c.failure:
+        if conn_tick(&self.c, &unused_staging) and self.c.failure:
             self.disconnect()
         if unused_staging:
             self.regions.pop(unused_staging, None)
-        return self.let_go()
+        return self.release_memory()
 
     cdef int disconnect(self) except -1:
         """After a failure: stops the device, tells the peer, and wakes whoever sleeps."""
@@ -120,31 +121,31 @@ cdef class Link:
                 self.cmid.disconnect()
             except PyverbsError:
                 pass
-            link_disconnected(&self.c)
+            conn_disconnected(&self.c)
         return 0
 
-    cdef Arrival swap_arrival(self, Arrival arrival):
+    cdef Incoming swap_incoming(self, Incoming incoming):
         with cython.critical_section(self):
-            self.arrival, arrival = arrival, self.arrival
-        return arrival
+            self.incoming, incoming = incoming, self.incoming
+        return incoming
 
-    cdef int let_go(self) except -1:
+    cdef int release_memory(self) except -1:
         """Frees the memory that the device and the peer are done with."""
         cdef first_message first
-        cdef Arrival arrival
-        if self.c.protocol.returned or self.c.disconnected:
-            for _ in range(len(self.loans) if self.c.disconnected else link_take_returned(&self.c)):
+        cdef Incoming incoming
+        if self.c.protocol.offers_taken or self.c.disconnected:
+            for _ in range(len(self.offers_out) if self.c.disconnected else conn_count_taken(&self.c)):
                 try:
-                    loan = self.loans.popleft()
+                    mr = self.offers_out.popleft()
                 except IndexError:  # another thread saw the failure too
                     break
-                if loan is not None:
-                    loan.close()
-        if self.arrival is not None:
+                if mr is not None:
+                    mr.close()
+        if self.incoming is not None:
             with cython.critical_section(self):
-                arrival = self.arrival
-                if arrival is not None and not link_delivers(&self.c, arrival.number, &first):
-                    self.arrival = None
+                incoming = self.incoming
+                if incoming is not None and not conn_delivers(&self.c, incoming.number, &first):
+                    self.incoming = None
         return api.collect(self.cq)
 
     # Errors
@@ -152,22 +153,22 @@ cdef class Link:
     cdef bint inherited(self) noexcept:
         return api.state(self.c.sends) == PYVERBS_FORKED
 
-    cdef bint check(self, link_status status) except -1:
+    cdef bint check(self, conn_status status) except -1:
         """Raises if `status` is an error. Returns whether to try again without waiting."""
-        if status <= LINK_WAIT_TURN:
+        if status <= CONN_WAIT_TURN:
             return False
-        if status == LINK_BROKEN:
+        if status == CONN_BROKEN:
             self.disconnect()
             return True
-        if status == LINK_PEER_CLOSED:
+        if status == CONN_PEER_CLOSED:
             raise PeerClosedError(f"The peer {self.peer} has closed the connection", c.EPIPE)
-        if status == LINK_JAMMED:
+        if status == CONN_FULL_UNSIGNALED:
             raise QueueFullError("unsignaled requests on conn.qp have filled the send queue, which the messages need "
                                  "too; signal at least one in every 64", c.ENOMEM)
-        if status == LINK_REENTERED:
+        if status == CONN_REENTERED:
             raise PyverbsUserError("a signal handler or a finalizer made this call in the middle of a large message "
                                    "that goes the same way; leave the call to the program's main flow")
-        raise self.closed_error() if status == LINK_CLOSED else self.failure()
+        raise self.closed_error() if status == CONN_CLOSED else self.failure()
 
     cdef object closed_error(self):
         if self.inherited():
@@ -209,11 +210,11 @@ cdef class Link:
     # Blocking
 
     cdef int wait(self, Call call) except -1:
-        cdef bint news
+        cdef bint monitor_ready
         with nogil:
-            news = link_wait(&self.c, &call.c)
+            monitor_ready = conn_wait(&self.c, &call.c)
         PyErr_CheckSignals()
-        if news:
+        if monitor_ready:
             self.serve_monitor()
         return 0
 
@@ -271,17 +272,17 @@ cdef class Link:
     def abort(self):
         """The QP goes first and at once, so an interruption leaves no more than an id for the next abort()."""
         cdef Monitor monitor
-        link_stop(&self.c)
+        conn_stop(&self.c)
         try:
             self.disconnect()
         finally:
             with nogil:
-                link_release_descriptors(&self.c)
+                conn_release_descriptors(&self.c)
             self.pd.close()
-            link_disconnected(&self.c)
+            conn_disconnected(&self.c)
             self.channel.close()
             self.regions.clear()
-            self.let_go()
+            self.release_memory()
             with cython.critical_section(self):
                 monitor, self.monitor = self.monitor, None
             if monitor is not None:
@@ -297,7 +298,7 @@ cdef class Link:
             raise self.closed_error()
 
     def fileno(self):
-        cdef int fd = link_fileno(&self.c)
+        cdef int fd = conn_fileno(&self.c)
         if fd == -c.EBADF:
             raise self.closed_error()
         if fd < 0:
@@ -305,9 +306,9 @@ cdef class Link:
         return fd
 
     def ready(self):
-        cdef int news
-        if link_ready(&self.c, &news):
+        cdef int monitor_ready
+        if conn_ready(&self.c, &monitor_ready):
             return True
-        if news:
+        if monitor_ready:
             self.serve_monitor()
-        return news != 0 and link_ready(&self.c, &news)
+        return monitor_ready != 0 and conn_ready(&self.c, &monitor_ready)
