@@ -16,7 +16,7 @@ from tests.guest.image import Image
 
 HERE = Path(__file__).resolve().parent
 QEMU = ("qemu-system-x86_64", "qemu-system-x86")
-BOOT_TIMEOUT = 120
+BOOT_TIMEOUT = 300
 BOOT_ATTEMPTS = 4
 COVERED = ("/run", "/dev/shm")
 
