@@ -60,6 +60,7 @@ def test_a_foreign_client_is_turned_away(listener, data):
         assert deliver(client, accepted.result(PATIENCE), b"alive") == b"alive"
 
 
+@pytest.mark.need("confirmation")
 def test_stalled_clients_do_not_hold_up_the_rest(listener):
     stalled = [request(listener, Greeting(0).to_bytes()) for _ in range(handshake._AT_ONCE + 1)]
     assert deliver(*join(listener), b"alive") == b"alive"
@@ -67,6 +68,7 @@ def test_stalled_clients_do_not_hold_up_the_rest(listener):
         stranger.close()
 
 
+@pytest.mark.need("confirmation")
 def test_a_full_backlog_refuses_at_once(host):
     with pyverbs.listen(host, 0, backlog=1) as listener:
         accepted = in_thread(listener.accept)
@@ -118,7 +120,11 @@ def announce(length):
         (lambda conn: raw(conn, bytes(5000)), "frame of over 4098 bytes"),
         (lambda conn: raw(conn, announce(1 << 62)), "max_message_size is 100000"),
         (lambda conn: raw(conn, announce(50_000), bytes((wire.COMMIT, 0))), "before all its bytes"),
-        (lambda conn: conn.qp.send(conn.register(b"\1\0"), imm=1), "immediate data"),
+        pytest.param(
+            lambda conn: conn.qp.send(conn.register(b"\1\0"), imm=1),
+            "immediate data",
+            marks=pytest.mark.need("immediate"),
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -56,7 +56,7 @@ def test_a_wrong_request_is_refused_and_harms_nothing(ends, lacks):
 
 
 @pytest.mark.parametrize("offered", ["read-only", "to another peer"])
-def test_other_memory_is_out_of_reach(host, offered):
+def test_other_memory_is_out_of_reach(host, offered, lacks):
     with pyverbs.listen(host, 0) as listener:
         (client, server), (friend, friends_server) = join(listener), join(listener)
     with client, server, friend, friends_server:
@@ -65,7 +65,10 @@ def test_other_memory_is_out_of_reach(host, offered):
             remote = server.register(memory, remote_read=True).remote()
         else:
             remote = friends_server.register(memory, remote_write=True).remote()
-        with pytest.raises(pyverbs.CompletionError, match="remote_write=True"):
+        kind, cause = pyverbs.CompletionError, "remote_write=True"
+        if "remote_errors" in lacks:
+            kind, cause = ConnectionResetError, "memory that it may not"
+        with pytest.raises(kind, match=cause):
             client.write(b"intruder", remote, PATIENCE)
         assert memory == bytes(8)
         for end in (client, server):

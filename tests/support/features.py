@@ -17,6 +17,7 @@ _NOT_IN_IWARP = {
     "rnr": "iWARP does not wait for a receive: a send that finds none ends the connection",
     "remote_errors": "an iWARP send or write completes once it is sent, so the peer's refusal does not show in it",
     "read_scatter": "an iWARP read fills one buffer",
+    "confirmation": "an iWARP connection is established once it is accepted, with no word from the client's program",
     "pkeys": "iWARP has no partitions",
 }
 NAMES = (*_NOT_IN_IWARP, "atomics", "resize_cq")
