@@ -78,7 +78,7 @@ struct mlx5_qp {
 	struct receives receives;
 	uint32_t flags;		/* MLX5_QP_FLAG_ */
 	uint64_t dc_key;
-	bool has_heard;
+	bool has_received;
 
 	uint64_t ring, record;	/* of the send queue */
 	uint32_t size;

@@ -63,17 +63,17 @@ int cm_init_qp_attr(struct cm_command *command)
 	const struct rdma_ucm_init_qp_attr *in = command->in;
 	struct ib_uverbs_qp_attr *out = command->out;
 	const struct id *id = command->id;
-	bool has_heard = id->link_state >= REQ_RECEIVED && id->link_state <= ESTABLISHED;
+	bool knows_peer = id->link_state >= REQ_RECEIVED && id->link_state <= ESTABLISHED;
 
 	REQUIRE(in->qp_state <= IBV_QPS_ERR);
 	out->qp_state = in->qp_state;
 	if (id->link_state == LINK_NONE || id->qp_type == IBV_QPT_UD)
 		before_any_connection(id, out);
-	else if (in->qp_state == IBV_QPS_INIT && (has_heard || id->link_state == REQ_SENT))
+	else if (in->qp_state == IBV_QPS_INIT && (knows_peer || id->link_state == REQ_SENT))
 		for_init(id, out);
-	else if (in->qp_state == IBV_QPS_RTR && has_heard)
+	else if (in->qp_state == IBV_QPS_RTR && knows_peer)
 		for_rtr(id, out);
-	else if (in->qp_state == IBV_QPS_RTS && has_heard)
+	else if (in->qp_state == IBV_QPS_RTS && knows_peer)
 		for_rts(id, out);
 	else
 		return EINVAL;

@@ -29,7 +29,7 @@ void qp_forget_work(struct mlx5_qp *qp)
 	stop_waiting(qp);
 	drop_rendezvous(qp);
 	qp->done = qp->receives.taken = 0;
-	qp->has_heard = false;
+	qp->has_received = false;
 }
 
 static unsigned packet_size(const struct mlx5_qp *qp)
@@ -94,9 +94,9 @@ static int deliver(struct mlx5_qp *peer, struct message *message)
 	struct ib_uverbs_modify_qp *ours = &message->from->core.attr, *theirs = &peer->core.attr;
 	uint32_t packets = (message->data.size + packet_size(message->from) - 1) / packet_size(message->from) ?: 1;
 
-	if (theirs->qp_state == IBV_QPS_RTR && !peer->has_heard && peer->core.type != IBV_QPT_DRIVER)
+	if (theirs->qp_state == IBV_QPS_RTR && !peer->has_received && peer->core.type != IBV_QPT_DRIVER)
 		raise_async_event(&peer->core.object, IBV_EVENT_COMM_EST);
-	peer->has_heard = true;
+	peer->has_received = true;
 	int result = respond(peer, message);
 	if (peer->core.object.process->gone && peer->core.type != IBV_QPT_XRC_RECV)
 		return NO_ANSWER;
