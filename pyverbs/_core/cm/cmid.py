@@ -1,6 +1,7 @@
 """The CMID, with the channel and the event that it comes from and leads to. state.py does the work."""
 
 import errno
+import ipaddress
 import sys
 import weakref
 from collections.abc import Callable
@@ -401,8 +402,12 @@ class CMID(CMIDBase):
         if info.destination is None:
             raise ArgumentError("this AddrInfo names no peer; make one with dst=")
         source = address.pack(info.source) if info.source else None
+        fresh = not (source or self.local_address) and self._state.peer_name == address.format_address(None)
         peer = self._state.peer_name = address.format_address(info.destination)
         if code := self._raw.resolve_addr(source, address.pack(info.destination), timeout_ms):
+            # For loopback the kernel takes its first device, and gives EINVAL if that is iWARP's, which has no P_Key.
+            if code == errno.EINVAL and fresh and ipaddress.ip_address(info.destination[0]).is_loopback:
+                code = errno.ENODEV
             raise errors.address_failure(f"resolve {peer}", code)
         self._complete(deadline, f"the address of {peer}", ce.RDMA_CM_EVENT_ADDR_RESOLVED)
 
