@@ -66,5 +66,6 @@ def test_instructions(benchmark, ratios, library):
         pytest.skip("valgrind is missing: apt-get install valgrind")
     if benchmark.disabled:
         pytest.skip("counting the instructions of a page takes a minute; `make bench` does it")
-    each = benchmark.pedantic(instructions_each, ([*SCRIPT, "counted"], 200 * 1024), rounds=1)
+    command = [sys.executable, "-B", HERE / "workloads/counted_pages.py", "1024"]
+    each = benchmark.pedantic(instructions_each, (command, 200 * 1024), rounds=1)
     ratios.add("a page, through libmlx5", each, "400 Gb/s on one core", MOST_INSTRUCTIONS, "instr", 1)

@@ -2,7 +2,6 @@
 
 pages.py race CONTENDER SECONDS     microseconds a job, between two processes
 pages.py memory JOBS                resident KiB after a tenth of the jobs, and after all
-pages.py counted PAGES              for callgrind: that many pages of 4 KiB, 1,024 a job
 """
 
 import json
@@ -86,15 +85,11 @@ def race(name, seconds):
     return medians
 
 
-def to_itself(shape, devices=None):
-    own = transfer.Engine("127.0.0.1", devices=devices)
-    local, remote = own.register(np.ones(shape, np.uint8)), own.register(np.zeros(shape, np.uint8), remote_write=True)
-    return own, own.connect(own.address), local, remote.remote()
-
-
 def memory(jobs):
     """Of every ten jobs, one has a notification and one is dropped with no wait."""
-    own, peer, local, remote = to_itself((16, 64), ["shm0"])
+    own = transfer.Engine("127.0.0.1", devices=["shm0"])
+    local, remote = own.register(np.ones((16, 8))), own.register(np.zeros((16, 8)), remote_write=True).remote()
+    peer = own.connect(own.address)
     sizes, rounds = [], int(jobs) // 10
     for turn in range(1, rounds + 1):
         peer.write(local, remote, pages=[1], notify=b"one")
@@ -108,13 +103,5 @@ def memory(jobs):
     return sizes
 
 
-def counted(total):
-    own, peer, local, remote = to_itself((2048, 4096))
-    pages, slots = (np.random.default_rng(seed).permutation(2048)[:1024] for seed in range(2))
-    for _ in range(int(total) // 1024):
-        peer.write(local, remote, pages=pages, remote_pages=slots).wait()
-    assert own.stats()["requests"] == int(total)
-
-
 if __name__ == "__main__":
-    print(json.dumps({"race": race, "memory": memory, "counted": counted}[sys.argv[1]](*sys.argv[2:])))
+    print(json.dumps({"race": race, "memory": memory}[sys.argv[1]](*sys.argv[2:])))
