@@ -54,7 +54,7 @@ class Engine:
             listener.close()
             raise
         self._address = Address(listener.getsockname()[0], listener.getsockname()[1], os.urandom(SECRET_SIZE))
-        self._registry, self._loop = Registry(domains, self._close_region), Loop()
+        self._registry, self._loop = Registry(domains), Loop()
         progress = [Progress(pd.context.name) for pd in domains]
         self._host = Host(repr(self._address), self._loop, ports, progress, self._registry, timeout)
         self._peers: dict[Session, Peer] = {}
@@ -95,10 +95,6 @@ class Engine:
         self._check_open()
         listed = arrays if isinstance(arrays, list | tuple) else [arrays]
         return Region(self._registry, Registration(self._registry, listed, bool(remote_write), bool(remote_read)))
-
-    def _close_region(self, region_id: bytes) -> None:
-        for session in self._peers.copy():
-            session.scheduler.close_region(region_id)
 
     def connect(self, address: str, timeout: float | None = 30) -> Peer:
         """Meets the engine that has this address, and opens links to it. The other side need make no call."""

@@ -42,8 +42,8 @@ class Job:
         deadline = _FOR_EVER if timeout is None else Deadline(timeout)
         if not work.ended:
             try:
-                shares = [*work.shares]
-                if len(shares) == 1 and shares[0].wait(timeout):  # in this thread, to save waking another
+                shares = [*work.shares]  # a lone one advances in this thread, which saves waking another
+                if len(shares) == 1 and not scheduler.loop.inherited and shares[0].wait(timeout):
                     scheduler.settle(work)
                 if not work.ended:
                     self._sleep(deadline)

@@ -18,7 +18,7 @@ from pyverbs.transfer.queues import DEPTH, QueuePair
 from pyverbs.transfer.region import Registry
 from pyverbs.transfer.remote import MAX_DEVICES
 from pyverbs.transfer.scheduler import Scheduler
-from pyverbs.transfer.work import Path, Progress
+from pyverbs.transfer.work import AT_ONCE, Path, Progress
 
 _FIRST_PAUSE, _URGENT_PAUSE, _LONGEST_PAUSE = 0.05, 0.5, 30.0  # seconds between attempts at a link that is down
 _STALL = 10.0  # seconds without a completion. TCP, under iWARP, would go on trying for many minutes.
@@ -121,9 +121,9 @@ class Initiator:
         now, marks = time.monotonic(), {}
         with self._scheduler.lock:
             for path in self._scheduler.paths:
-                if oldest := next(iter(path.shares), None):
-                    oldest.advance()
-                    mark = id(oldest), oldest.position, path.counters.requests, oldest.ended
+                if oldest := list(itertools.islice(path.shares, AT_ONCE)):
+                    oldest[0].advance()
+                    mark = path.counters.requests, [(transfer.position, transfer.ended) for transfer in oldest]
                     before = self._marks.get(path)
                     marks[path] = before if before and before[0] == mark else (mark, now)
                     if now - marks[path][1] > self._stall:

@@ -7,12 +7,10 @@ from pyverbs import ArgumentError, ArgumentTypeError, ClosedError, RangeError
 from pyverbs._support import buffers
 from pyverbs._support.checks import instance, type_name
 from pyverbs.pages import Pages
-from pyverbs.transfer.errors import CancelledError
 from pyverbs.transfer.job import Job
 from pyverbs.transfer.region import Region
 from pyverbs.transfer.remote import Keys, RemoteRegion
 from pyverbs.transfer.session import MAX_NOTIFICATION, Session
-from pyverbs.transfer.work import Work
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -81,6 +79,8 @@ class Peer:
         own, session, scheduler = local.registration, self._session, self._scheduler
         if scheduler.loop.inherited:
             raise ClosedError("this peer belongs to the process that forked this one; make a new Engine here")
+        if own.closed:
+            raise ClosedError("the local region is closed; register its arrays again")
         if own.engine_id != session.own_id:
             raise ArgumentError("the local region belongs to another engine; register it with this peer's own")
         if remote.engine_id != session.engine_id or len(remote.keys) != session.num_devices:
@@ -101,18 +101,7 @@ class Peer:
             listed = Pages(ours.page_sizes, pages, remote_pages, ours.num_pages, theirs.num_pages)
         else:
             raise ours.mismatch(theirs, True)
-        work = Work(own, remote, listed, read, None if notify is None else _note(notify))
-        try:
-            scheduler.submit(work)
-            if not listed.nbytes:
-                scheduler.settle(work)
-            elif own.gpus:
-                own.follow_streams()
-                scheduler.loop.soon(session.after_streams, work)
-        except BaseException:
-            scheduler.loop.soon(scheduler.abort, work, CancelledError("the call that started the job raised"))
-            raise
-        return Job(scheduler, work)
+        return Job(scheduler, scheduler.submit(own, remote, listed, read, None if notify is None else _note(notify)))
 
     def close(self) -> None:
         """Ends its jobs, and closes both directions: no request of either side touches our memory after this."""

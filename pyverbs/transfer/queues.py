@@ -73,7 +73,7 @@ class QueuePair:
         """Anyone can reach a CM listener. The token went only to a peer that has proved the secret."""
         deadline = Deadline(SETUP_SECONDS)
         with contextlib.suppress(pyverbs.PyverbsError), listener:  # the initiator sees a failure, and reports it
-            while not hmac.compare_digest((cmid := listener.get_request(deadline.left())).private_data, token):
+            while not hmac.compare_digest((cmid := listener.get_request(deadline.left())).private_data[:16], token):
                 with contextlib.suppress(pyverbs.PyverbsError), cmid:
                     cmid.reject()
             self._own(cmid).attach_qp(self.qp, keepalive=None)

@@ -16,8 +16,8 @@ from pyverbs.transfer.remote import Keys, RemoteRegion
 class Registry:
     """An engine's protection domains, and the regions that its peers may be using."""
 
-    def __init__(self, domains: Sequence[pyverbs.PD], on_close: Callable[[bytes], None]) -> None:
-        self.id, self.domains, self.on_close = os.urandom(8), domains, on_close
+    def __init__(self, domains: Sequence[pyverbs.PD]) -> None:
+        self.id, self.domains = os.urandom(8), domains
         self.offered: dict[bytes, Registration] = {}
 
 
@@ -30,6 +30,7 @@ class Registration:
         described = [describe(array) for array in arrays]
         self.id, self.engine_id, self.closed = os.urandom(8), registry.id, False
         self.remote_write, self.remote_read = remote_write, remote_read
+        self.jobs: dict[Any, Callable[[Any], None]] = {}  # those that use it, with what to call if it closes
         self.geometry = Geometry([layout for layout, _ in described])
         memory = [source if layout.nbytes else None for layout, source in described]
         with contextlib.ExitStack() as made:
@@ -114,7 +115,8 @@ class Region:
         own.closed = True
         self._registry.offered.pop(own.id, None)
         if not self._registry.domains[0].closed:
-            self._registry.on_close(own.id)
+            for job, tell in own.jobs.copy().items():
+                tell(job)
         for mrs in own.mrs:
             for mr in filter(None, mrs):
                 mr.close()

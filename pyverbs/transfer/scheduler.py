@@ -13,9 +13,11 @@ from collections.abc import Callable, Container
 import pyverbs
 from pyverbs import PyverbsError
 from pyverbs import libibverbs_enums as e
-from pyverbs.pages import PageTransfer
+from pyverbs.pages import Pages, PageTransfer
 from pyverbs.transfer.errors import CancelledError, RevokedError
 from pyverbs.transfer.loop import Loop
+from pyverbs.transfer.region import Registration
+from pyverbs.transfer.remote import RemoteRegion
 from pyverbs.transfer.stats import Ledger
 from pyverbs.transfer.work import Path, Work
 
@@ -38,24 +40,54 @@ class Scheduler:
         self._timeout, self._finish, self._need_path = timeout, finish, need_path
         self.paths: tuple[Path, ...] = ()
         self.error: PyverbsError | None = None
+        self.works: dict[Work, None] = {}
         self.waiting: dict[Work, None] = {}  # for a path
         self._open_paths: set[Path] = set()  # with those that have failed and still have shares
-        self._works: dict[bytes, dict[Work, None]] = {}  # by local region
         self._turn = 0
 
-    def submit(self, work: Work) -> None:
-        with self.lock:
-            if self.error:
-                raise copy.copy(self.error)
-            self._works.setdefault(work.local.id, {})[work] = None
-            if work.local.closed:
-                raise pyverbs.ClosedError("the local region is closed; register its arrays again")
-            if not work.pages.nbytes:
-                return
-            if work.local.gpus:
-                work.unplaced = ((0, work.pages.nbytes),)  # until release()
-            else:
-                self._place(work, 0, work.pages.nbytes)
+    def submit(self, local: Registration, remote: RemoteRegion, pages: Pages, read: bool, notify: bytes | None) -> Work:
+        work = None
+        try:
+            with self.lock:
+                if self.error:
+                    raise copy.copy(self.error)
+                paths, size, transfer = self.paths, pages.nbytes, None
+                if len(paths) == 1 and size and not local.gpus:
+                    # Posted first, so that the books are kept while the device works.
+                    path = paths[0]
+                    mrs, buffers = local.mrs[path.device], remote.keys[path.remote_device].buffers
+                    transfer = PageTransfer(path.qp, pages, mrs, buffers, read)
+                    posted = transfer.advance()
+                work = Work(local, remote, pages, read, notify)
+                self.works[work] = None
+                local.jobs[work] = self._region_closed
+                if transfer is not None:
+                    self._track(work, path, transfer, posted)
+                elif not size:
+                    self.settle(work)
+                elif local.gpus:
+                    work.unplaced = ((0, size),)
+                    local.follow_streams()
+                    self.loop.soon(self._after_streams, work)
+                else:
+                    self._place(work, 0, size)
+                return work
+        except BaseException:
+            if work is not None:
+                self.loop.soon(self.abort, work, CancelledError("the call that started the job raised"))
+            raise
+
+    def _after_streams(self, work: Work) -> None:
+        """Starts a job once the GPUs have done what was queued before it."""
+
+        async def start() -> None:
+            try:
+                await self.loop.in_thread(work.local.wait_for_streams)
+            except PyverbsError as error:
+                self.abort(work, error)
+            self.release(work)
+
+        self.loop.spawn(start())
 
     def release(self, work: Work) -> None:
         """Gives paths to what waits for one."""
@@ -72,10 +104,7 @@ class Scheduler:
             self.settle(work)
 
     def _place(self, work: Work, start: int, stop: int) -> None:
-        paths = self.paths
-        if len(paths) == 1:
-            self._post(work, paths[0], start, stop)
-        elif paths:
+        if self.paths:
             paths = self._choose(work, max(1, (stop - start) // LEAST_SHARE))
             step = ((stop - start) // len(paths)) & -4096
             for at, path in enumerate(paths, 1):
@@ -97,10 +126,13 @@ class Scheduler:
     def _post(self, work: Work, path: Path, start: int, stop: int) -> None:
         mrs, buffers = work.local.mrs[path.device], work.remote.keys[path.remote_device].buffers
         transfer = PageTransfer(path.qp, work.pages, mrs, buffers, work.read, start, stop)
+        self._track(work, path, transfer, transfer.advance())
+
+    def _track(self, work: Work, path: Path, transfer: PageTransfer, posted: bool) -> None:
         work.shares[transfer] = path
         path.shares[transfer] = work
         path.progress.busy[path] = self.lock
-        if not transfer.advance() or work.notify is not None:
+        if not posted or work.notify is not None:
             path.progress.wake()
 
     def advance(self, work: Work) -> None:
@@ -138,18 +170,16 @@ class Scheduler:
             work.shares.pop(transfer, None)
 
     def end(self, work: Work, error: PyverbsError | None) -> None:
-        with self.lock:
-            if not work.ended:
-                work.error, work.ended = error, True
-                self.ledger.jobs += 1
-                if error and not isinstance(error, CancelledError):
-                    self.ledger.failures += 1
-            works = self._works.get(work.local.id, {})
-            works.pop(work, None)
-            if not works:
-                self._works.pop(work.local.id, None)
-            for wake in work.wakers:
-                wake(None)
+        """Call with the lock."""
+        if not work.ended:
+            work.error, work.ended = error, True
+            self.ledger.jobs += 1
+            if error and not isinstance(error, CancelledError):
+                self.ledger.failures += 1
+        work.local.jobs.pop(work, None)
+        self.works.pop(work, None)
+        for wake in work.wakers:
+            wake(None)
 
     def resume(self, work: Work) -> None:
         """Hands the job to the engine's threads, after its caller has stopped advancing it."""
@@ -172,11 +202,9 @@ class Scheduler:
             self.resume(work)
             return work.error is error
 
-    def close_region(self, region_id: bytes) -> None:
-        with self.lock:
-            for work in [*self._works.get(region_id, ())]:
-                self.advance(work)  # it may be complete, with nobody having looked
-                self.abort(work, pyverbs.ClosedError("the job's local region was closed; close it after job.wait()"))
+    def _region_closed(self, work: Work) -> None:
+        self.advance(work)  # it may be complete, with nobody having looked
+        self.abort(work, pyverbs.ClosedError("the job's local region was closed; close it after job.wait()"))
 
     def add_path(self, path: Path) -> None:
         with self.lock:
@@ -233,7 +261,7 @@ class Scheduler:
         """Ends every job, and refuses new ones."""
         with self.lock:
             self.error, self.paths = self.error or error, ()
-            works = [work for works in self._works.values() for work in works]
+            works = [*self.works]
             for work in works:
                 self.advance(work)
             for path in [*self._open_paths]:

@@ -1,7 +1,6 @@
 """Everything that an engine keeps for one peer, from the greeting to its loss."""
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -86,15 +85,14 @@ class Session:
         self.close(peer_lost(self.name, f"{cause}; connect again once it is back"))
 
     async def _watch(self) -> None:
-        timeout, down_since = self._host.peer_timeout, time.monotonic()
+        timeout, down = self._host.peer_timeout, 0.0
         while True:
-            await asyncio.sleep(min(timeout / 8, 1.0))
+            await asyncio.sleep(period := min(timeout / 8, 1.0))
             self.initiator.check_stalls()
-            if not self.scheduler.waiting:
-                down_since = time.monotonic()
+            down = down + period if self.scheduler.waiting else 0.0  # not by the clock: it may be we who were stopped
             if self._control.silence() > timeout:
                 self._lose(f"it has not answered for {timeout:g} s (peer_timeout)")
-            elif time.monotonic() - down_since > timeout:
+            elif down > timeout:
                 cause = self.initiator.error and self.initiator.error.reason
                 self._lose(f"no link to it has been up for {timeout:g} s (peer_timeout). The last said: {cause}")
 
@@ -114,39 +112,28 @@ class Session:
         if not task.cancelled():
             self.close(ProtocolError(f"{self.name} gave an answer that cannot be used: {task.exception()!a}"))
 
-    def after_streams(self, work: Work) -> None:
-        """Starts a job once the GPUs have done what was queued before it."""
-
-        async def start() -> None:
-            try:
-                await self._host.loop.in_thread(work.local.wait_for_streams)
-            except PyverbsError as error:
-                self.scheduler.abort(work, error)
-            self.scheduler.release(work)
-
-        self._host.loop.spawn(start())
-
     def _finish(self, work: Work) -> None:
         """Every byte is in place, on every link. Only now may the peer hear of it."""
-        with self.scheduler.lock:
-            if work.ended or work.finishing or work.error:
-                return
-            work.finishing = True
-        try:
-            if work.read:
-                work.local.flush()
-        except PyverbsError as error:
-            self.scheduler.end(work, error)
-            return
-        if work.notify is None:
-            self.scheduler.end(work, None)
-            return
 
         def answered(answer: "asyncio.Future[list[Any]]") -> None:
             if not answer.cancelled():
                 error = answer.exception()
-                self.scheduler.end(work, error if isinstance(error, PyverbsError) else None)
+                with self.scheduler.lock:
+                    self.scheduler.end(work, error if isinstance(error, PyverbsError) else None)
 
+        with self.scheduler.lock:
+            if work.ended or work.finishing or work.error:
+                return
+            work.finishing = True
+            try:
+                if work.read:
+                    work.local.flush()
+            except PyverbsError as error:
+                self.scheduler.end(work, error)
+                return
+            if work.notify is None:
+                self.scheduler.end(work, None)
+                return
         written = "" if work.read else work.remote.id.hex()
         self._control.call("notify", work.notify.hex(), written).add_done_callback(answered)
 

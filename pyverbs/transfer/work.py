@@ -16,22 +16,27 @@ from pyverbs.transfer.remote import RemoteRegion
 from pyverbs.transfer.stats import Counters
 
 _TICK = 0.1  # seconds between looks at the jobs that are wholly posted and that nobody waits for
-_AT_ONCE = 32  # shares of a path that the progress thread takes up
+AT_ONCE = 32  # shares of a path that the progress thread takes up
 
 
 class Work:
-    """Changed under its scheduler's lock. The class holds the values that most jobs never change."""
+    """A job, as its scheduler sees it. Changed under that one's lock."""
 
-    ended = False
-    error: PyverbsError | None = None
-    finishing = False  # its bytes are in place, and the event loop has it
-    stuck_since = 0.0  # when it was first sent again, if it has not moved since
-    unplaced: tuple[tuple[int, int], ...] = ()  # the ranges of its bytes that wait for a path, or for a CUDA stream
-    wakers: tuple[Callable[[None], object], ...] = ()
-
-    def __init__(self, local: Registration, remote: RemoteRegion, pages: Pages, read: bool, notify: bytes | None):
-        self.local, self.remote, self.pages, self.read, self.notify = local, remote, pages, read, notify
+    def __init__(
+        self, local: Registration, remote: RemoteRegion, pages: Pages, read: bool, notify: bytes | None
+    ) -> None:
+        self.local = local
+        self.remote = remote
+        self.pages = pages
+        self.read = read
+        self.notify = notify
         self.shares: dict[PageTransfer, Path] = {}
+        self.unplaced: tuple[tuple[int, int], ...] = ()  # ranges of its bytes that wait for a path, or a CUDA stream
+        self.stuck_since = 0.0  # when it was first sent again, if it has not moved since
+        self.finishing = False  # its bytes are in place, and the event loop has it
+        self.ended = False
+        self.error: PyverbsError | None = None
+        self.wakers: tuple[Callable[[None], object], ...] = ()
 
 
 class Path:
@@ -61,7 +66,7 @@ class Path:
     def first_shares(self) -> list[tuple[PageTransfer, Work]]:
         """Call with the scheduler's lock."""
         unattended = (share for share in self.shares.items() if not share[0].has_waiter)
-        return list(itertools.islice(unattended, _AT_ONCE))
+        return list(itertools.islice(unattended, AT_ONCE))
 
 
 class Progress:

@@ -11,7 +11,8 @@ import pytest
 
 import pyverbs
 from pyverbs import transfer
-from pyverbs.transfer import control, handshake, queues, tcp
+from pyverbs.cmid import CMID, AddrInfo, ConnParam
+from pyverbs.transfer import adapters, control, handshake, queues, tcp
 from pyverbs.transfer.handshake import Address
 from tests.transfer.sides import PATIENCE, Pair, noise
 
@@ -104,6 +105,26 @@ def test_idle_strangers_hold_nobody_up(engines, monkeypatch):
         near.connect(far.address, PATIENCE).notify(b"in")
         assert far.notification(PATIENCE).data == b"in"
         assert all(len(rest_of(sock)) <= handshake.CHALLENGE_SIZE for sock in strangers[:30])
+
+
+def test_through_rdma_cm_only_the_caller_with_the_token_is_accepted(engines, monkeypatch):
+    """As on iWARP, whatever the device."""
+    connect, refused = queues.QueuePair.connect, []
+
+    def after_a_stranger(self, answer, local_host):
+        (host, port), _ = answer
+        with CMID(AddrInfo(dst=host, dst_service=port), pyverbs.QPInitAttr(cap=pyverbs.QPCap(1, 1, 1, 1))) as cmid:
+            try:
+                cmid.connect(ConnParam(private_data=bytes(16)), timeout=PATIENCE)
+            except ConnectionRefusedError:
+                refused.append(port)
+        connect(self, answer, local_host)
+
+    monkeypatch.setattr(adapters, "_fabric", lambda context, port: "iWARP")
+    monkeypatch.setattr(queues.QueuePair, "connect", after_a_stranger)
+    pair, source, target = Pair(engines(), engines()), noise(8), np.zeros(8, np.uint8)
+    pair.peer.read(*pair.regions(target, source)).wait(PATIENCE)
+    assert len(refused) == 1 and (source == target).all()
 
 
 def test_a_peer_that_breaks_the_protocol_is_dropped_alone(pair):

@@ -196,7 +196,7 @@ def test_ctrl_c_anywhere_loses_no_job(pair):
                 pass
             jobs[0].wait(PATIENCE)
             assert (target[::2] == source[::2]).all()
-        until(lambda: not pair.peer._scheduler._works)
+        until(lambda: not pair.peer._scheduler.works)
         if not interrupted:
             break
     assert at > 20

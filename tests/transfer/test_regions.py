@@ -1,6 +1,7 @@
 """What can be registered, its byte form, and what is refused before a byte moves."""
 
 import array
+import mmap
 import pickle
 import sys
 
@@ -43,6 +44,15 @@ def test_buffers_and_tensors_meet_arrays_of_their_dtype(pair):
     pair.peer.write(*pair.regions(source, target)).wait(PATIENCE)
     assert target[0].tobytes() == b"read-only" and list(target[1]) == [1, 2]
     assert (target[2] == values).all() and (target[3] == values.T).all()
+
+
+def test_a_page_past_4_gib(connected_qp):
+    """The remote array is said to begin 5 GiB before the one page of it that exists."""
+    qp, source, target, page = connected_qp, noise(4096), mmap.mmap(-1, 4096), 5 << 18
+    real = qp.pd.register(target, remote_write=True).remote()
+    remote = pyverbs.RemoteBuffer(real.addr - (5 << 30), (5 << 30) + 4096, real.rkey)
+    moving = PageTransfer(qp, Pages((4096,), [0], [page], 1, page + 1), (qp.pd.register(source),), (remote,))
+    assert moving.wait(PATIENCE) and target[:] == source.tobytes()
 
 
 def test_torch(pair):

@@ -214,13 +214,13 @@ cdef extern from "datapath/pages.h" nogil:
         const pv_run *runs
         const pv_run *end
         uint64_t posted, completed, stop, requests
-        uint32_t opcode, resets, waiters
+        uint32_t waiters
         bint reads_behind
         int result
         pv_post_status report
-        pv_request refused
-        ibv_sge refused_sge
+        pv_request request
 
+    void pv_init_pages(pv_page_transfer *transfer, pv_queue *queue, uint32_t opcode)
     int64_t pv_merge_pages(const uint64_t *local, const uint64_t *remote, size_t count, uint64_t local_count,
                            uint64_t remote_count, pv_run *runs)
     void pv_seek_page(pv_page_transfer *transfer, uint64_t pages)

@@ -5,6 +5,7 @@
 #ifndef PV_PAGES_H
 #define PV_PAGES_H
 
+#include "datapath/chain.h"
 #include "datapath/transfer.h"
 
 /* These bound what is in flight, and so how long a cancellation takes and how long other work waits behind it. */
@@ -34,13 +35,21 @@ struct pv_page_transfer {
 	uint64_t requests;
 	struct { uint64_t position; uint32_t last; } chunks[PV_CHUNKS];
 	uint32_t oldest, newest;
-	uint32_t opcode, resets, waiters;
+	uint32_t resets, waiters;
 	bool reads_behind, cancelled;
 	int result;		/* 0 while it runs; PV_DRAINED, PV_FAILED or an outcome */
 	struct pv_post_status report;
-	struct pv_request refused;
-	struct ibv_sge refused_sge;
+	struct pv_request request;	/* stands in for them all */
+	struct ibv_sge sge;
 };
+
+static inline void pv_init_pages(struct pv_page_transfer *t, struct pv_queue *queue, uint32_t opcode)
+{
+	t->queue = queue;
+	t->resets = queue->resets;
+	t->request = (struct pv_request){ .wr_id = (uintptr_t)t, .opcode = opcode, .sges = &t->sge, .num_sge = 1,
+					  .visibility = PV_HIDDEN };
+}
 
 /* Returns the number of runs; or -1 - i, if pair i is out of range. */
 static inline int64_t pv_merge_pages(const uint64_t *local, const uint64_t *remote, size_t count, uint64_t local_count,
@@ -71,16 +80,31 @@ static inline void pv_seek_page(struct pv_page_transfer *t, uint64_t pages)
 		t->within -= t->run->count * t->array->page_size;
 }
 
-/* Writes up to `most` requests, for up to `bytes`, and moves past them. Returns their number, or 0 for a closed MR. */
-static inline uint32_t pv_build_chunk(struct pv_page_transfer *t, struct pv_request *restrict requests,
-				      struct ibv_sge *restrict sges, uint32_t most, uint64_t bytes)
+/* Checks the MR for an array's requests, the last of which has `sequence`. Their bounds were checked at the start.
+ * The stand-in has one byte, since it is short reads that a QP may refuse. */
+static inline int pv_check_array(struct pv_page_transfer *t, uint32_t sequence)
 {
-	const struct pv_run *run = t->run;
-	uint64_t within = t->within, left = bytes;
-	uint32_t n = 0;
+	t->sge = (struct ibv_sge){ t->array->local, 1, t->array->lkey };
+	if (pv_state(t->array->mr))	/* its key may have gone to another */
+		return PV_UNKNOWN_KEY;
+	return pv_check_request(t->queue, &t->request, sequence, PV_KNOWN_KEY, false, true, &t->report);
+}
 
-	while (n < most && left) {
-		if (run == t->end) {
+/* Writes up to `most` requests, of `bytes` at most, and moves past them. Returns their number, or an outcome. */
+static pv_inline int pv_build_chunk(struct pv_page_transfer *t, struct pv_chain_entry *restrict entries, uint32_t most,
+				    uint64_t bytes)
+{
+	const struct pv_run *run = t->run, *end = t->end;
+	const struct pv_slot slot = pv_slot_of(&t->request, false);
+	struct pv_slot *restrict slots = t->queue->slots;
+	const uint64_t token = t->queue->token;
+	const uint32_t head = t->queue->head, mask = t->queue->mask, opcode = t->request.opcode;
+	uint64_t within = t->within, left = bytes;
+	uint32_t sequence = head;
+	int outcome;
+
+	while (sequence != head + most && left) {
+		if (run == end) {
 			run = t->runs;
 			while (!(++t->array)->page_size)
 				continue;
@@ -88,34 +112,74 @@ static inline uint32_t pv_build_chunk(struct pv_page_transfer *t, struct pv_requ
 
 		const struct pv_paged_array array = *t->array;
 
-		if (pv_state(array.mr))	/* its key may have gone to another */
-			return 0;
 		do {
+			struct pv_chain_entry *entry = entries++;
 			uint64_t length = run->count * array.page_size - within;
 
-			sges[n].addr = array.local + run->local * array.page_size + within;
-			sges[n].lkey = array.lkey;
-			pv_request_init(&requests[n], (uintptr_t)t, &sges[n]);
-			requests[n].opcode = t->opcode;
-			requests[n].visibility = PV_HIDDEN;
-			requests[n].num_sge = 1;
-			requests[n].remote_addr = array.remote + run->remote * array.page_size + within;
-			requests[n].rkey = array.rkey;
+			entry->sge.addr = array.local + run->local * array.page_size + within;
+			entry->sge.lkey = array.lkey;
+			entry->wr.wr_id = token | sequence;
+			entry->wr.next = &entries->wr;
+			entry->wr.sg_list = &entry->sge;
+			entry->wr.num_sge = 1;
+			entry->wr.opcode = (enum ibv_wr_opcode)opcode;
+			entry->wr.send_flags = entry->wr.imm_data = 0;
+			entry->wr.wr.rdma.remote_addr = array.remote + run->remote * array.page_size + within;
+			entry->wr.wr.rdma.rkey = array.rkey;
+			slots[sequence & mask] = slot;
 			if (pv_unlikely(length > left)) {
 				within += length = left;
 			} else {
 				within = 0;
 				run++;
 			}
-			sges[n].length = length;
+			entry->sge.length = length;
 			left -= length;
-		} while (++n < most && left && run != t->end);
+		} while (++sequence != head + most && left && run != end);
+		if ((outcome = pv_check_array(t, sequence - 1)))
+			return outcome;
 	}
 	t->run = run;
 	t->within = within;
 	t->posted += bytes - left;
-	t->requests += n;
-	return n;
+	t->requests += sequence - head;
+	return sequence - head;
+}
+
+/* Signals the last of `count` requests, or a read behind them, and posts them. Holds the queue's lock. */
+static pv_inline int pv_submit_chunk(struct pv_page_transfer *t, struct pv_chain_entry *entries, uint32_t count)
+{
+	struct pv_queue *queue = t->queue;
+	const uint32_t head = queue->head;
+	struct ibv_send_wr *bad = NULL;
+
+	if (t->reads_behind) {	/* quirk: completes_when_sent */
+		const struct pv_request read = { .wr_id = t->request.wr_id, .opcode = IBV_WR_RDMA_READ, .rkey = pv_no_data.lkey,
+						 .flags = IBV_SEND_SIGNALED, .visibility = PV_HIDDEN };
+
+		*pv_slot(queue, head + count) = pv_slot_of(&read, false);
+		pv_build_send(queue, &read, head + count, &entries[count].wr);
+		count++;
+	}
+	entries[count - 1].wr.send_flags = IBV_SEND_SIGNALED;
+	entries[count - 1].wr.next = NULL;
+	pv_slot(queue, head + count - 1)->signaled = true;
+	pv_store(queue->head, head + count);
+	if (queue->wr_opcodes & PV_BIT(RDMA_WRITE) && t->request.opcode == IBV_WR_RDMA_WRITE && !t->reads_behind) {
+		struct ibv_qp_ex *qp = queue->qp_ex;
+
+		ibv_wr_start(qp);
+		for (const struct pv_chain_entry *entry = entries; entry != entries + count; entry++)
+			pv_wr_plain(qp, &entry->wr, IBV_WR_RDMA_WRITE, entry->wr.wr_id, &entry->sge);
+		t->report.error = pv_wr_complete(qp, &entries->wr, &bad);
+	} else {
+		t->report.error = pv_submit_sends(queue, &entries->wr, &bad);
+	}
+	if (pv_unlikely(t->report.error))
+		return pv_roll_back(queue, head + (bad ? pv_container(bad, pv_chain_entry, wr) - entries : count), &t->report);
+	t->chunks[t->newest % PV_CHUNKS].position = t->posted;
+	t->chunks[t->newest++ % PV_CHUNKS].last = head + count - 1;
+	return 1;
 }
 
 /* Returns 1 if it posted a chunk, 0 if the queue has no room for a whole one, or an outcome. */
@@ -123,39 +187,21 @@ static pv_noinline int pv_post_chunk(struct pv_page_transfer *t)
 {
 	struct pv_queue *queue = t->queue;
 	const uint32_t most = pv_min(PV_WINDOW, queue->depth);
-	struct pv_request requests[PV_WINDOW];
-	struct ibv_sge sges[PV_WINDOW];
-	int outcome = pv_open_queue(queue, &t->report);
-	uint32_t n;
+	const uint64_t bytes = pv_min(t->stop - t->posted, pv_min(PV_CHUNK_BYTES, queue->max_message));
+	struct pv_chain_entry entries[PV_WINDOW + 1];
+	int result = pv_open_queue(queue, &t->report);
 
-	if (outcome)
-		return outcome;
+	if (result)
+		return result;
 	if (pv_room(queue) < most) {
-		outcome = pv_will_drain(queue) || pv_room(queue) >= most ? 0 : PV_FULL_UNSIGNALED;
-		pv_spin_unlock(&queue->lock);
-		return outcome;
+		result = pv_will_drain(queue) || pv_room(queue) >= most ? 0 : PV_FULL_UNSIGNALED;
+	} else {
+		pv_limit_uses(queue);
+		if ((result = pv_build_chunk(t, entries, most - t->reads_behind, bytes)) > 0)
+			result = pv_submit_chunk(t, entries, result);
 	}
-	n = pv_build_chunk(t, requests, sges, most - t->reads_behind,
-			   pv_min(t->stop - t->posted, pv_min(PV_CHUNK_BYTES, queue->max_message)));
-	if (!n) {
-		pv_spin_unlock(&queue->lock);
-		return PV_UNKNOWN_KEY;
-	}
-	if (t->reads_behind)	/* quirk: completes_when_sent */
-		requests[n++] = (struct pv_request){ .wr_id = (uintptr_t)t, .opcode = IBV_WR_RDMA_READ,
-						     .visibility = PV_HIDDEN, .rkey = pv_no_data.lkey };
-	requests[n - 1].flags = IBV_SEND_SIGNALED;
-	outcome = pv_post_window(queue, requests, n, PV_KNOWN_KEY, false, &t->report);
 	pv_spin_unlock(&queue->lock);
-	if (outcome) {
-		t->refused = requests[pv_min(t->report.posted, n - 1)];
-		if (t->refused.num_sge)
-			t->refused_sge = t->refused.sges[0];
-		return outcome;
-	}
-	t->chunks[t->newest % PV_CHUNKS].position = t->posted;
-	t->chunks[t->newest++ % PV_CHUNKS].last = t->report.last;
-	return 1;
+	return result;
 }
 
 /* Holds the transfer's lock. Returns its result. */

@@ -1,12 +1,20 @@
 # Lists of pages, and moving them while the caller does something else.
 
+cdef void *allocate_unset(size_t size) except NULL:
+    """Clearing would cost a page as much as building its request."""
+    cdef void *memory = malloc(size or 1)
+    if memory == NULL:
+        raise MemoryError()
+    return memory
+
+
 cdef Column page_numbers(object source, str name):
     cdef Column column
     cdef Py_buffer view
     if pv_get_int64s(source, MAX_ITEMS, &view):  # what indices mostly are; a negative one reads as out of range
         try:
             column = Column.__new__(Column)
-            column.count, column.values = view.shape[0], <uint64_t *>allocate(view.shape[0], sizeof(uint64_t))
+            column.count, column.values = view.shape[0], <uint64_t *>allocate_unset(view.len)
             memcpy(column.values, view.buf, view.len)
             return column
         finally:
@@ -57,8 +65,8 @@ cdef class Pages:
         self.count = as_uint(count, INT64_MAX, "count")
         self.remote_count = as_uint(remote_count, INT64_MAX, "remote_count")
         self.listed, self.num_arrays = here.count, PyTuple_GET_SIZE(sizes)
-        self.sizes = <uint64_t *>allocate(self.num_arrays, sizeof(uint64_t))
-        self.runs = <pv_run *>allocate(self.listed, sizeof(pv_run))
+        self.sizes = <uint64_t *>allocate_unset(self.num_arrays * sizeof(uint64_t))
+        self.runs = <pv_run *>allocate_unset(self.listed * sizeof(pv_run))
         most = <uint64_t>INT64_MAX // (max(self.listed, self.count, self.remote_count) or 1) // (self.num_arrays or 1)
         for i in range(self.num_arrays):
             self.sizes[i] = as_uint(<object>PyTuple_GET_ITEM(sizes, i), most, "a page's size")
@@ -72,9 +80,6 @@ cdef class Pages:
             raise outside("remote_pages", i, there.values[i], self.remote_count)
         self.num_runs = used
 
-    def __init__(self, sizes, pages, remote_pages, count, remote_count):
-        pass  # immutable, so all is done in __cinit__
-
     def __dealloc__(self):
         free(self.runs)
         free(self.sizes)
@@ -84,6 +89,7 @@ cdef class Pages:
 
 
 @cython.final
+@cython.no_gc_clear  # `c` points into what it holds
 cdef class PageTransfer:
     """Writes Pages through a connected QP, or reads them. It moves while some thread is in advance() or wait().
 
@@ -107,11 +113,10 @@ cdef class PageTransfer:
         cdef QPResource res = (<QP>qp).res()
         cdef size_t i
         self.qp, self.queue = <QP>qp, res.sends
-        self.c.queue, self.c.resets = &self.queue.c, self.queue.c.resets
-        self.c.opcode = IBV_WR_RDMA_READ if read else IBV_WR_RDMA_WRITE
+        pv_init_pages(&self.c, &self.queue.c, IBV_WR_RDMA_READ if read else IBV_WR_RDMA_WRITE)
         self.c.reads_behind = not read and self.queue.c.unordered and "completes_when_sent" in res.context.quirks
-        if self.queue.cq is None or self.qp.datagram or self.queue.c.depth < 2:
-            raise ArgumentError("pages move through a connected QP whose max_send_wr is 2 or more")
+        if self.queue.cq is None or self.qp.datagram or self.queue.c.xrc or self.queue.c.depth < 2:
+            raise ArgumentError("pages move through an RC or UC QP whose max_send_wr is 2 or more")
         if not <size_t>PyTuple_GET_SIZE(mrs) == <size_t>PyTuple_GET_SIZE(remotes) == listed.num_arrays:
             raise ArgumentError(f"mrs and remotes must each have one item for each of the {listed.num_arrays} arrays")
         self.c.stop = listed.nbytes if stop is None else as_uint(stop, listed.nbytes, "stop")
@@ -126,9 +131,6 @@ cdef class PageTransfer:
             pv_seek_page(&self.c, listed.listed)
         else:
             self.c.result = PV_DRAINED
-
-    def __init__(self, qp, pages, mrs, remotes, read=False, start=0, stop=None):
-        pass  # all is done in __cinit__, so a second call cannot move the arrays
 
     def __dealloc__(self):
         free(self.arrays)
@@ -203,8 +205,7 @@ cdef class PageTransfer:
         if result in (PV_OVERRUN, PV_DEVICE_GONE):
             raise self.queue.cq.poll_error(result)
         if result < 0 or result == PV_FAILED:
-            self.c.refused.sges = &self.c.refused_sge
-            raise post_error(self.qp, &self.queue.c, PV_NOT_READY if result > 0 else result, &self.c.refused,
+            raise post_error(self.qp, &self.queue.c, PV_NOT_READY if result > 0 else result, &self.c.request,
                              &self.c.report, 1)
 
 
