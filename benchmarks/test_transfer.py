@@ -31,7 +31,7 @@ MOST_GROWTH = 1.05
 def run(*arguments, prefix=()):
     env = os.environ | {"PYTHONPATH": f"{HERE.parent}:{NIXL}", "OMP_NUM_THREADS": "1"}
     output = subprocess.check_output([*prefix, *SCRIPT, *map(str, arguments)], env=env, timeout=500)
-    return json.loads(output.splitlines()[-1])
+    return next(json.loads(line) for line in output.splitlines() if line.startswith(b"["))  # NIXL logs there too
 
 
 def test_jobs(benchmark, ratios):

@@ -60,9 +60,9 @@ def target(contender, pipe):
     memory = np.zeros(POOL, np.uint8)
     _alive = contender(pipe, memory)
     pipe.send(None)
-    while True:
-        size, slots = pipe.recv()
-        pipe.send(memory.reshape(-1, size)[slots])
+    for _, size in WORK:
+        pipe.send(memory.reshape(-1, size)[pipe.recv()])
+    os._exit(0)  # NIXL crashes as it is torn down
 
 
 def race(name, seconds):
@@ -80,9 +80,10 @@ def race(name, seconds):
             start = time.perf_counter()
             move(pages, slots, size)
             times.append(time.perf_counter() - start)
-        assert (swap(pipe, (size, slots)) == memory.reshape(-1, size)[pages]).all()
+        assert (swap(pipe, slots) == memory.reshape(-1, size)[pages]).all()
         medians.append(statistics.median(times) * 1e6)
-    return medians
+    print(json.dumps(medians), flush=True)
+    os._exit(0)
 
 
 def memory(jobs):
@@ -100,8 +101,8 @@ def memory(jobs):
         if turn in (rounds // 10, rounds):
             with open("/proc/self/statm") as file:
                 sizes.append(int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE") // 1024)
-    return sizes
+    print(json.dumps(sizes))
 
 
 if __name__ == "__main__":
-    print(json.dumps({"race": race, "memory": memory}[sys.argv[1]](*sys.argv[2:])))
+    {"race": race, "memory": memory}[sys.argv[1]](*sys.argv[2:])
