@@ -36,7 +36,7 @@ def with_arguments(function, like=None):
     count = sum(name not in ("", "/") and not name.startswith("$") for name in names)
 
     def call():
-        for arguments in islice(product((None, 0, b""), repeat=count), 300):
+        for arguments in islice(product((None, 0, b"", ()), repeat=count), 300):
             try:
                 return function(*arguments)
             except TypeError as error:
