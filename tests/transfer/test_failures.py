@@ -1,11 +1,13 @@
 """Regions that close, peers that die or fall silent, paths that break, and Ctrl-C."""
 
+import contextlib
 import itertools
 import os
 import random
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -93,6 +95,40 @@ def test_a_share_goes_again_only_after_the_target_has_closed_the_old_path(engine
     assert (stats["bytes"], stats["retries"], stats["failures"]) == (source.nbytes, 1, 0)
     assert [device["failures"] for device in stats["peers"][pair.peer.name]["devices"].values()] == [1]
     until(lambda: "2 links up" in repr(pair.peer))
+
+
+def test_threads_among_broken_paths_revocations_and_cancellations(engines, pytestconfig):
+    pair, turns = Pair(engines(2), engines(2)), 500 if pytestconfig.getoption("--soak") else 10
+
+    def work(seed):
+        chance, notified = random.Random(seed), []
+        source, target = np.zeros((700, 800), np.uint8), np.zeros((700, 800), np.uint8)
+        local = pair.near.register(source)
+        for turn in range(turns):
+            region, remote = offer(pair.far, target)
+            slots, read = np.array(chance.sample(range(700), chance.choice([1, 70, 700]))), chance.random() < 0.3
+            sent, came = (target, source) if read else (source, target)
+            sent[:], came[:], name = noise(700, 800, seed=turn), 0, b"%d %d" % (seed, turn)
+            job = (pair.peer.read if read else pair.peer.write)(local, remote, pages=slots, notify=name)
+            fate = chance.choice(["none", "cancel", "revoke", "break"])
+            with contextlib.suppress(IndexError, pyverbs.ClosedError):  # another thread has broken it
+                {"none": int, "cancel": job.cancel, "revoke": region.close, "break": lambda: break_path(pair.peer)}[
+                    fate
+                ]()
+            allowed = {"cancel": transfer.CancelledError, "revoke": transfer.RevokedError}.get(fate, ())
+            with contextlib.suppress(allowed):
+                job.wait(PATIENCE)
+                assert (came[slots] == sent[slots]).all() and np.count_nonzero(came) == 800 * len(slots)
+                notified.append(name)
+            region.close()
+        return notified
+
+    with ThreadPoolExecutor(3) as pool:
+        expected = [name for names in pool.map(work, range(3)) for name in names]
+    assert sorted(pair.far.notification(0).data for _ in expected) == sorted(expected)
+    assert len(expected) > turns and pair.near.stats()["retries"]
+    with pytest.raises(TimeoutError):
+        pair.far.notification(0)
 
 
 def test_a_killed_peer_fails_its_own_jobs_and_no_others(pair, children):

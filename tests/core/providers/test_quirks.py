@@ -326,6 +326,23 @@ def test_completes_when_sent(run):
         assert isinstance(error, PeerLostError) and "found no receive" in str(error), error
     """
     run(source, behave=())
+    paged = """
+        from pyverbs.pages import Pages, PageTransfer
+        from tests.support.null_device.scripted import ScriptedProvider
+        qp = connected(max_send_wr=8)
+        provider, pages = ScriptedProvider(qp), Pages((1,), [0, 2, 4, 6] * 3, [0] * 12, 8, 8)
+        moving = PageTransfer(qp, pages, (mr,), (remote,))
+        assert not moving.advance() and moving.position == 0
+        *writes, read = provider.sends
+        assert {(write.opcode, write.flags) for write in writes} == {(e.IBV_WR_RDMA_WRITE, 0)}
+        assert (read.opcode, read.flags, read.first_sge[1]) == (e.IBV_WR_RDMA_READ, e.IBV_SEND_SIGNALED, 0)
+        provider.complete(read)
+        assert moving.advance() and moving.position == len(writes) and not moving.ended
+        provider.complete(provider.sends[-1], e.IBV_WC_WR_FLUSH_ERR)
+        assert moving.wait(30) and not moving.drained and moving.position == len(writes)
+        assert isinstance(refusal(moving.check), PeerLostError)
+    """
+    run(paged, behave=())
 
 
 SCRIPTED = "from tests.support.null_device.scripted import ScriptedProvider"
