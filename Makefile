@@ -78,7 +78,7 @@ test-mlx5: test-packages
 # Collecting here first caches the bytecode, which takes the guest a minute or more to compile.
 test-guest: test-packages
 	@$(BIN)/python -m compileall -q pyverbs; $(PYTEST) tests --collect-only >/dev/null || true
-	@tests/guest/run --timeout 1020 'python -m pytest -p no:benchmark tests -q --device rxe0 -m device' \
+	@tests/guest/run --timeout 1800 'python -m pytest -p no:benchmark tests -q --device rxe0 -m device' \
 	$(call or_say,The tests on soft-RoCE were NOT run: no guest can be booted here.)
 
 # The oldest and the newest rdma-core that we claim. The doctor shows that it is the one in use.
@@ -97,13 +97,14 @@ test-installed: sdist test-packages
 # On the older kernel, whose driver says less.
 test-iwarp: test-packages
 	@$(BIN)/python -m compileall -q pyverbs; $(PYTEST) $(IWARP_TESTS) --collect-only >/dev/null || true
-	@tests/guest/run --driver siw --kernel 6.1 'python -m pytest -p no:benchmark -q --device siw0 -m device $(IWARP_TESTS)' \
+	@tests/guest/run --driver siw --kernel 6.1 --timeout 1200 \
+		'python -m pytest -p no:benchmark -q --device siw0 -m device $(IWARP_TESTS)' \
 	$(call or_say,The tests on soft-iWARP were NOT run: no guest can be booted here.)
 
 test-iwarp-all: test-packages
 	@$(BIN)/python -m compileall -q pyverbs; $(PYTEST) tests --collect-only >/dev/null || true
 	for kernel in 6.1 6.12; do \
-		tests/guest/run --driver siw --kernel $$kernel --timeout 1800 \
+		tests/guest/run --driver siw --kernel $$kernel --timeout 3000 \
 			'python -m pytest -p no:benchmark tests -q --device siw0 -m device' || exit; \
 	done
 
