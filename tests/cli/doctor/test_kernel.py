@@ -45,10 +45,11 @@ def spare(guest):
     sh("rdma link delete rxe_spare", "ip link delete spare")
 
 
-def test_the_device_under_test_is_healthy(doctor, device):
+def test_the_device_under_test_is_healthy(doctor, device, lacks):
     report = doctor()
     assert "error" not in dict(report.faults)
-    assert (report.last["check"], report.last["device"], report.last["level"]) == ("loopback", device, "ok")
+    level = "warning" if "endpoints" in lacks else "ok"  # the transfer does not use the CM, so doctor advises ping
+    assert (report.last["check"], report.last["device"], report.last["level"]) == ("loopback", device, level)
 
 
 def test_from_a_port_that_is_down_to_a_transfer(doctor, spare):
