@@ -26,10 +26,16 @@ def ours(cli, device):
     return only
 
 
+def prints_gids(ours):
+    """Whether ibv_devinfo does."""
+    return ours["transport"]["name"] != "iWARP"
+
+
 def test_devinfo_agrees_with_ibv_devinfo_in_every_field(theirs, ours):
     assert len(theirs) > 70
     assert ibv_devinfo.differences(theirs, ours) == []
-    assert sum(len(port["gids"]) for port in ours["ports"]) == sum(path[-1].startswith("GID") for path in theirs)
+    gids = sum(len(port["gids"]) for port in ours["ports"]) if prints_gids(ours) else 0
+    assert gids == sum(path[-1].startswith("GID") for path in theirs)
 
 
 def test_the_comparison_notices_missing_and_wrong_fields(theirs, ours):
@@ -39,7 +45,7 @@ def test_the_comparison_notices_missing_and_wrong_fields(theirs, ours):
     ours["rc_odp_caps"] = {"value": 1 << 30, "names": []}
     ours["ports"][0]["state"]["name"] = "PORT_OTHER"
     ours["ports"][0]["gids"][0]["gid"] = "::1"
-    assert len(ibv_devinfo.differences(theirs, ours)) == 7
+    assert len(ibv_devinfo.differences(theirs, ours)) == 6 + prints_gids(ours)
 
 
 def test_text_shows_the_same_fields(cli, device, theirs, ours):

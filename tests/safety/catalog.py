@@ -4,6 +4,7 @@ They are found by inspection, so a new one is tested as soon as its required arg
 """
 
 import ast
+import contextlib
 import inspect
 import os
 from pathlib import Path
@@ -20,7 +21,7 @@ CLASSES = [
     if isinstance(kind, type) and kind.__module__ in ("pyverbs", "pyverbs._core.verbs")
 ]
 HANDLES = [kind for kind in CLASSES if hasattr(kind, "closed")]
-_LACKING, _FILE = {}, []
+_LACKING, _METHODS, _FILE = {}, {}, []
 _STUB = ast.parse((Path(v.__file__).parent / "_core/verbs.pyi").read_text())
 _SIGNATURES = {
     (kind.name, function.name): function.args
@@ -66,6 +67,17 @@ def offered(world, kinds=CLASSES):
                 except v.UnsupportedError:
                     _LACKING[world.device].add(kind)
     return [kind for kind in kinds if kind not in _LACKING[world.device]]
+
+
+def offered_methods(world, kind):
+    """Leaves out the methods whose arguments the device cannot make."""
+    if (world.device, kind) not in _METHODS:
+        names = _METHODS[world.device, kind] = []
+        for name in methods(kind):
+            with contextlib.suppress(v.UnsupportedError):
+                arguments(world, kind, name)
+                names.append(name)
+    return _METHODS[world.device, kind]
 
 
 def instance(world, kind):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pyverbs as v
-from tests.safety.catalog import CLASSES, arguments, instance, methods, offered, parameters, properties
+from tests.safety.catalog import CLASSES, arguments, instance, methods, offered, offered_methods, parameters, properties
 
 pytestmark = pytest.mark.isolated
 
@@ -31,7 +31,7 @@ NOT_WHOLE_NUMBERS |= {"local_offsets", "remote_offsets", "lengths", "wr_ids"}
 def callables(world, kind):
     thing = instance(world, kind)
     yield kind, "__init__"
-    for name in methods(kind):
+    for name in offered_methods(world, kind):
         if name not in ("close", "unimport"):
             yield getattr(thing, name), name
 
@@ -125,7 +125,7 @@ def test_random_calls_with_random_arguments(world, seed):
     for _ in range(1000):
         thing = chance.choice(things)
         kind = type(thing)
-        name = chance.choice(["__init__", *methods(kind)])
+        name = chance.choice(["__init__", *offered_methods(world, kind)])
         if name == "close" and any(thing is handle for handle in world.handles()):
             continue
         keywords = arguments(world, kind, name)

@@ -121,7 +121,8 @@ def test_read_only_memory_is_never_a_target(world):
     frozen = np.zeros(8, np.uint8)
     frozen.flags.writeable = False
     world.data[:] = b"\xff" * len(world.data)
-    for buffer in (bytes(8), frozen, memoryview(bytearray(8)).toreadonly(), mmap.mmap(-1, 8, prot=mmap.PROT_READ)):
+    mapped = mmap.mmap(-1, 8, mmap.MAP_PRIVATE, mmap.PROT_READ)  # Linux 6.1 cannot pin a shared one
+    for buffer in (bytes(8), frozen, memoryview(bytearray(8)).toreadonly(), mapped):
         assert_never_written(world, buffer)
     assert world.round_trip() == b"8 bytes!"
 

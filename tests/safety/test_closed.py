@@ -8,7 +8,7 @@ import pickle
 import pytest
 
 import pyverbs as v
-from tests.safety.catalog import CLASSES, HANDLES, arguments, call_well, instance, methods, offered, properties
+from tests.safety.catalog import CLASSES, HANDLES, arguments, call_well, instance, offered, offered_methods, properties
 from tests.safety.world import World
 
 pytestmark = pytest.mark.isolated
@@ -22,7 +22,7 @@ KEEP_FOR_LATER = {v.MWBindInfo, v.ParentDomainContext, v.ParentDomainInitAttr}
 
 def assert_refuses_everything(world, thing, reason):
     kind = type(thing)
-    for name in set(methods(kind)) - {"close", "unimport"}:
+    for name in set(offered_methods(world, kind)) - {"close", "unimport"}:
         with pytest.raises(v.ClosedError, match=reason):
             call_well(world, thing, name)
             pytest.fail(f"{kind.__name__}.{name}() did not raise")
@@ -65,7 +65,7 @@ def test_a_value_from_new_alone_works_or_refuses(world):
         for name in properties(kind):
             with contextlib.suppress(v.PyverbsError):
                 getattr(thing, name)
-        for name in methods(kind):
+        for name in offered_methods(world, kind):
             with contextlib.suppress(v.PyverbsError):
                 call_well(world, thing, name)
         assert kind.__name__ in repr(thing)
@@ -90,7 +90,7 @@ def test_a_dead_argument_is_refused(world, device, how):
         lambda: len(dead[v.MR]),
     ]
     for kind in set(offered(world)) - KEEP_FOR_LATER:
-        for name in {"__init__", *methods(kind)} - {name for name in dir(kind) if name.startswith("wr_")}:
+        for name in ["__init__", *(name for name in offered_methods(world, kind) if not name.startswith("wr_"))]:
             target = kind if name == "__init__" else getattr(instance(world, kind), name)
             good = arguments(world, kind, name)
             calls += [

@@ -79,7 +79,8 @@ def test_close_ends_the_waits_of_other_threads(device, wait):
     with ThreadPoolExecutor(2) as pool:
         for victim in ("cq", "channel", "ctx"):
             world = World(device)
-            world.qp.recv(world.local)
+            if not world.iwarp:  # there the peer may close first, which flushes the receive
+                world.qp.recv(world.local)
             waiters = [pool.submit(WAITS[wait], world) for _ in range(2)]
             time.sleep(0.05)
             assert not any(waiter.done() for waiter in waiters)
