@@ -98,7 +98,10 @@ def connect_through_cm(ours, theirs, keepalive=1.0, attach=True):
 @functools.cache
 def _channel(_process):
     """One for all, so that a connection holds no descriptor that a test of leaks would count."""
-    return CMEventChannel()
+    channel = CMEventChannel()
+    with contextlib.suppress(TimeoutError):
+        channel.get_event(0.05)  # the first sleep opens one
+    return channel
 
 
 def join(ours, theirs, **options):
