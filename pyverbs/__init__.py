@@ -234,4 +234,5 @@ __all__ = [
     "listen",
     "open_device",
     "rdma_get_devices",
+    "wait",
 ]
