@@ -26,7 +26,7 @@ PYTEST := $(BIN)/python -m pytest -p no:benchmark
 or_say = ; status=$$?; if [ $$status = 69 ] && [ -z "$$CI" ]; then echo '$(1)'; else exit $$status; fi
 
 .PHONY: help setup build-packages test-packages demo test test-host test-guest test-sanitized test-free-threaded
-.PHONY: test-mlx5 test-iwarp test-iwarp-all test-all test-installed test-rdma-core
+.PHONY: test-mlx5 test-iwarp test-iwarp-all test-all test-aarch64 test-installed test-rdma-core
 .PHONY: lint bench sdist wheels test-wheels soak fuzz coverage docs
 
 help:
@@ -57,7 +57,7 @@ demo: setup
 
 test: test-guest test-iwarp test-host test-mlx5 test-installed test-sanitized test-free-threaded
 
-test-all: test test-pytorch test-rdma-core test-iwarp-all
+test-all: test test-aarch64 test-pytorch test-rdma-core test-iwarp-all
 
 .PHONY: test-pytorch
 test-pytorch: setup
@@ -118,6 +118,12 @@ test-sanitized: sdist test-packages
 		--device shm0 tests/soak/test_machine.py tests/soak/test_threads.py $(DATA_PATH_TESTS) \
 		$(CONNECTION_TESTS) $(SOAK) -- \
 		--device mlx5_0 tests/soak/test_machine.py $(DATA_PATH_TESTS) tests/core/queues/test_tags.py
+
+# The sanitizers do not run under qemu-user, and this machine's programs cannot load the device.
+test-aarch64: sdist
+	@tools/packages.sh aarch64
+	tools/aarch64.sh $(SDIST) tests/shm/test_cases.py tests/shm/test_lost_memory.py tests/installed tests/core \
+		-k 'not undefined and not thread-'
 
 test-free-threaded test-wheels: export ALSO := cython setuptools
 test-free-threaded: sdist

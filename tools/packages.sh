@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs those system packages of the named groups that are missing: build, guest, test, mad, fuzz, bench.
+# Installs those system packages of the named groups that are missing: build, guest, test, mad, fuzz, bench, aarch64.
 # Only `build` is a must; what needs the others says so itself when it finds them missing.
 set -eu
 
@@ -10,6 +10,7 @@ packages_of() {
     test) echo python3-pyverbs perftest ibverbs-utils rdmacm-utils dapl2-utils libdapl-dev ;;
     mad) echo libibumad3 ibsim-utils libumad2sim0 opensm infiniband-diags graphviz ;;
     fuzz) echo clang libclang-rt-dev ;;
+    aarch64) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
     bench) echo python3-pyverbs perftest valgrind ;;
     *) echo "packages.sh: there is no group '$1'" >&2 && exit 2 ;;
     esac

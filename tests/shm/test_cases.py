@@ -14,6 +14,7 @@ from tools.build_shm import SOURCES, build
 FILES = sorted(Path(__file__).with_name("cases").glob("*.c"))
 CASES = [name for path in FILES for name in re.findall(r"^CASE\((\w+)\)", path.read_text(), re.MULTILINE)]
 FLAGS = ["-D_GNU_SOURCE", "-O1", "-fno-strict-aliasing", "-Wall", "-Werror", "-pthread", "-rdynamic", f"-I{SOURCES}"]
+EMULATOR = shlex.split(os.environ.get("EMULATOR", ""))  # what runs a program of a cross compiler
 TSAN_OPTIONS = "halt_on_error=1 atexit_sleep_ms=0"
 
 
@@ -28,7 +29,9 @@ def run_case(request, tmp_path_factory):
     # Linked against the system's libraries, as any program is.
     compiler = shlex.split(os.environ.get("CC") or "cc")
     subprocess.run([*compiler, *FLAGS, *flags, *FILES, "-o", folder / "cases", "-libverbs", "-lrdmacm"], check=True)
-    return lambda name: run(folder / "cases", name, LD_LIBRARY_PATH=str(library.parent), TSAN_OPTIONS=TSAN_OPTIONS)
+    return lambda name: run(
+        *EMULATOR, folder / "cases", name, LD_LIBRARY_PATH=str(library.parent), TSAN_OPTIONS=TSAN_OPTIONS
+    )
 
 
 @pytest.mark.parametrize("name", CASES)
