@@ -44,7 +44,7 @@ def test_example(tmp_path, device, host, page, source):
         capture_output=True,
         text=True,
     )
-    if device != "shm0" and (lack := re.search(r"\.UnsupportedError: (.*)\n\Z", result.stderr)):
+    if device != "shm0" and (lack := re.search(r"\.(?:Unsupported|ExtensionMissing)Error: (.*)\n\Z", result.stderr)):
         pytest.skip(f"{device} lacks what the example shows: {lack[1]}")
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
 
