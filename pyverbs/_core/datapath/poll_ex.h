@@ -3,6 +3,7 @@
 #ifndef PV_POLL_EX_H
 #define PV_POLL_EX_H
 
+#include <stdbool.h>
 #include <infiniband/verbs.h>
 
 /* What an extended completion has beyond an ibv_wc. */
