@@ -69,14 +69,19 @@ def exchange(conn, messages):
         return conn.pd.context.name, received
 
 
-@pytest.mark.isolated
-def test_every_message_arrives_intact(lossy_link):
+def exchange_both_ways():
     choose = random.Random(2).choice
     messages = [pattern(choose([0, 1, 64, 200, 1500, 5000, 20_000, 50_000]), number) for number in range(40)]
     with pyverbs.listen(FAR, 0) as listener:
         near = in_thread(lambda: exchange(pyverbs.connect(*listener.address, PATIENCE), messages))
         far = exchange(listener.accept(PATIENCE), messages)
     assert (near.result(PATIENCE), far) == (("rxe_near", messages), ("rxe_far", messages))
+
+
+def test_every_message_arrives_intact(lossy_link, run_python):
+    """In a new interpreter: an old librdmacm knows only the devices that were there at its first call."""
+    done = run_python(f"import {__name__}; {__name__}.exchange_both_ways()", timeout=170)
+    assert done.returncode == 0, done.stderr
     queues = json.loads(subprocess.check_output(["tc", "-json", "-statistics", "qdisc"]))
     counts = {queue["dev"]: (queue["packets"], queue["drops"]) for queue in queues if queue["kind"] == "netem"}
     print("packets sent and dropped:", counts)
