@@ -82,6 +82,10 @@ cdef class MR(Handle):
             return
         if not size and not implicit:
             raise explain.failure("register a MR", c.EINVAL, "its length is 0; give at least 1")
+        # siw would take the length, and pin nothing.
+        if implicit and not (flags & enums.IBV_ACCESS_ON_DEMAND and
+                             creator.context.query_device_ex().odp_caps.general_caps):
+            raise explain.cannot_register(creator.context, UINT64_MAX, flags, c.EINVAL)
         if start or not size:
             memory = bare_memory(start, size or UINT64_MAX - start)
         else:
