@@ -30,7 +30,7 @@ cdef class CQResource(Resource):
     cdef set watched  # see keepalive.pyx
     cdef set probing  # the send queues whose probe may still take one of the spare entries
     cdef int spare  # entries beyond the user's, so that a probe never overruns the CQ
-    cdef dict to_probe  # by their send CQ, the watched QPs that are in line for a probe
+    cdef dict to_probe  # by send CQ and by whether they have sends in flight, the QPs that are in line for a probe
     cdef int64_t next_check, next_probes
     cdef int64_t spin  # of a wait that names none
     cdef int64_t spun_in_vain  # when the last cq.spin() began, if it found nothing
@@ -43,6 +43,7 @@ cdef class CQResource(Resource):
     def __dealloc__(self):
         free(self.c.table.queues)
         free(self.c.backlog.entries)
+        pv_clear_resets(&self.c)
 
     cdef int on_closing(self) except -1:
         pv_wake(self.c.device, &self.c.event_state)

@@ -44,6 +44,21 @@ static pv_inline int pv_post_awaited(struct pv_queue *queue, struct pv_request *
 	return pv_unlikely(outcome) ? outcome : pv_poll_awaited(queue, waiter);
 }
 
+/* Call before the GIL is taken back with the request in flight: at exit, Python ends a thread there and its stack goes.
+ * Returns the waiter's new place on the heap, or NULL if it stays. */
+static inline struct pv_waiter *pv_move_waiter(struct pv_queue *queue, const struct pv_waiter *waiter)
+{
+	struct pv_waiter *moved = NULL;
+
+	pv_spin_lock(&queue->cq->lock);
+	if (!waiter->result && pv_pending(queue, waiter->sequence) && (moved = malloc(sizeof(*moved)))) {
+		*moved = *waiter;
+		pv_slot(queue, waiter->sequence)->wr_id = (uintptr_t)moved;
+	}
+	pv_spin_unlock(&queue->cq->lock);
+	return moved;
+}
+
 /* The waiter is about to go, so from now on only a failure shows, in the CQ. Returns whether it was in flight. */
 static inline bool pv_stop_awaiting(struct pv_queue *queue, struct pv_waiter *waiter)
 {

@@ -53,6 +53,7 @@ cdef extern from "datapath/queue.h" nogil:
     bint pv_queue_allocate(pv_queue *queue)
     void pv_queue_free(pv_queue *queue)
     uint32_t pv_in_flight(const pv_queue *queue)
+    bint pv_will_drain(const pv_queue *queue)
     bint pv_probing(const pv_queue *queue)
     bint pv_take_activity(pv_queue *queue)
 
@@ -155,6 +156,7 @@ cdef extern from "datapath/poll.h" nogil:
     void pv_detach_srq(pv_device *device, pv_queue *queue)
     void pv_drain_closing(pv_cq *cq, pv_queue *queue)
     void pv_drain(pv_cq *cq, pv_queue *queue)
+    void pv_clear_resets(pv_cq *cq)
     void pv_forget_failures(pv_cq *cq, uint32_t qp_num)
     void pv_reset_queue(pv_cq *cq, pv_queue *queue, bint detach)
 
@@ -231,6 +233,7 @@ cdef extern from "datapath/pages.h" nogil:
 cdef extern from "datapath/await.h" nogil:
     int pv_post_awaited(pv_queue *queue, pv_request *request, pv_key_check key_check, pv_waiter *waiter,
                         pv_post_status *report)
+    pv_waiter *pv_move_waiter(pv_queue *queue, const pv_waiter *waiter)
     bint pv_stop_awaiting(pv_queue *queue, pv_waiter *waiter)
     void pv_abandon_waiter(pv_queue *queue, pv_waiter *waiter)
 

@@ -20,6 +20,12 @@ struct pv_backlog {
 	size_t start, end, size;
 };
 
+/* The failures of the QP with this number, among the first `before` entries of the backlog, are not reported. */
+struct pv_reset {
+	struct pv_entry entry;
+	uint64_t before;
+};
+
 struct pv_cq {
 	struct pv_handle *handle;
 	struct pv_device *device;
@@ -34,6 +40,8 @@ struct pv_cq {
 	struct pv_table table;
 	uint64_t streak;		/* completions reaped since the CQ was last seen empty */
 	struct pv_backlog backlog;
+	uint64_t backlog_taken;		/* entries that have ever left it */
+	struct pv_hash resets;		/* a pv_reset for each QP that was reset while it had entries */
 	int64_t others_in_flight;	/* this and the next are pv_transfer_window()'s */
 	uint64_t until_recount;
 };
@@ -188,16 +196,36 @@ static pv_inline bool pv_backlog_reserve(struct pv_backlog *backlog, size_t coun
 	return backlog->size - backlog->end >= count || pv_backlog_grow(backlog, count);
 }
 
-static inline int pv_backlog_take(struct pv_backlog *backlog, struct ibv_wc *wcs, int max, struct pv_extras *extras)
+static inline void pv_clear_resets(struct pv_cq *cq)
 {
+	for (uint32_t i = 0; cq->resets.buckets && i <= cq->resets.mask; i++)
+		for (struct pv_link *link = cq->resets.buckets[i], *next; link; link = next) {
+			next = link->next;
+			free(link);
+		}
+	free(cq->resets.buckets);
+	cq->resets = (struct pv_hash){ 0 };
+}
+
+static inline int pv_backlog_take(struct pv_cq *cq, struct ibv_wc *wcs, int max, struct pv_extras *extras)
+{
+	struct pv_backlog *backlog = &cq->backlog;
 	int count = 0;
 
-	for (; count < max && backlog->start < backlog->end; backlog->start++) {
-		wcs[count++] = backlog->entries[backlog->start].wc;
-		*extras = backlog->entries[backlog->start].extras;
+	for (; count < max && backlog->start < backlog->end; backlog->start++, cq->backlog_taken++) {
+		const struct pv_completion *next = &backlog->entries[backlog->start];
+		const struct pv_entry *reset = next->wc.status && cq->resets.count ?
+					       pv_hash_find(&cq->resets, next->wc.qp_num) : NULL;
+
+		if (reset && cq->backlog_taken < ((const struct pv_reset *)reset)->before)
+			continue;
+		wcs[count++] = next->wc;
+		*extras = next->extras;
 	}
-	if (backlog->start == backlog->end)
+	if (backlog->start == backlog->end) {
 		backlog->start = backlog->end = 0;
+		pv_clear_resets(cq);
+	}
 	if (!backlog->end && backlog->size > PV_KEPT_BACKLOG) {
 		free(backlog->entries);
 		*backlog = (struct pv_backlog){ 0 };
@@ -233,7 +261,7 @@ static pv_noinline int pv_poll_on(struct pv_cq *cq, struct ibv_wc *wcs, int coun
 	int more = 0;
 
 	if (cq->backlog.end)
-		count = pv_backlog_take(&cq->backlog, wcs, max, extras ? extras : &ignored);
+		count = pv_backlog_take(cq, wcs, max, extras ? extras : &ignored);
 	if (cq->has_tags && !extras)
 		extras = &ignored;
 	while (count < max && !emptied && (more = pv_reap(cq, wcs + count, max - count, &emptied, extras)) >= 0)
@@ -355,15 +383,15 @@ static inline void pv_drain_closing(struct pv_cq *cq, struct pv_queue *queue)
 /* After a reset. Programs that recover a QP that way expect to find none of its failures in the CQ, as on mlx5. */
 static inline void pv_forget_failures(struct pv_cq *cq, uint32_t qp_num)
 {
-	struct pv_backlog *backlog = &cq->backlog;
-	size_t kept;
-
 	pv_spin_lock(&cq->lock);
-	kept = backlog->start;
-	for (size_t i = kept; i < backlog->end; i++)
-		if (!backlog->entries[i].wc.status || backlog->entries[i].wc.qp_num != qp_num)
-			backlog->entries[kept++] = backlog->entries[i];
-	backlog->end = kept;
+	if (cq->backlog.end && (cq->resets.buckets || pv_hash_init(&cq->resets, 8))) {
+		struct pv_reset *reset = (struct pv_reset *)pv_hash_find(&cq->resets, qp_num);
+
+		if (!reset && (reset = malloc(sizeof(*reset))))
+			pv_hash_add(&cq->resets, &reset->entry, qp_num);
+		if (reset)
+			reset->before = cq->backlog_taken + (cq->backlog.end - cq->backlog.start);
+	}
 	pv_spin_unlock(&cq->lock);
 }
 

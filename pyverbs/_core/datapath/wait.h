@@ -80,18 +80,21 @@ static inline int pv_sleep_for(struct pv_cq *cq, const struct pv_wanted *wanted,
 {
 	const struct pv_event_state *event;
 	struct pv_sleeper *sleeper;
+	struct ibv_comp_channel *channel;
 	int count = pv_enter(cq->handle);
 
 	if (count)
 		return count;
+	/* A wait for one request hands over no other completion, so it must leave the user's channel its events. */
+	channel = wanted->waiter && cq->event_state.channel ? NULL : cq->cq->channel;
 	sleeper = pv_add_sleeper(cq->device, &cq->event_state);
 	for (bool awake = true; !count && awake;) {
 		/* Armed before the poll, so a completion is either polled or announced. */
-		if (cq->cq->channel && ibv_req_notify_cq(cq->cq, 0))
+		if (channel && ibv_req_notify_cq(cq->cq, 0))
 			end = pv_min(end, pv_now() + PV_NAP_NS);
 		count = pv_poll_wanted(cq, wanted);
 		if (!count) {
-			awake = pv_sleep(cq->device, cq->cq->channel, sleeper, end, &event);
+			awake = pv_sleep(cq->device, channel, sleeper, end, &event);
 			count = pv_poll_wanted(cq, wanted);
 		}
 	}

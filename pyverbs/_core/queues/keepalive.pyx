@@ -2,7 +2,8 @@
 #
 # RC learns of a peer's death only by sending to it. So cq.wait() posts a write of no bytes on each connection that
 # has gone quiet. If that fails, the QP breaks and its receives are flushed, which ends the wait.
-# A probe completes into one of the send CQ's spare entries, so QPs wait in line for those.
+# A probe completes into one of the send CQ's spare entries, so QPs wait in line for those. One behind a send that the
+# peer is not ready for may stay for ever, so those have a line of their own, and half the entries at most.
 
 cdef enum:
     CHECK_EVERY_NS = 100000000
@@ -37,21 +38,23 @@ cdef int line_up_quiet_peers(CQResource cq, int64_t now) except -1:
         if pv_take_activity(&qp.receives.c) | pv_take_activity(&qp.sends.c):
             qp.probe_due = later(now, qp.probe_interval)
         elif now >= qp.probe_due and pv_in_flight(&qp.receives.c):
-            cq.to_probe.setdefault(qp.sends.cq, OrderedDict())[qp] = None
+            cq.to_probe.setdefault((qp.sends.cq, pv_in_flight(&qp.sends.c) != 0), OrderedDict())[qp] = None
     return 0
 
 
-cdef int post_probes(CQResource cq, CQResource sends, object line, int64_t now) except -1:
+cdef int post_probes(CQResource cq, CQResource sends, bint behind_sends, object line, int64_t now) except -1:
     cdef QPResource qp
     cdef bint posted
     reap_probes(sends)
-    while line and len(sends.probing) < max(sends.spare, 1):
+    while line and len(sends.probing) < max(sends.spare >> behind_sends, 1):
         qp = line.popitem(last=False)[0]
         if now < qp.probe_due or qp not in cq.watched:
             continue
         qp.probe_due = later(now, qp.probe_interval)
         with nogil:
-            posted = pv_post_probe(&qp.sends.c)
+            if behind_sends:
+                pv_drain(&sends.c, &qp.sends.c)
+            posted = not pv_will_drain(&qp.sends.c) and pv_post_probe(&qp.sends.c)  # a signaled send is probe enough
         if posted and not qp.finished:
             sends.probing.add(qp.sends)
     return 0
@@ -67,9 +70,9 @@ cdef int check_peers(CQResource cq) except -1:
             line_up_quiet_peers(cq, now)
         elif pv_now() < cq.next_probes:
             return 0
-        for sends, line in list(cq.to_probe.items()):
-            post_probes(cq, sends, line, now)
+        for key, line in list(cq.to_probe.items()):
+            post_probes(cq, key[0], key[1], line, now)
             if not line:
-                cq.to_probe.pop(sends, None)
+                cq.to_probe.pop(key, None)
         cq.c.probes_waiting, cq.next_probes = bool(cq.to_probe), pv_now() + PV_PROBING_SLICE_NS // 2
     return 0

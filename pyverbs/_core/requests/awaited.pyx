@@ -29,6 +29,7 @@ cdef int post_and_wait(QP qp, pv_request *request, pv_key_check key_check, int64
     cdef pv_wait wait = pv_wait(span, 0, 0, 0)
     cdef pv_post_status report
     cdef pv_waiter waiter
+    cdef pv_waiter *moved = NULL
     cdef int result
     waiter.wr_id, report.error = request.wr_id, 0
     if qp.hold_gil:
@@ -39,8 +40,17 @@ cdef int post_and_wait(QP qp, pv_request *request, pv_key_check key_check, int64
             if not result:
                 wait.spin = qp.sends.cq.spin
                 result = pv_wait_request(queue.cq, &waiter, &wait)
+                if result != 1:
+                    moved = pv_move_waiter(queue, &waiter)
     if result != 1 or waiter.wc.status or wait.slept_until:
-        return go_on_waiting(qp, request, key_check, &waiter, &wait, &report, result)
+        if not report.posted or report.error:
+            result = post_awaited_again(qp, request, key_check, &waiter, &report, result)
+        if moved == NULL and result != 1:
+            moved = pv_move_waiter(queue, &waiter)
+        try:
+            return go_on_waiting(qp, &waiter if moved == NULL else moved, &wait, result)
+        finally:
+            free(moved)
     return release_held(queue.cq.device) if pv_any_released(queue.cq.device) else 0
 
 
@@ -50,18 +60,23 @@ cdef int post_awaited(pv_queue *queue, pv_request *request, pv_key_check key_che
     return pv_post_awaited(queue, request, key_check, waiter, report)
 
 
-cdef int go_on_waiting(QP qp, pv_request *request, pv_key_check key_check, pv_waiter *waiter, pv_wait *wait,
-                       pv_post_status *report, int result) except -1:
-    """The ring points to `waiter`, which is on the stack. So every way out first takes it from there."""
+cdef int post_awaited_again(QP qp, pv_request *request, pv_key_check key_check, pv_waiter *waiter,
+                            pv_post_status *report, int result) except? -1:
+    """As post_again()."""
+    with cython.critical_section(big_lock):
+        if result == PV_NOT_READY and ready_after_all(qp, False):
+            report.error = 0
+            result = post_awaited(&qp.sends.c, request, key_check, waiter, report)
+        if report.posted and report.error:  # only the doorbell failed
+            pv_abandon_waiter(&qp.sends.c, waiter)
+        if not report.posted or report.error:
+            raise post_error(qp, &qp.sends.c, result, request, report, 1)
+    return result
+
+
+cdef int go_on_waiting(QP qp, pv_waiter *waiter, pv_wait *wait, int result) except -1:
+    """The ring points to `waiter`, so every way out first takes it from there."""
     cdef Queue queue = qp.sends
-    if not report.posted or report.error:
-        with cython.critical_section(big_lock):
-            if result == PV_NOT_READY and ready_after_all(qp, False):
-                result = post_awaited(&queue.c, request, key_check, waiter, report)
-            if report.posted and report.error:  # only the doorbell failed
-                pv_abandon_waiter(&queue.c, waiter)
-            if not report.posted or report.error:
-                raise post_error(qp, &queue.c, result, request, report, 1)
     wait.spin = queue.cq.spin
     try:
         while not result:
@@ -94,6 +109,9 @@ cdef object post_atomic(QP qp, StackWR *wr, object local, object remote, int64_t
     """Returns the old value, if it waits for that."""
     cdef list regions = None if span == NO_WAIT else []
     set_atomic_buffers(wr, local, remote, regions)
+    if regions is not None and not (<MRResource>(<MR>regions[-1]).resource).region.span.mapped:
+        with cython.critical_section(big_lock):
+            old_value(regions, wr.sges)  # raises now, and not after the atomic, if the CPU cannot read there
     post_one(qp, &wr.request, PV_KNOWN_KEY, span)
     if regions is None:
         return None

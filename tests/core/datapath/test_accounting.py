@@ -270,3 +270,42 @@ def test_every_dead_peer_is_reported_through_a_small_send_cq(ctx, pd, need):
         receives.wait(out, PATIENCE)
         reported |= {wc.wr_id for wc in out}
     assert reported == dead
+
+
+@pytest.mark.parametrize("signaled", [True, False])
+def test_peers_that_are_not_ready_do_not_hide_a_dead_one(ctx, pd, need, signaled):
+    need("rnr")
+    cq, far, mr, out, pairs = v.CQ(ctx, 64), v.CQ(ctx, 64), pd.register(bytearray(8)), v.Completions(), []
+    for number in range(21):
+        qp, peer = (pd.create_qp(each, max_send_wr=2, max_recv_wr=1) for each in (cq, far))
+        ours, theirs = qp.endpoint(), peer.endpoint()
+        qp.connect(theirs, grace=0, keepalive=0.05)
+        peer.connect(ours, min_rnr_timer=0)
+        qp.recv(mr, wr_id=number)
+        pairs.append((qp, peer))
+        if number < 20:
+            qp.send(mr, signaled=signaled)
+    with pytest.raises(TimeoutError):
+        cq.wait(out, 0.4)
+    peer.close()
+    cq.wait(out, PATIENCE)
+    assert [wc.wr_id for wc in out] == [20]
+
+
+def test_a_reset_drops_only_that_qps_failures_so_far(ctx, pd, need):
+    need("endpoints")
+    cq, mr = v.CQ(ctx, 64), pd.register(bytearray(8))
+    first, second = pd.create_qp(cq), pd.create_qp(cq)
+
+    def fail(qp, wr_id):
+        qp.connect(qp.endpoint(), keepalive=None)
+        qp.recv(mr, wr_id=wr_id)
+        qp.modify(v.QPAttr(qp_state=e.IBV_QPS_ERR), e.IBV_QP_STATE)
+
+    fail(second, 1)
+    fail(first, 2)
+    first.modify(*RESET)
+    fail(first, 3)
+    seen = []
+    until(lambda: seen.extend(wc.wr_id for wc in cq.poll(4)[1]) or len(seen) >= 2)
+    assert sorted(seen) == [1, 3]

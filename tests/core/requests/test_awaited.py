@@ -1,5 +1,6 @@
 """wait=True: a request posted and waited for in one call."""
 
+import select
 import signal
 import threading
 import weakref
@@ -203,3 +204,42 @@ def test_a_datagram_can_be_waited_for(pd, need):
     side.qp.send(side.mr[:8], to=own, wait=True)
     assert [wc.wr_id for wc in side.reap()] == [3]
     assert side.data[140:148] == b"datagram"
+
+
+def test_the_users_channel_keeps_its_event(ctx, pd, need):
+    need("rnr")
+    channel, peer = v.CompChannel(ctx), Side(pd)
+    cq = v.CQ(ctx, 16, channel=channel)
+    qp = pd.create_qp(cq)
+    ours, theirs = qp.endpoint(), peer.qp.endpoint()
+    qp.connect(theirs)
+    peer.qp.connect(ours)
+    qp.recv(peer.mr[:8], wr_id=5)
+    cq.req_notify()
+    threading.Timer(0.05, lambda: (peer.qp.send(peer.mr[8:16], wait=True), peer.qp.recv(peer.mr[16:24]))).start()
+    qp.send(peer.mr[24:32], wait=True, timeout=PATIENCE)
+    assert select.select([channel], [], [], 0)[0]
+    assert [wc.wr_id for wc in cq.poll(4)[1]] == [5]
+
+
+def test_threads_that_exit_ends_leave_nothing_in_the_ring(run_python):
+    result = run_python("""
+        import threading, time, pyverbs
+
+        ctx = pyverbs.open_device("shm0")
+        pd, cq = pyverbs.PD(ctx), pyverbs.CQ(ctx, 64)
+        qp, mr = pd.create_qp(cq), pd.register(bytearray(8))
+        qp.connect(qp.endpoint())
+        for _ in range(12):  # more stacks than glibc keeps
+            threading.Thread(target=qp.send, args=[mr[:]], kwargs={"wait": True}, daemon=True).start()
+        time.sleep(0.2)
+
+        class Late:
+            def __del__(self, sleep=time.sleep, close=qp.close, say=print):
+                sleep(0.5)
+                close()
+                say("closed")
+
+        late = Late()
+    """)
+    assert (result.returncode, result.stdout) == (0, "closed\n")
