@@ -1,6 +1,7 @@
 """Cython caches a traceback's entries by line number, and the core is many files with the same numbers."""
 
 import traceback
+from types import GetSetDescriptorType, MethodDescriptorType
 
 import pyverbs as v
 from tests.safety import catalog
@@ -9,6 +10,8 @@ from tests.safety import catalog
 def failures(kind):
     """The name of each member that raises on an object that was never initialised, and the entry that it adds."""
     for name in catalog.members(kind):
+        if not isinstance(getattr(kind, name), GetSetDescriptorType | MethodDescriptorType):
+            continue  # a field of a table, which has no function of its own
         try:
             member = getattr(kind.__new__(kind), name)
             if callable(member):
