@@ -45,6 +45,17 @@ cdef class QP(QueueHandle):
         attr.c.init.cap, self.qp_context = plan.c.init.cap, attr.qp_context
         return 0
 
+    def _checked_by(self, checker):
+        """Returns another handle on this QP, which leaves each post to the method of `checker` with the same name."""
+        self.live()
+        cdef QP other = QP.__new__(QP)
+        other.adopt(self.owner)
+        other.context, other.pd, other.send_cq, other.recv_cq = self.context, self.pd, self.send_cq, self.recv_cq
+        other.srq, other.ind_table, other.qp_context = self.srq, self.ind_table, self.qp_context
+        other.path_state, other.groups, other.hold_gil = self.path_state, self.groups, self.hold_gil
+        other.checker = checker
+        return other
+
     cdef inline QPResource res(self):
         return <QPResource>self.live()
 
@@ -146,6 +157,8 @@ cdef class QP(QueueHandle):
         If one is refused, those before it stay posted: the error's `posted` counts them, and `bad_wr` becomes a
         copy of the refused SendWR.
         """
+        if self.checker is not None:
+            return self.checker.post_send(wr, bad_wr)
         if type(wr) is SendBatch:
             post_batch(self, False, <Batch>wr)
             return
@@ -159,12 +172,16 @@ cdef class QP(QueueHandle):
 
         Its completions never show in the CQ, and others' are kept there. One that fails raises CompletionError.
         """
+        if self.checker is not None:
+            return self.checker.transfer(batch, timeout)
         expect(batch, SendBatch, "batch")
         run_transfer(self, <Batch>batch, as_nanoseconds(timeout, "timeout"))
 
     def bind_mw(self, mw, mw_bind):
         """Posts the bind of a type 1 window, which gets a new rkey."""
         expect(mw_bind, MWBind, "mw_bind")
+        if self.checker is not None:
+            return self.checker.bind_mw(mw, mw_bind)
         cdef WorkRequest request = SendWR(mw_bind.wr_id, send_flags=mw_bind.send_flags)
         request.c.opcode, request.extra = PV_WR_BIND_TYPE_1, bind_of(mw, mw_bind.info, IBV_MW_TYPE_1)
         post_chain(self, False, request, None)
@@ -262,6 +279,9 @@ cdef class QP(QueueHandle):
         TimeoutError; the request then goes on, as it does after Ctrl-C, and shows in the CQ only if it fails.
         """
         without_big_lock()
+        if self.checker is not None:
+            return self.checker.send(local, wr_id=wr_id, imm=imm, signaled=signaled, inline=inline,
+                                     solicited=solicited, fence=fence, to=to, wait=wait, timeout=timeout)
         cdef StackWR wr
         cdef int64_t span = wait_span(wait, timeout, signaled)
         cdef bint bare = inline and is_bare_buffer(local)
@@ -280,6 +300,9 @@ cdef class QP(QueueHandle):
               bint solicited=False, bint fence=False, bint wait=False, timeout=None):
         """Posts a write of `local` to the start of `remote`. With `imm`, it completes one of the peer's receives."""
         without_big_lock()
+        if self.checker is not None:
+            return self.checker.write(local, remote, wr_id=wr_id, imm=imm, signaled=signaled, inline=inline,
+                                      solicited=solicited, fence=fence, wait=wait, timeout=timeout)
         cdef StackWR wr
         cdef int64_t span = wait_span(wait, timeout, signaled)
         cdef bint bare = inline and is_bare_buffer(local)
@@ -295,6 +318,9 @@ cdef class QP(QueueHandle):
     def read(self, local, remote, *, wr_id=0, bint signaled=True, bint fence=False, bint wait=False, timeout=None):
         """Posts a read that fills `local` from the start of `remote`."""
         without_big_lock()
+        if self.checker is not None:
+            return self.checker.read(local, remote, wr_id=wr_id, signaled=signaled, fence=fence, wait=wait,
+                                     timeout=timeout)
         cdef StackWR wr
         cdef int64_t span = wait_span(wait, timeout, signaled)
         init_wr(&wr, IBV_WR_RDMA_READ, wr_id, signaled, fence)
@@ -309,6 +335,9 @@ cdef class QP(QueueHandle):
         With wait=True it is returned too, as an unsigned number.
         """
         without_big_lock()
+        if self.checker is not None:
+            return self.checker.fetch_add(local, remote, add, wr_id=wr_id, signaled=signaled, fence=fence, wait=wait,
+                                          timeout=timeout)
         cdef StackWR wr
         cdef int64_t span = wait_span(wait, timeout, signaled)
         init_wr(&wr, IBV_WR_ATOMIC_FETCH_AND_ADD, wr_id, signaled, fence)
@@ -319,6 +348,9 @@ cdef class QP(QueueHandle):
                      bint wait=False, timeout=None):
         """Posts an atomic that stores `swap` in `remote` if it holds `compare`. The old value is as fetch_add()'s."""
         without_big_lock()
+        if self.checker is not None:
+            return self.checker.compare_swap(local, remote, compare, swap, wr_id=wr_id, signaled=signaled,
+                                             fence=fence, wait=wait, timeout=timeout)
         cdef StackWR wr
         cdef int64_t span = wait_span(wait, timeout, signaled)
         init_wr(&wr, IBV_WR_ATOMIC_CMP_AND_SWP, wr_id, signaled, fence)

@@ -95,6 +95,18 @@ cdef class Batch(PyverbsObject):
             raise ArgumentError("receives have no remote side; leave out remote and remote_offsets")
         self.fill(blocks.changed(remote, local_offsets, remote_offsets, lengths, wr_ids))
 
+    def _requests(self):
+        """Returns (wr_id, opcode, send flags, SGEs) for each request, as copies. A receive's opcode means nothing."""
+        cdef pv_request request
+        cdef uint32_t i, k
+        cdef list listed = []
+        for i in range(self.count):
+            request = self.requests[i]
+            sges = [SGE(request.sges[k].addr, request.sges[k].length, request.sges[k].lkey)
+                    for k in range(request.num_sge)]
+            listed.append((request.wr_id, request.opcode, request.flags, sges))
+        return listed
+
     def __len__(self):
         return self.count
 

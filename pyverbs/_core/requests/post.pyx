@@ -10,6 +10,7 @@ cdef class QueueHandle(Handle):
     cdef Queue sends, receives
     cdef readonly bint hold_gil
     cdef bint datagram
+    cdef object checker  # takes the posts, and then there are no queues here; see QP._checked_by()
 
     cdef int adopt_queues(self, Owner owner, bint hold_gil) except -1:
         self.adopt(owner)
@@ -19,6 +20,8 @@ cdef class QueueHandle(Handle):
 
     def post_recv(self, wr, bad_wr=None):
         """Posts a RecvWR and those chained to it, or a RecvBatch. Fails as qp.post_send() does."""
+        if self.checker is not None:
+            return self.checker.post_recv(wr, bad_wr)
         if type(wr) is RecvBatch:
             post_batch(self, True, <Batch>wr)
             return
@@ -30,6 +33,8 @@ cdef class QueueHandle(Handle):
     def recv(self, local, *, wr_id=0):
         """Posts a receive into `local`: an MR, a slice of one, or a list of those. UD data starts at byte 40."""
         without_big_lock()
+        if self.checker is not None:
+            return self.checker.recv(local, wr_id=wr_id)
         cdef StackWR wr
         init_wr(&wr, 0, wr_id, False, False)
         gather(&wr, local, None)

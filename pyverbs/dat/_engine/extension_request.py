@@ -1,6 +1,6 @@
 """A request of an extension's own, which is trusted with neither its event nor the LMR's privileges."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyverbs
@@ -25,12 +25,12 @@ class ExtensionRequest(Request):
         # None: what start() does with the memory decides.
         vars(self).update(fills=request.fills or None, allowed_flags=request.allowed_flags)
         self.wr_id = 0
-        self._qp: CheckedQP | None = None
+        self._checker: PostChecker | None = None
         self._event: DTOEvent | None = None
 
     @property
     def posted(self) -> bool:
-        return self._qp is not None and self._qp.posted
+        return self._checker is not None and self._checker.posted
 
     def fill_in(self, status: DTOStatus) -> Request:
         request = self.request
@@ -39,8 +39,8 @@ class ExtensionRequest(Request):
         return request
 
     def start(self, qp: pyverbs.QP, local: Any, remote: Any, wr_id: int, flags: int) -> None:
-        checked: Any = CheckedQP(qp, wr_id, local, self._adapter)
-        self.wr_id, self._qp = wr_id, checked
+        self.wr_id, self._checker = wr_id, PostChecker(qp, wr_id, self._adapter)
+        checked = qp._checked_by(self._checker)
         try:
             self.fill_in(DTOStatus.SUCCESS).start(checked, local, remote, wr_id, flags)
         except Exception as error:
@@ -69,25 +69,22 @@ class ExtensionRequest(Request):
 
 
 def _direct(name: str, fills: bool) -> Callable[..., Any]:
-    def post(self: "CheckedQP", local: Any, *args: Any, **options: Any) -> Any:
+    def post(self: "PostChecker", local: Any, *args: Any, **options: Any) -> Any:
         self._check_memory(local, fills)
         if name == "read" and self._adapter.read_sinks is not None:
             local = self._adapter.read_sinks.of(local)
         signaled = options.get("signaled", True) and not options.get("wait")
-        return self._post([options.get("wr_id", 0)] if signaled else [], name, local, *args, **options)
+        return self._post({0: options["wr_id"]} if signaled else {}, name, local, *args, **options)
 
     return post
 
 
-class CheckedQP:
-    """The QP as start() gets it: each post is checked for what it does, and not for what the request declares."""
+class PostChecker:
+    """Takes the posts of start()'s QP, and checks each for what it does, not for what the request declares."""
 
-    def __init__(self, qp: pyverbs.QP, wr_id: int, local: object, adapter: Adapter) -> None:
-        self._qp, self._wr_id, self._local, self._adapter = qp, wr_id, local, adapter
+    def __init__(self, qp: pyverbs.QP, wr_id: int, adapter: Adapter) -> None:
+        self._qp, self._wr_id, self._adapter = qp, wr_id, adapter
         self.posted = False
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._qp, name)
 
     send = _direct("send", fills=False)
     write = _direct("write", fills=False)
@@ -97,31 +94,26 @@ class CheckedQP:
     compare_swap = _direct("compare_swap", fills=True)
 
     def post_send(self, wr: Any, bad_wr: Any = None) -> None:
-        self._post(self._check_chain(wr), "post_send", wr, bad_wr)
+        self._post(self._check_requests(wr), "post_send", wr, bad_wr)
 
     def post_recv(self, wr: Any, bad_wr: Any = None) -> None:
-        self._post(self._check_chain(wr), "post_recv", wr, bad_wr)
+        self._post(self._check_requests(wr), "post_recv", wr, bad_wr)
 
-    def transfer(self, batch: pyverbs.SendBatch, timeout: float | None = None) -> None:
-        self._check_chain(batch)
+    def transfer(self, batch: pyverbs.SendBatch, timeout: float | None) -> None:
+        self._check_requests(batch)
         self._qp.transfer(batch, timeout)
 
     def bind_mw(self, mw: pyverbs.MW, mw_bind: pyverbs.MWBind) -> None:
-        self._post([mw_bind.wr_id] if mw_bind.send_flags & enums.IBV_SEND_SIGNALED else [], "bind_mw", mw, mw_bind)
+        self._post({0: mw_bind.wr_id} if mw_bind.send_flags & enums.IBV_SEND_SIGNALED else {}, "bind_mw", mw, mw_bind)
 
-    def _check_chain(self, wr: Any) -> list[int]:
-        """Returns the wr_id of each request that will complete."""
-        if isinstance(wr, pyverbs.SendBatch | pyverbs.RecvBatch):  # which does not show its requests
-            self._check_memory(self._local, fills=True)
-            self._check_memory(self._local, fills=False)
-            return [self._wr_id] if len(wr) else []
-        signaled, seen = [], set()
-        while isinstance(wr, pyverbs.SendWR | pyverbs.RecvWR) and wr not in seen:  # the QP refuses a loop
-            seen.add(wr)
-            self._check_memory(wr.sg_list, isinstance(wr, pyverbs.RecvWR) or wr.opcode in _FILLING)
-            if isinstance(wr, pyverbs.RecvWR) or wr.send_flags & enums.IBV_SEND_SIGNALED:
-                signaled.append(wr.wr_id)
-            wr = wr.next_wr
+    def _check_requests(self, wr: object) -> dict[int, int]:
+        """Returns the wr_id of each request that will complete, by its place in the chain or batch."""
+        receives = isinstance(wr, pyverbs.RecvWR | pyverbs.RecvBatch)
+        signaled = {}
+        for place, (wr_id, opcode, flags, sges) in enumerate(_requests_of(wr)):
+            self._check_memory(sges, receives or opcode in _FILLING)
+            if receives or flags & enums.IBV_SEND_SIGNALED:
+                signaled[place] = wr_id
         return signaled
 
     def _check_memory(self, local: object, fills: bool) -> None:
@@ -129,22 +121,26 @@ class CheckedQP:
             if (region := self._adapter.regions.get(getattr(part, "lkey", -1))) is not None:
                 usable(region, self._qp.pd, fills)
 
-    def _post(self, signaled: list[int], method: str, /, *args: Any, **options: Any) -> Any:
+    def _post(self, signaled: dict[int, int], method: str, /, *args: Any, **options: Any) -> Any:
         before = self.posted
-        if signaled and (before or signaled != [self._wr_id]):
+        if signaled and (before or list(signaled.values()) != [self._wr_id]):
             raise InvalidParameterError(f"this would lose an event, or make one up: {_RULE}")
         try:
             self.posted = before or bool(signaled)  # first, in case of Ctrl-C as the call returns
             return getattr(self._qp, method)(*args, **options)
         except Exception as error:
-            self.posted = before or (bool(signaled) and _is_signaled_among(args[0], getattr(error, "posted", 0)))
+            # The requests before a refused one stay posted.
+            self.posted = before or any(place < getattr(error, "posted", 0) for place in signaled)
             raise
 
 
-def _is_signaled_among(wr: Any, count: int) -> bool:
-    """Whether the part of a refused chain that was posted all the same will complete."""
-    for _ in range(count if isinstance(wr, pyverbs.SendWR) else 0):
-        if wr.send_flags & enums.IBV_SEND_SIGNALED:
-            return True
+def _requests_of(wr: object) -> Iterator[tuple[int, int, int, Sequence[pyverbs.SGE]]]:
+    """Yields the wr_id, opcode, send flags and SGEs of each request of a batch or a chain."""
+    if isinstance(wr, pyverbs.SendBatch | pyverbs.RecvBatch):
+        yield from wr._requests()
+    seen = set()
+    while isinstance(wr, pyverbs.SendWR | pyverbs.RecvWR) and wr not in seen:  # the QP refuses a loop
+        seen.add(wr)
+        opcode, flags = (wr.opcode, wr.send_flags) if isinstance(wr, pyverbs.SendWR) else (0, 0)
+        yield wr.wr_id, opcode, flags, wr.sg_list
         wr = wr.next_wr
-    return False

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import pyverbs
-from pyverbs import dat, enums
+from pyverbs import dat, enums, rdmav
 from pyverbs.dat import Completion, DTOStatus, EventNumber, Privilege
 from tests.dat.sides import drain, join, outcomes
 from tests.support.pairs import PATIENCE
@@ -40,11 +40,11 @@ def write(qp, local, remote, wr_id):
     qp.write(local, remote, wr_id=wr_id)
 
 
-def as_send_wr(opcode):
+def as_send_wr(opcode, post_send=lambda qp, wr: qp.post_send(wr)):
     def start(qp, local, remote, wr_id):
         wr = pyverbs.SendWR(wr_id, opcode, 1, sg=[pyverbs.SGE(local.addr, local.length, local.lkey)])
         wr.set_wr_rdma(remote.rkey, remote.addr)
-        qp.post_send(wr)
+        post_send(qp, wr)
 
     return start
 
@@ -52,6 +52,31 @@ def as_send_wr(opcode):
 def as_batch(name):
     def start(qp, local, remote, wr_id):
         getattr(batch := pyverbs.SendBatch(1), name)(local, remote, wr_id=wr_id)
+        qp.post_send(batch)
+
+    return start
+
+
+def unbound(method):
+    return lambda qp, local, remote, wr_id: method(qp, local, remote, wr_id=wr_id)
+
+
+def as_filled_batch(name):
+    def start(qp, local, remote, wr_id):
+        batch = pyverbs.SendBatch(2)
+        getattr(batch, name)(local, remote, [0, 4], [0, 4], 4, wr_ids=wr_id, signaled=[0, 1])
+        qp.post_send(batch)
+
+    return start
+
+
+def batch_of(*requests):
+    """Each request is a write: what to add to the wr_id (None leaves it 0), and whether it is signaled."""
+
+    def start(qp, local, remote, wr_id):
+        batch = pyverbs.SendBatch(2)
+        for step, signaled in requests:
+            batch.write(local, remote, wr_id=0 if step is None else wr_id + step, signaled=signaled)
         qp.post_send(batch)
 
     return start
@@ -225,6 +250,62 @@ def test_a_start_that_fails_after_posting_keeps_its_event(post, client, then, co
     check_complaints(client, complaint, 1)
 
 
+@pytest.mark.parametrize(
+    "requests",
+    [[], [(None, True)], [(-1, True)], [(0, False)], [(0, True), (0, True)], [(None, True), (0, True)]],
+    ids=["empty", "no wr_id", "another's wr_id", "unsignaled", "twice", "one too many"],
+)
+def test_a_batch_that_would_not_give_one_event_is_refused(post, client, requests):
+    with pytest.raises(dat.InvalidParameterError, match="exactly one signaled"):
+        post(Custom(batch_of(*requests)), "refused")
+    post(Custom(batch_of((None, False), (0, True))), "after")
+    assert client.done().cookie == "after"
+    client.ep.close()
+    assert client.requests.dequeue() is None
+
+
+def test_a_batch_that_is_refused_after_its_signaled_request_keeps_its_event(post, client):
+    def start(qp, local, remote, wr_id):
+        batch = pyverbs.SendBatch(2)
+        batch.write(local, remote, wr_id=wr_id)
+        batch.write(client.lmr.mr[: qp.max_inline_data + 1], remote, inline=True, signaled=False)
+        qp.post_send(batch)
+
+    post(Custom(start), "kept")
+    assert client.done().cookie == "kept"
+    check_complaints(client, "1 of 2 requests were posted", 1)
+
+
+def test_start_gets_a_qp(post, client):
+    seen = []
+
+    def start(qp, local, remote, wr_id):
+        attr, _ = rdmav.rdmav_query_qp(qp, enums.IBV_QP_STATE)
+        seen.extend([isinstance(qp, pyverbs.QP), qp.qp_num, qp.pd, attr.qp_state])
+        read(qp, local, remote, wr_id)
+
+    post(Custom(start))
+    client.done()
+    real = client.ep.resource.qp
+    assert seen == [True, real.qp_num, real.pd, enums.IBV_QPS_RTS]
+    assert not real.closed  # although the handle that start() got is gone
+
+
+def test_arguments_reach_the_qp(pair, post):
+    client, server = pair
+    client.memory[:8] = b"replaced"
+
+    def start(qp, local, remote, wr_id):
+        pyverbs.QP.write(qp, local, remote[8:], wait=True, timeout=PATIENCE)
+        pyverbs.QP.send(qp, local[:3], wr_id=wr_id, fence=True)
+
+    server.ep.post_recv(server.lmr[16:32])
+    post(Custom(start))
+    client.done()
+    assert server.receives.wait(PATIENCE).transferred_length == 3
+    assert server.memory[8:19] == b"replacedrep"
+
+
 def test_unsignaled_requests_may_go_first(pair, post):
     client, server = pair
     client.memory[:8] = b"replaced"
@@ -246,8 +327,16 @@ def test_unsignaled_requests_may_go_first(pair, post):
         (write, Privilege.LOCAL_READ),
         (as_send_wr(enums.IBV_WR_RDMA_READ), Privilege.LOCAL_WRITE),
         (as_send_wr(enums.IBV_WR_RDMA_WRITE), Privilege.LOCAL_READ),
+        (as_send_wr(enums.IBV_WR_RDMA_READ, rdmav.rdmav_post_send), Privilege.LOCAL_WRITE),
+        (as_send_wr(enums.IBV_WR_RDMA_WRITE, rdmav.rdmav_post_send), Privilege.LOCAL_READ),
+        (unbound(pyverbs.QP.read), Privilege.LOCAL_WRITE),
+        (unbound(pyverbs.QP.write), Privilege.LOCAL_READ),
+        (as_batch("read"), Privilege.LOCAL_WRITE),
+        (as_batch("write"), Privilege.LOCAL_READ),
+        (as_filled_batch("fill_reads"), Privilege.LOCAL_WRITE),
+        (as_filled_batch("fill_writes"), Privilege.LOCAL_READ),
     ],
-    ids=["read", "write", "SendWR read", "SendWR write"],
+    ids=[f"{way} {verb}" for way in ("method", "SendWR", "rdmav", "QP", "batch", "fill") for verb in ("read", "write")],
 )
 def test_privileges_follow_what_start_does(pair, post, start, needed, others):
     client, server = pair
@@ -265,6 +354,9 @@ def test_privileges_follow_what_start_does(pair, post, start, needed, others):
 def test_privileges_hold_for_every_way_to_post(post, client):
     source, sink = (dat.LMR(client.pz, bytearray(8), local) for local in (Privilege.LOCAL_READ, Privilege.LOCAL_WRITE))
     receive = pyverbs.RecvWR(0, 1, [pyverbs.SGE(source.mr.buf, 8, source.mr.lkey)])
+    receives, writes = pyverbs.RecvBatch(1), pyverbs.SendBatch(1)
+    receives.recv(source.mr)
+    writes.send(sink.mr)
     for start, local in [
         (lambda qp, local, remote, wr_id: qp.fetch_add(local, remote, 1, wr_id=wr_id), source),
         (lambda qp, local, remote, wr_id: qp.compare_swap(local, remote, 0, 1, wr_id=wr_id), source),
@@ -272,13 +364,12 @@ def test_privileges_hold_for_every_way_to_post(post, client):
         (lambda qp, local, remote, wr_id: qp.post_recv(receive), source),
         (lambda qp, local, remote, wr_id: qp.send(local=local, wr_id=wr_id), [source, sink]),
         (lambda qp, local, remote, wr_id: qp.read(source.mr, remote, wr_id=wr_id), sink),
-        (as_batch("read"), source),
-        (as_batch("write"), sink),
+        (lambda qp, local, remote, wr_id: rdmav.rdmav_post_recv(qp, receive), source),
+        (lambda qp, local, remote, wr_id: qp.post_recv(receives), sink),
+        (lambda qp, local, remote, wr_id: qp.transfer(writes), source),
     ]:
         with pytest.raises(dat.PrivilegesViolationError):
             post(Custom(start), local=local)
-    post(Custom(as_batch("read")), "with both")
-    assert client.done().cookie == "with both"
     assert not source.mr.access & enums.IBV_ACCESS_LOCAL_WRITE  # so the device refuses what goes around the checks
 
 
