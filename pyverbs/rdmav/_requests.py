@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,9 @@ import pyverbs as v
 from pyverbs import libibverbs_enums as e
 from pyverbs._support.checks import instance, number
 from pyverbs.rdmav._shape import Member, Nested, Structure, alias, argument, core_of, group
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 __all__ = [
     "rdmav_data_buf",
@@ -25,7 +29,7 @@ _MOST_SGES = 1 << 16
 
 
 class rdmav_sge(Structure, v.SGE):
-    """struct ibv_sge. A change reaches each request whose `sg_list` has it, as through C's pointer."""
+    """struct ibv_sge. A change reaches each request whose `sg_list` points to it, as in C."""
 
     def __init__(self, addr: int = 0, length: int = 0, lkey: int = 0) -> None:
         v.SGE.__init__(self, addr, length, lkey)
@@ -62,51 +66,73 @@ class _SGList(list[v.SGE]):
 
     def changed(self) -> None:
         if (request := self._request()) is not None and request.sg_list is self:
-            self.copy_to(request, request.num_sge)
+            request._load(self, request.num_sge)
 
-    def copy_to(self, request: _Request, count: int) -> None:
-        if count > len(self):
-            raise v.BoundsError(f"num_sge is {count}, but sg_list has {len(self)} SGEs")
-        core_of(request).sg_list.__set__(request, self[:count])
+
+def _copies(entries: Iterable[v.SGE]) -> list[v.SGE]:
+    checked = (instance(entry, v.SGE, "each item of sg_list") for entry in entries)
+    return [v.SGE(entry.addr, entry.length, entry.lkey) for entry in checked]
 
 
 class _Request(Structure):
-    """C's names for what every request has."""
+    """C's names for what every request has. It behaves as the core's class until it is used as only C allows."""
 
     next = alias("next_wr")
 
+    @classmethod
+    def zeroed(cls, **fields: Any) -> Self:
+        """C's `= { .field = value }`: every other field is 0, and `sg_list` points to the SGEs of a list too."""
+        request = cls.__new__(cls)
+        request._state.update(zeroed=True, sges=_SGList(request, ()))
+        request._fill(fields)
+        return request
+
+    def _load(self, entries: list[v.SGE], count: int) -> None:
+        # With too few, sg_list may come next; until then a post fails, as it would on C's null pointer.
+        loaded = entries[:count] if count <= len(entries) else [v.SGE(0, 1, 0xFFFFFFFF)] * count
+        core_of(self).sg_list.__set__(self, loaded)
+
     @property
     def sg_list(self) -> list[v.SGE]:
-        """The SGEs themselves, where the constructor's `sg` is copied. A single one will do for a list."""
-        if "sges" not in self._state:
-            self._state["sges"] = _SGList(self, core_of(self).sg_list.__get__(self))
-        entries: list[v.SGE] = self._state["sges"]
-        return entries
+        """Points to a single SGE, and after zeroed() to those of a list. Otherwise a list is copied, in and out."""
+        entries: list[v.SGE] = self._state.get("sges", core_of(self).sg_list.__get__(self))
+        return entries if isinstance(entries, _SGList) else _copies(entries)
 
     @sg_list.setter
     def sg_list(self, value: Sequence[v.SGE] | v.SGE | None) -> None:
-        given: Any = value if isinstance(value, list | tuple) else [] if value is None else [value]
-        entries = _SGList(self, given)
-        entries.copy_to(self, self._state.get("count", len(entries)))
-        self._state["sges"] = entries
-        self._state.pop("count", None)
+        state = self._state
+        entries: list[v.SGE]
+        if isinstance(value, v.SGE):
+            entries = _SGList(self, [value])
+        elif "zeroed" in state or "count" in state:
+            given = () if value is None else value if isinstance(value, Iterable) else [value]
+            entries = _SGList(self, given) if "zeroed" in state else _copies(given)
+        else:
+            core_of(self).sg_list.__set__(self, value)
+            state.pop("sges", None)
+            return
+        count = state.get("count", len(entries))
+        if self.num_sge > max(len(entries), len(self.sg_list)):
+            raise v.BoundsError(f"num_sge is {count}, but sg_list has {len(entries)} SGEs")
+        self._load(entries, min(count, len(entries)))
+        state["sges"] = entries
 
     @property
     def num_sge(self) -> int:
-        """Assigning `sg_list` sets it too, unless it was set first."""
+        """Assigning `sg_list` sets it too, unless it was set in C's way: ahead of its SGEs, or beside a pointer."""
         count: int = core_of(self).num_sge.__get__(self)
         return count
 
     @num_sge.setter
     def num_sge(self, value: int) -> None:
         count = number(value, "num_sge", _MOST_SGES)
-        if entries := self._state.get("sges"):
-            entries.copy_to(self, count)
-        elif self._state.get("count") is None and (self.num_sge or not count):
-            core_of(self).num_sge.__set__(self, count)
-        else:  # sg_list may come next; until then a post fails, as it would on C's null pointer
-            self._state["count"] = count
-            core_of(self).sg_list.__set__(self, [v.SGE(0, 1, 0xFFFFFFFF)] * count)
+        if "sges" not in self._state:
+            with contextlib.suppress(v.BoundsError):
+                core_of(self).num_sge.__set__(self, count)
+                return
+        entries = self.sg_list
+        self._load(entries, count)
+        self._state.update(sges=entries, count=count)
 
 
 class rdmav_recv_wr(_Request, v.RecvWR):

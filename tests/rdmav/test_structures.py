@@ -109,13 +109,87 @@ def test_a_request_points_to_its_sges(pair):
     assert a.data[16:28] == b"one two six "
 
 
+def written(pair, wr):
+    """What `wr` writes to the peer, as an RDMA write."""
+    a, b = pair
+    b.data[:16] = bytes(16)
+    wr.opcode, wr.send_flags = r.RDMAV_WR_RDMA_WRITE, r.RDMAV_SEND_SIGNALED
+    wr.set_wr_rdma(b.mr.rkey, b.mr.addr)
+    r.rdmav_post_send(a.qp, wr)
+    a.reap()
+    return bytes(b.data[:16]).rstrip(b"\0")
+
+
+@pytest.fixture
+def two_sges(pair):
+    a, _ = pair
+    a.data[:8] = b"AAAABBBB"
+    return [r.rdmav_sge(a.mr.addr + offset, 4, a.mr.lkey) for offset in (0, 4)]
+
+
+either_way = pytest.mark.parametrize("make", [r.rdmav_send_wr, r.rdmav_send_wr.zeroed], ids=["constructor", "zeroed"])
+
+
+@either_way
+@pytest.mark.parametrize("listed", [True, False])
+def test_only_a_list_on_a_constructed_request_is_copied(pair, two_sges, make, listed):
+    sge, requests = two_sges[0], [make(), make()]
+    for wr, addr in zip(requests, [each.addr for each in two_sges], strict=True):
+        sge.addr = addr
+        wr.sg_list = [sge] if listed else sge
+    requests[0].sg_list[0].length = 2
+    copied = listed and make is r.rdmav_send_wr
+    assert [written(pair, wr) for wr in requests] == ([b"AAAA", b"BBBB"] if copied else [b"BB", b"BB"])
+
+
+@either_way
+def test_a_count_that_came_first_is_kept_each_time(pair, two_sges, make):
+    wr = make()
+    for _ in range(2):
+        wr.num_sge = 1
+        wr.sg_list = two_sges
+        assert written(pair, wr) == b"AAAA"
+    wr.sg_list = two_sges[::-1]
+    assert written(pair, wr) == b"BBBB"
+
+
+@either_way
+@pytest.mark.parametrize("order", [("num_sge", "sg_list"), ("sg_list", "num_sge")])
+def test_a_request_grows_and_shrinks_in_either_order(pair, two_sges, make, order):
+    wr = make(sg_list=two_sges[:1])
+    for count in 2, 1, 2:
+        for name in order:
+            setattr(wr, name, count if name == "num_sge" else two_sges[:count])
+        assert written(pair, wr) == b"AAAABBBB"[: 4 * count]
+
+
+@either_way
+def test_a_count_ahead_of_its_sges_loses_none_and_fails_if_posted(pair, two_sges, make):
+    wr = make(sg_list=two_sges[:1])
+    wr.num_sge = 2
+    wr.num_sge = 1
+    assert written(pair, wr) == b"AAAA"
+    wr.num_sge = 2
+    with pytest.raises(pyverbs.PyverbsError, match="lkey"):
+        written(pair, wr)
+    assert not any(pair[1].data[:16])
+
+
+def test_a_list_resets_a_count_that_only_shortened_the_one_before(pair, two_sges):
+    wr = r.rdmav_send_wr(num_sge=2, sg=two_sges)
+    wr.num_sge = 1
+    wr.sg_list = two_sges
+    assert written(pair, wr) == b"AAAABBBB"
+
+
 def test_sg_is_copied_and_num_sge_is_checked():
     sge = r.rdmav_sge(1, 2, 3)
     wr = r.rdmav_recv_wr(num_sge=1, sg=[sge])
     sge.addr = 9
     assert wr.sg_list[0].addr == 1
+    wr.num_sge = 2
     with pytest.raises(pyverbs.BoundsError, match="num_sge is 2"):
-        wr.num_sge = 2
+        wr.sg_list = [sge]
     longer = r.rdmav_recv_wr(num_sge=1, sg=[sge, sge])
     longer.num_sge = 2
     assert len(longer.sg_list) == 2
