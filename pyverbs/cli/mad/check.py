@@ -65,10 +65,10 @@ def _sizes(report: mad.Report) -> dict[str, int]:
     return {"nodes": len(topology.nodes), "links": sum(1 for _ in topology.links()), "ports": len(report.counters)}
 
 
-def _as_json(report: mad.Report) -> dict[str, object]:
+def _as_json(report: mad.Report, error: str | None) -> dict[str, object]:
     return {
         "status": "healthy" if report.healthy else "findings",
-        "error": None,
+        "error": error,
         "findings": [finding.to_dict() for finding in report.findings],
         "notes": report.notes,
         "complete": report.topology.complete,
@@ -105,14 +105,18 @@ def run(args: argparse.Namespace) -> None:
                 else:
                     _print_metrics(None)
         raise
+    unsaved = None
     try:
         if args.save is not None:
             with using_file("write", args.save):
                 report.snapshot().save(args.save)
+    except (CommandError, PyverbsError) as error:
+        unsaved = describe(error)
+        raise
     finally:
         with _output(args.output):
             if form == "json":
-                print_json(_as_json(report))
+                print_json(_as_json(report, unsaved))
             elif form == "prometheus":
                 _print_metrics(report)
             elif form == "dot":

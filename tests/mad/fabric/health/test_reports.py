@@ -1,5 +1,6 @@
 """What `pyverbs mad check` writes, for people and for monitors."""
 
+import json
 import re
 import subprocess
 from xml.etree import ElementTree
@@ -83,6 +84,16 @@ def test_dot_colours_the_bad_links(sick):
 def test_a_snapshot_that_cannot_be_saved_costs_no_findings(sick):
     done = sick.report("--save", "/no/such/file")
     assert "silent_node" in done.stdout and "cannot write /no/such/file: No such file" in done.stderr
+
+
+def test_json_says_why_a_healthy_fabrics_snapshot_was_not_saved(simulate, tmp_path):
+    fabric = simulate(netlist(*fat_tree(1, 2, 1, 1)), routed=False)
+    fabric.start_subnet_manager()
+    path = tmp_path / "missing" / "saved"
+    done = fabric.run("pyverbs", "mad", "check", "--json", "--save", path)
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["status"], report["links"]) == (1, "healthy", 3)
+    assert report["error"] == f"cannot write {path}: No such file or directory"
 
 
 def test_a_failed_sweep_is_told_from_findings_and_keeps_the_snapshot(simulate, tmp_path):
