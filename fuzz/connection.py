@@ -23,12 +23,15 @@ _SIZES = (0, 1, 4096, 4097, 9000, wire.SMALL_LIMIT, wire.SMALL_LIMIT + 1, _LIMIT
 _GREETING = Greeting(_LIMIT).to_bytes()
 _LIVE = 0xFF  # one first byte in 256, because such an input takes a hundred times as long
 
+# A greeting, then messages of 4096, 1, 0 and 4097 bytes, all undamaged.
+HONEST = bytes((_LIVE, 0, 1, 0, 0, 1, 1, 0, 1, 2, 0, wire.PART, 0, 0, 1, 1, 0))
 SEEDS = [
     b"\0" + _GREETING,
     *(bytes((mode, *(step * prime % 251 for step in range(200)))) for mode in (1, 2, 4, 5) for prime in (7, 11, 13)),
     bytes((2, 0, wire.ANNOUNCE, 1, 0, 1, 1, 0, wire.OFFER, 1, 0, 1, 1, 0, 0, wire.OFFER, 2, 0, 1, 1, 0, 1, 2, 1, 2)),
     bytes((_LIVE, 0, 1, 0, 1, 0, 4, 0, 6, 0, 6, 0, 6, 0, 8, 0, 0)),
     bytes((_LIVE, 1, 4, 2)),
+    HONEST,
 ]
 
 
@@ -215,6 +218,43 @@ def _stranger(greeting: bytes) -> Iterator[tuple[pyverbs.cmid.CMID, pyverbs.Conn
             conn.close(0)
 
 
+class _Sent:
+    """The messages that a stranger's frames spell, should the listener accept them."""
+
+    def __init__(self, lent_at: int) -> None:
+        self.messages: deque[bytes] = deque()
+        self._lent_at, self._parts, self._pieces = lent_at, b"", b""
+
+    def add(self, frame: bytes) -> None:
+        kind, body = frame[0], frame[wire.HEADER_SIZE :]
+        if kind == wire.PART:
+            self._parts += body
+        elif kind == wire.MESSAGE:
+            self.messages.append(self._parts + body)
+            self._parts = b""
+        elif kind == wire.ANNOUNCE:
+            self._pieces = b""
+        elif kind == wire.OFFER and len(body) >= wire.BODIES[kind].size:
+            addr, length, _ = wire.BODIES[kind].unpack_from(body)
+            self._pieces += _NOISE[addr - self._lent_at :][:length]
+        elif kind == wire.COMMIT:
+            self.messages.append(self._pieces)
+
+
+def _is_honest(frames: list[bytes]) -> bool:
+    """Small messages within the first credits, which nothing excuses the listener from delivering."""
+    least = 0
+    for frame in frames:
+        is_part = frame[0] == wire.PART
+        header, size = frame[: wire.HEADER_SIZE], len(frame) - wire.HEADER_SIZE
+        if header != bytes((wire.PART if is_part else wire.MESSAGE, 0)):
+            return False
+        if not (wire.BODY_SIZE if is_part else least) <= size <= wire.BODY_SIZE:
+            return False
+        least = int(is_part)  # a last part is not empty
+    return len(frames) <= wire.SMALL_LIMIT // wire.BODY_SIZE
+
+
 def _live(script: Script) -> None:
     """Only a greeting gets in. Then recv() gives what was sent or offered, or says that the connection is over."""
     greeting = script.damaged(_GREETING)
@@ -226,18 +266,21 @@ def _live(script: Script) -> None:
         with qp.pd.register(_NOISE, remote_read=True) as lent, qp.pd.register(bytearray(wire.FRAME_SIZE)) as sink:
             for _ in range(64):
                 qp.recv(sink)
-            for _ in range(40):
-                if not script:
-                    break
-                frame = _frame(script, Piece(lent.buf, _LIMIT, lent.rkey))
-                qp.send(qp.pd.register(frame or b"\0"), signaled=False)
+            sent, frames = _Sent(lent.buf), []
+            while script and len(frames) < 40:
+                frames.append(_frame(script, Piece(lent.buf, _LIMIT, lent.rkey)) or b"\0")
+                sent.add(frames[-1])
+                qp.send(qp.pd.register(frames[-1]), signaled=False)
+                due = bool(sent.messages) and greeting == _GREETING and _is_honest(frames)
                 try:
-                    assert len(conn.recv(0.001)) <= _LIMIT
+                    message = conn.recv(PATIENCE if due else 0.001)
                 except TimeoutError:
-                    continue
+                    assert not due
                 except (ProtocolError, ConnectionResetError, EOFError) as error:
-                    assert isinstance(error, pyverbs.PyverbsError) and str(error).isprintable()
+                    assert not due and isinstance(error, pyverbs.PyverbsError) and str(error).isprintable()
                     break
+                else:
+                    assert sent.messages and message == sent.messages.popleft() and len(message) <= _LIMIT
 
 
 def check(data: bytes) -> None:

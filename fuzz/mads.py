@@ -233,6 +233,23 @@ class _Bench:
             self._engine.advance(self._now)
         self._audit()
         assert self._engine.wake_at == math.inf and not self._engine.sends and not self._engine._inbound.active
+        self._clean_exchange()
+
+    def _clean_exchange(self) -> None:
+        """Whatever came before, an engine that is not shut still sends a request and delivers its response."""
+        engine = Engine(self, _DECLARED, _LIMITS) if self._engine._shut else self._engine
+        self._broken = False
+        self._transmitted.clear()
+        request = mad.Message.build(0x04, mad.Method.GET, 0x10, b"question", timeout_ms=100, remote_lid=2)
+        send = Send(request, _DECLARED, _LIMITS)
+        engine.post(send, self._now)
+        (asked,) = self._transmitted
+        assert asked[:8] + asked[16:] == bytes(request.buf[:8] + request.buf[16:]).ljust(mad.MAD_SIZE - 8, b"\0")
+        answer = asked[:3] + bytes((mad.Method.GET_RESP,)) + asked[4:].replace(b"question", b"response")
+        engine.receive(bytearray(answer), mad.Address(1, mad.GSI_Q_KEY, 2), self._now)
+        assert request.status is mad.Status.DONE and not engine.sends
+        ((ended, response),) = engine.events
+        assert ended is send and response is not None and bytes(response.buf) == answer
 
 
 def check(data: bytes) -> None:
