@@ -26,7 +26,7 @@ PYTEST := $(BIN)/python -m pytest -p no:benchmark
 or_say = ; status=$$?; if [ $$status = 69 ] && [ -z "$$CI" ]; then echo '$(1)'; else exit $$status; fi
 
 .PHONY: help setup build-packages test-packages demo test test-host test-guest test-sanitized test-free-threaded
-.PHONY: test-mlx5 test-iwarp test-iwarp-all test-all test-aarch64 test-installed test-rdma-core
+.PHONY: test-guest-examples test-mlx5 test-iwarp test-iwarp-all test-all test-aarch64 test-installed test-rdma-core
 .PHONY: lint bench sdist wheels test-wheels soak fuzz coverage docs
 
 help:
@@ -57,7 +57,7 @@ demo: setup
 
 test: test-guest test-iwarp test-host test-mlx5 test-installed test-sanitized test-free-threaded
 
-test-all: test test-aarch64 test-pytorch test-rdma-core test-iwarp-all
+test-all: test test-guest-examples test-aarch64 test-pytorch test-rdma-core test-iwarp-all
 
 .PHONY: test-pytorch
 test-pytorch: setup
@@ -78,8 +78,13 @@ test-mlx5: test-packages
 # Collecting here first caches the bytecode, which takes the guest a minute or more to compile.
 test-guest: test-packages
 	@$(BIN)/python -m compileall -q pyverbs; $(PYTEST) tests --collect-only >/dev/null || true
-	@tests/guest/run --timeout 1800 'python -m pytest -p no:benchmark tests -q --device rxe0 -m device' \
+	@tests/guest/run --timeout 1800 \
+		'python -m pytest -p no:benchmark tests -q --device rxe0 -m device --ignore tests/test_docs.py' \
 	$(call or_say,The tests on soft-RoCE were NOT run: no guest can be booted here.)
+
+# Each example starts an interpreter, which is slow in the guest.
+test-guest-examples: test-packages
+	tests/guest/run --timeout 1800 'python -m pytest -p no:benchmark tests/test_docs.py -q --device rxe0 -m device'
 
 # The oldest and the newest rdma-core that we claim. The doctor shows that it is the one in use.
 test-rdma-core: test-packages

@@ -67,4 +67,5 @@ def test_failing(world):
 
 
 def test_creating_and_dropping_everything(device):
-    assert_no_leak(lambda: World(device).round_trip(), 40)
+    # Enough cycles that what malloc's caches keep, about a kilobyte, stays below the bound.
+    assert_no_leak(lambda: World(device).round_trip(), 160)
