@@ -1,4 +1,4 @@
-# Each target does its own set-up: system packages, .venv and the build. See docs/testing.md.
+# Each target does its own set-up: system packages, .venv and the build. See docs/internals/testing.md.
 
 PYTHON ?= python3
 WHEEL_PYTHONS ?= 3.10 3.11 3.12 3.13 3.14 3.14t 3.15

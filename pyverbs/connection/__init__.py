@@ -1,4 +1,4 @@
-"""RDMA as easy as a socket. docs/connections.md is the manual; pyverbs.aio has the same for asyncio."""
+"""RDMA as easy as a socket. docs/guide/connections.md is the manual; pyverbs.aio has the same for asyncio."""
 
 from pyverbs.connection.blocking import Connection, Listener, connect, listen
 from pyverbs.connection.errors import BufferTooShortError, EndOfMessagesError, PeerClosedError, ProtocolError

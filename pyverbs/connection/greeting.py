@@ -1,4 +1,4 @@
-"""The private data of a request, a reply or a rejection, as docs/wire-format.md describes it."""
+"""The private data of a request, a reply or a rejection, as docs/reference/wire-format.md describes it."""
 
 import struct
 from typing import Final, NamedTuple

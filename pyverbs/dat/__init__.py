@@ -1,4 +1,4 @@
-"""The programming model of uDAPL 2.0, with extensions that plug in. See docs/dat.md."""
+"""The programming model of uDAPL 2.0, with extensions that plug in. See docs/guide/dat.md."""
 
 from pyverbs.dat.conf import ConfEntry, read_conf
 from pyverbs.dat.constants import (

@@ -1,5 +1,5 @@
 /* Posting to and polling pyverbs objects from C or Cython, without the GIL and with every check of the binding.
- * Needs only Python.h. docs/cython.md explains it. */
+ * Needs only Python.h. docs/guide/cython.md explains it. */
 #ifndef PYVERBS_API_H
 #define PYVERBS_API_H
 

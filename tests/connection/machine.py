@@ -1,4 +1,4 @@
-"""The protocol's C state machine alone, through ctypes, and the frames of docs/wire-format.md."""
+"""The protocol's C state machine alone, through ctypes, and the frames of docs/reference/wire-format.md."""
 
 import ctypes as c
 import functools

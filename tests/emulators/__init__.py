@@ -1,4 +1,4 @@
-"""Emulated adapters under the system's own libibverbs. docs/testing.md describes them."""
+"""Emulated adapters under the system's own libibverbs. docs/internals/emulators.md describes them."""
 
 import contextlib
 import os

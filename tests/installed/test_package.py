@@ -63,7 +63,7 @@ def hot_loop(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cython")
     shutil.copy(ROOT / "docs/examples/hot_loop.pyx", folder)
     (folder / "setup.py").write_text(SETUP)
-    assert SETUP.strip() in (ROOT / "docs/cython.md").read_text()
+    assert SETUP.strip() in (ROOT / "docs/guide/cython.md").read_text()
     command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
     subprocess.run(command, cwd=folder, env=os.environ | {"CFLAGS": "-O0"}, check=True)
     return folder

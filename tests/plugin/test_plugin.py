@@ -7,7 +7,7 @@ import pytest
 
 import pyverbs  # noqa: F401  # pytester forgets the modules that a run imports, and an extension loads only once
 
-DOCS = Path(__file__).parents[2] / "docs/pytest-plugin.md"
+DOCS = Path(__file__).parents[2] / "docs/guide/pytest-plugin.md"
 
 
 @pytest.fixture

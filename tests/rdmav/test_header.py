@@ -1,4 +1,4 @@
-"""Every structure and function of verbs.h, against its rdmav_ namesake. docs/rdmav.md lists what is left out here."""
+"""Every structure and function of verbs.h, against its rdmav_ namesake. docs/guide/rdmav.md lists what is left out."""
 
 import functools
 import re

@@ -13,7 +13,7 @@ from pyverbs import enums, rdmav
 from pyverbs.rdmav import deprecate
 from tests.support.pairs import loop_back
 
-# Verbs that the package does not bind, as docs/verbs.md lists them; and the header's own plumbing.
+# Verbs that the package does not bind, as docs/guide/verbs.md lists them; and the header's own plumbing.
 UNBOUND = "counters|flow_action|_td$|null_mr|open_qp|reg_mr_iova|init_ah_from_wc|resolve_eth|static_providers"
 NEWER = "flush|dmah|_mr_ex|port_speed|export_dmabuf|comp_cntr|_buf$|buf_mr|mult_to"
 

@@ -1,4 +1,4 @@
-/* One end of the message protocol of docs/wire-format.md: a state machine with no I/O, no clock and no allocation.
+/* One end of the message protocol of docs/reference/wire-format.md: a state machine with no I/O, no clock and no allocation.
  *
  * The peer's frames go into protocol_receive(), and messages come out of the inbox. A message's bytes stay where they
  * arrived: the inbox has only the numbers of their slots. Frames for the peer come out of the outbox, but for those

@@ -160,7 +160,7 @@ def test_a_hook_that_raises_is_reported_and_loses_no_event(register, make_side, 
 
 
 def test_the_manuals_extension_is_installed_as_a_separate_package(tmp_path, run_python):
-    page = (ROOT / "docs/dat-extensions.md").read_text()
+    page = (ROOT / "docs/guide/dat-extensions.md").read_text()
     project, site = tmp_path / "project", tmp_path / "site"
     project.mkdir()
     (project / "pyproject.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
