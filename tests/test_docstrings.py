@@ -1,6 +1,5 @@
 """Every public name explains itself. `python -m tests.test_docstrings` lists, by file, those that do not."""
 
-import ast
 import collections
 import enum
 import functools
