@@ -7,6 +7,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 MLX5 = str(HERE / "mlx5/run")
+EFA = str(HERE / "efa/run")
 LINKS = ["ib", "eth"]
 GID_INDEX = {"ib": 0, "eth": 3}  # on RoCE, that of 127.0.0.1 in version 2
 

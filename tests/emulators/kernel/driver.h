@@ -7,14 +7,14 @@
  * an errno. Where the driver leaves out a verb, the core answers EOPNOTSUPP.
  */
 extern const struct driver {
-	const char *name, *node_type, *board_id, *modalias;	/* as sysfs shows them */
+	const char *name, *node_type, *board_id, *modalias;	/* as sysfs shows them; board_id may be NULL */
 	int abi_version;
 	uint64_t guid;
 	unsigned comp_vectors;
+	bool own_fabric;	/* neither InfiniBand nor Ethernet, so RDMA CM does not take the device */
+	uint32_t unknown_qp_attributes;	/* those that a query may not name */
 	size_t object_sizes[KINDS];	/* where the driver's structure extends the core's */
 
-	/* Offsets in the process's page of doorbells. A store to one of them leads to run(). */
-	uint16_t doorbell_registers[DOORBELL_REGISTERS];
 	void (*power_on)(void);
 	bool (*run)(struct process *process);	/* does what the process has posted; returns whether there was any */
 
@@ -27,6 +27,8 @@ extern const struct driver {
 	int (*alloc_pd)(struct command *command, struct object *pd);
 	int (*alloc_xrcd)(struct command *command, struct xrcd *xrcd);
 	int (*create_ah)(struct command *command, struct ah *ah);
+	int (*reg_mr)(const struct mr *mr, uint32_t *key);	/* may refuse it or choose its key; optional */
+	int (*query_mr)(struct method *method, struct mr *mr);
 	int (*alloc_mw)(struct command *command, struct mw *mw);
 	int (*alloc_dm)(struct method *method, struct dm *dm);
 

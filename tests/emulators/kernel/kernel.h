@@ -39,6 +39,7 @@ struct process {
 	struct list queues;	/* the driver's */
 	pid_t pid;
 	int socket, doorbells;
+	void *doorbell_page;
 	unsigned references;
 	uint64_t pinned_pages;
 	bool manual, gone;

@@ -121,7 +121,8 @@ int main(int count, char **arguments)
 
 	setenv(SOCKET_VARIABLE, secret, true);
 	setenv("SYSFS_PATH", root, true);
-	setenv("MOCK_LINK", link, true);
+	if (!driver.own_fabric)
+		setenv("MOCK_LINK", link, true);
 	setenv("PYVERBS_TEST_ADDRESS", "127.0.0.1", true);
 	if (!preloaded || !strstr(preloaded, arguments[1]))	/* last, as a sanitizer's runtime must be first */
 		setenv("LD_PRELOAD", preloaded ? join(preloaded, ":", arguments[1]) : arguments[1], true);

@@ -20,6 +20,13 @@ void port_init(bool ethernet)
 	uint8_t *id = link_local.s6_addr + 8;
 
 	memcpy(id, &(uint64_t){ htobe64(driver.guid) }, 8);
+	if (driver.own_fabric) {
+		port = (struct port){
+			.mtu = IBV_MTU_4096, .gids = { { link_local, IBV_GID_TYPE_IB } }, .gid_count = 1,
+			.gid_table_length = 1, .pkeys = { 0xffff }, .pkey_count = 1, .pkey_table_length = 1,
+		};
+		return;
+	}
 	if (!ethernet) {
 		port = (struct port){
 			.lid = 7, .mtu = IBV_MTU_4096, .gids = { { link_local, IBV_GID_TYPE_IB } }, .gid_count = 1,

@@ -27,7 +27,7 @@ struct process *process_new(int socket)
 		panic("SO_PEERCRED");
 	process->pid = peer.pid;
 	process->socket = socket;
-	process->doorbells = shared_memory(PAGE, NULL);
+	process->doorbells = shared_memory(PAGE, &process->doorbell_page);
 	process->references = 1;
 	list_init(&process->queues);
 	list_add(&processes, &process->link);
@@ -46,8 +46,10 @@ void process_end(struct process *process)
 
 void process_release(struct process *process)
 {
-	if (!--process->references)
-		free(process);
+	if (--process->references)
+		return;
+	munmap(process->doorbell_page, PAGE);
+	free(process);
 }
 
 static bool copy(typeof(process_vm_readv) *move, struct process *process, void *ours, uint64_t theirs, size_t size)

@@ -48,7 +48,6 @@ static int dispatch(struct call *call)
 	case REQUEST_HELLO:
 		call->process->manual = call->request.manual;
 		call->fd = dup(call->process->doorbells);
-		memcpy(call->reply.registers, driver.doorbell_registers, sizeof(call->reply.registers));
 		return 0;
 	case REQUEST_OPEN:
 		(call->request.node == NODE_CM ? cm_open : uverbs_open)(call);

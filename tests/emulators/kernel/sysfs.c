@@ -70,7 +70,8 @@ void sysfs_create(const char *root)
 	put(device, "node_type", "%s\n", driver.node_type);
 	put(device, "node_guid", "%04x:%04x:%04x:%04x\n", (uint16_t)(guid >> 48), (uint16_t)(guid >> 32),
 	    (uint16_t)(guid >> 16), (uint16_t)guid);
-	put(device, "board_id", "%s\n", driver.board_id);
+	if (driver.board_id)
+		put(device, "board_id", "%s\n", driver.board_id);
 	put(device, "device/modalias", "%s\n", driver.modalias);
 	for (unsigned i = 0; i < port.gid_table_length; i++)
 		put_gid(device, i);

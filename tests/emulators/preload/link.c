@@ -15,7 +15,6 @@ static struct sockaddr_un kernel_address = { .sun_family = AF_UNIX };
 static int kernel = -1;
 static pid_t owner;		/* a child of vfork sees its parent's variables */
 static char *doorbells;		/* set once the connection is up */
-static uint16_t registers[DOORBELL_REGISTERS];
 static bool eager, manual;
 
 static int new_socket(void)
@@ -65,7 +64,6 @@ static int connect_to_kernel(void)
 	close(page);
 	if (mapping == MAP_FAILED)
 		return ENOMEM;
-	memcpy(registers, reply.registers, sizeof(registers));
 	owner = getpid();
 	__atomic_store_n(&doorbells, mapping, __ATOMIC_RELEASE);
 	return 0;
@@ -90,6 +88,11 @@ bool link_is_up(void)
 	return doorbells && owner == getpid();
 }
 
+const void *link_doorbells(void)
+{
+	return manual ? NULL : doorbells;
+}
+
 /* Not inlined, so that callgrind can leave it out by name. */
 __attribute__((noinline)) void mock_step(void)
 {
@@ -98,15 +101,7 @@ __attribute__((noinline)) void mock_step(void)
 
 static __attribute__((noinline)) void forward_doorbells(void)
 {
-	bool rung = false;
-
-	for (int i = 0; i < DOORBELL_REGISTERS; i++) {
-		uint64_t *word = (uint64_t *)(doorbells + registers[i]);
-
-		if (__atomic_load_n(word, __ATOMIC_RELAXED))
-			rung |= __atomic_exchange_n(word, 0, __ATOMIC_ACQ_REL) != 0;
-	}
-	if (rung) {	/* a full socket already holds a doorbell */
+	if (doorbells_rung(doorbells)) {	/* a full socket already holds a doorbell */
 		int saved = errno;
 
 		send(kernel, &(struct request){ .kind = REQUEST_DOORBELL }, sizeof(struct request),

@@ -11,7 +11,7 @@
 /* A file of the mock kernel is the reading end of a pipe. This mode tells a device node from other pipes. */
 #define NODE_MODE (S_IFIFO | S_ISVTX | 0600)
 
-enum { PAGE = 4096, DOORBELL_REGISTERS = 5, NODE_MAJOR = 231, NODE_MINOR = 192 };
+enum { PAGE = 4096, NODE_MAJOR = 231, NODE_MINOR = 192 };
 #define NODE_FOLDER "dev/char/231:192"	/* in sysfs */
 enum node { NODE_UVERBS, NODE_CM };
 
@@ -50,7 +50,6 @@ struct reply {
 	uint64_t address;		/* of the pages, or of where the number of a new descriptor belongs */
 	uint64_t size;
 	bool writable;
-	uint16_t registers[DOORBELL_REGISTERS];	/* their offsets in the page */
 };
 
 /* Room for the one descriptor that a reply may carry. */

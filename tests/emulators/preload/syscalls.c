@@ -225,3 +225,16 @@ int stat64(const char *path, struct stat64 *status)
 {
 	return stat(path, (struct stat *)status);
 }
+
+/* What a library calls that was built for glibc before 2.33, as conda-forge's are. */
+int __fxstat(int version, int fd, struct stat *status)
+{
+	(void)version;
+	return fstat(fd, status);
+}
+
+int __xstat(int version, const char *path, struct stat *status)
+{
+	(void)version;
+	return stat(path, status);
+}

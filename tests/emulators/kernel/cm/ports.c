@@ -1,4 +1,5 @@
 /* Binding to ports, and listening on them. */
+#include "../driver.h"
 #include "cm.h"
 
 enum { FIRST_EPHEMERAL = 32768, LAST_EPHEMERAL = 60999, LARGEST_BACKLOG = 1024 };
@@ -49,6 +50,8 @@ int id_bind(struct id *id, const struct address *address)
 
 	REQUIRE(id->state == ID_IDLE);
 	REQUIRE(address->family != AF_INET6 || !IN6_IS_ADDR_LINKLOCAL(&address->ip) || address->scope);
+	if (!any && driver.own_fabric)
+		return ENODEV;
 	if (!any && !port_has_address(&address->ip))
 		return EADDRNOTAVAIL;
 	if (!id->one_family_set)

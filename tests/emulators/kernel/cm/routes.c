@@ -44,7 +44,7 @@ int cm_resolve_addr(struct cm_command *command)
 		destination.ip = own_address(destination.family);
 	id->destination = destination;
 	id->state = ID_ADDR_QUERY;
-	error = gid_is_multicast(&destination.ip) ? 0 : port_route_to(&destination.ip);
+	error = driver.own_fabric ? ENODEV : gid_is_multicast(&destination.ip) ? 0 : port_route_to(&destination.ip);
 	if (error == ETIMEDOUT) {
 		timer_start(&id->timer, (uint64_t)in->timeout_ms * MILLISECOND, give_up_on_neighbour);
 	} else if (error) {

@@ -67,7 +67,8 @@ int query_port(struct command *command)
 	driver.query_port(out);
 	out->state = IBV_PORT_ACTIVE;
 	out->phys_state = 5;	/* LinkUp */
-	out->link_layer = port.ethernet ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND;
+	if (!driver.own_fabric)
+		out->link_layer = port.ethernet ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND;
 	out->lid = port.lid;
 	out->active_mtu = port.mtu;
 	out->gid_tbl_len = port.gid_table_length;

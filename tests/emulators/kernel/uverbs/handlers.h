@@ -25,7 +25,7 @@ command_handler alloc_pd, dealloc_pd, open_xrcd, close_xrcd, create_ah, destroy_
 
 /* memory.c */
 command_handler reg_mr, rereg_mr, dereg_mr, alloc_mw, dealloc_mw;
-method_handler advise_mr, reg_dmabuf_mr, alloc_dm, free_dm, reg_dm_mr;
+method_handler query_mr, advise_mr, reg_dmabuf_mr, alloc_dm, free_dm, reg_dm_mr;
 
 /* cq.c */
 command_handler create_comp_channel, create_cq, create_cq_ex, modify_cq, resize_cq, destroy_cq;

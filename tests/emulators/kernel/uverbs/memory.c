@@ -52,8 +52,18 @@ int reg_mr(struct command *command)
 	mr->iova = in->hca_va;
 	mr->access = in->access_flags;
 	out->mr_handle = mr->object.handle;
-	out->lkey = out->rkey = key_of(&mr->object);
-	return object_commit(&mr->object, object_pin(&mr->object, command->call, mr->address, pinned_size(mr)));
+	out->lkey = key_of(&mr->object);
+	error = driver.reg_mr ? driver.reg_mr(mr, &out->lkey) : 0;
+	out->rkey = out->lkey;
+	return object_commit(&mr->object, error ?: object_pin(&mr->object, command->call, mr->address, pinned_size(mr)));
+}
+
+/* The first of a driver's own methods on an MR, and the first of its attributes. */
+int query_mr(struct method *method)
+{
+	struct mr *mr = object_find(method->context, method_value(method, 1 << UVERBS_ID_NS_SHIFT), MR);
+
+	return !driver.query_mr ? EPROTONOSUPPORT : mr ? driver.query_mr(method, mr) : ENOENT;
 }
 
 int rereg_mr(struct command *command)

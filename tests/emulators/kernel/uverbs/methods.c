@@ -15,6 +15,7 @@ static const struct entry {
 	METHOD(MR, ADVISE_MR, advise_mr),
 	METHOD(MR, REG_DMABUF_MR, reg_dmabuf_mr),
 	METHOD(MR, DM_MR_REG, reg_dm_mr),
+	{ UVERBS_OBJECT_MR, 1 << UVERBS_ID_NS_SHIFT, query_mr, "query_mr" },
 	METHOD(DM, DM_ALLOC, alloc_dm),
 	METHOD(DM, DM_FREE, free_dm),
 };

@@ -163,6 +163,8 @@ int query_qp(struct command *command)
 	struct qp *qp = find_real_qp(command, in->qp_handle);
 
 	REQUIRE(qp);
+	if (in->attr_mask & driver.unknown_qp_attributes)
+		return EOPNOTSUPP;
 #define REPORT(bit, field) out->field = qp->attr.field;
 	ATTRIBUTES(REPORT)
 	out->cur_qp_state = out->qp_state;

@@ -80,8 +80,6 @@ const struct driver driver = {
 		[SRQ] = sizeof(struct mlx5_srq), [QP] = sizeof(struct mlx5_qp), [WQ] = sizeof(struct mlx5_wq),
 		[FLOW] = sizeof(struct mlx5_flow),
 	},
-	/* That of CQs, and both halves of the two BlueFlame registers. */
-	.doorbell_registers = { MLX5_CQ_DOORBELL, 0x800, 0x900, 0xa00, 0xb00 },
 	.power_on = adapter_power_on,
 	.run = adapter_run,
 	.alloc_context = mlx5_alloc_context,
