@@ -59,6 +59,10 @@ class BuildPy(build_py):
     def run(self) -> None:
         prepare()
         super().run()
+        if not self.editable_mode:
+            runpy.run_path(str(ROOT / "tools/docstrings.py"))["generate"](
+                ROOT / "pyverbs", Path(self.build_lib, "pyverbs")
+            )
 
 
 class BuildExt(build_ext):

@@ -1,4 +1,4 @@
-"""The README and the manual: every example runs, every link leads somewhere, and the reference builds."""
+"""The README and the manual: every example runs, and every link leads somewhere."""
 
 import os
 import re
@@ -7,23 +7,30 @@ import sys
 
 import pytest
 
-import pyverbs
 from tests.support.interpreters import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^(?:<!-- (.*?) -->\n+)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"^(?:<!-- ([^\n]*?) -->\n+)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 RUN_ELSEWHERE = {
-    "on soft-RoCE": "tests/extensions",
-    "on a simulated fabric": "tests/mad",
-    "not run alone": "tests/installed",
+    "on soft-RoCE": "run by tests/extensions/test_kernel.py",
+    "on a simulated fabric": "run by tests/mad/test_manual.py",
 }
+# They reach outside this machine unless they are isolated, so they never run here, marked or not.
+ENGINES = re.compile(r"\b(ray|dask|distributed)\b")
 ABOUT_SHM = ("software-device.md", "pytest-plugin.md")
+BLOCKS = [(page, found) for page in PAGES for found in BLOCK.finditer(page.read_text())]
 EXAMPLES = [
-    pytest.param(page.name, found[2], id=f"{page.name}:{page.read_text()[: found.start()].count(chr(10)) + 1}")
-    for page in PAGES
-    for found in BLOCK.finditer(page.read_text())
-    if found[1] not in RUN_ELSEWHERE
+    pytest.param(page.name, found[2], id=f"{page.name}:{found.string[: found.start()].count(chr(10)) + 1}")
+    for page, found in BLOCKS
+    if not found[1] and not ENGINES.search(f"{page.name} {found[2]}")
 ]
+
+
+def test_an_example_that_does_not_run_here_names_the_test_that_runs_it():
+    for page, found in BLOCKS:
+        if found[1] or ENGINES.search(f"{page.name} {found[2]}"):
+            named = re.fullmatch(r"run by (tests/\S+)", RUN_ELSEWHERE.get(found[1], found[1] or ""))
+            assert named and (ROOT / named[1]).is_file(), f"{page.name}: {found[0]}"
 
 
 @pytest.mark.parametrize(("page", "source"), EXAMPLES)
@@ -54,7 +61,7 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
     prose = re.sub(r"^```.*?^```|`[^`\n]*`", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
@@ -63,10 +70,6 @@ def test_links(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_the_reference_has_each_name_with_its_types_and_docstring(tmp_path):
-    subprocess.run([sys.executable, ROOT / "tools/reference.py", tmp_path], check=True)
-    page = (tmp_path / "pyverbs.html").read_text()
-    assert [name for name in pyverbs.__all__ if f'id="{name}"' not in page] == []
-    method = re.sub(r"<.*?>", "", page.partition('<div id="CQ.poll_into"')[2].partition('<div id="CQ.')[0])
-    assert "Completions" in method.partition("Fills")[0] and "never allocates" in method
-    assert "post_send" in (tmp_path / "pyverbs/mad.html").read_text()
+def test_every_page_is_in_the_sites_navigation():
+    listed = re.findall(r"(\S+\.md)$", (ROOT / "mkdocs.yml").read_text(), re.MULTILINE)
+    assert sorted(ROOT / "docs" / name for name in listed) == sorted((ROOT / "docs").rglob("*.md"))

@@ -16,22 +16,14 @@ from tests.support.interpreters import ROOT
 
 TOOL = runpy.run_path(str(ROOT / "tools/docstrings.py"))
 COMPILED = TOOL["definitions"](ROOT / "pyverbs/_core")
-# The other packages offer all their names at their root.
-NESTED = ("pyverbs.providers.", "pyverbs.integrations.", "pyverbs.extensions.channel", "pyverbs.rdmav.deprecate")
+# Of the other packages, only the root is public.
+NESTED = ["extensions.channel", "rdmav.deprecate"]
 
 
 def modules():
-    yield pyverbs
-    yield importlib.import_module("pytest_pyverbs")
-    for found in pkgutil.walk_packages(pyverbs.__path__, "pyverbs."):
-        if "._" in found.name or found.name in ("pyverbs.cli", "pyverbs.shm"):
-            continue
-        if found.name.count(".") == 1 or found.name.startswith(NESTED):
-            try:
-                yield importlib.import_module(found.name)
-            except ImportError:
-                if not found.name.startswith("pyverbs.providers."):  # some exist only to say that they are left out
-                    raise
+    names = [found.name for found in pkgutil.iter_modules(pyverbs.__path__) if not found.name.startswith(("_", "cli"))]
+    names = ["pyverbs", "pytest_pyverbs", "pytest_pyverbs.pair", *(f"pyverbs.{name}" for name in names + NESTED)]
+    return map(importlib.import_module, names)
 
 
 def is_ours(thing):

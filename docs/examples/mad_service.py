@@ -20,9 +20,10 @@ def serve(agent: mad.Agent, request: mad.Message) -> None:
 
 
 def main(device: str | None = None) -> None:
-    service = {"mgmt_class": VENDOR, "class_version": 1, "oui": OUI, "methods": [Method.GET]}
     with (
-        mad.register(device, **service, rmpp=RMPP, recv_handler=serve) as server,
+        mad.register(
+            device, mgmt_class=VENDOR, class_version=1, oui=OUI, methods=[Method.GET], rmpp=RMPP, recv_handler=serve
+        ) as server,
         mad.register(device, rmpp=RMPP) as client,
     ):
         where = server.address.message_options()

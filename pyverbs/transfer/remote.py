@@ -1,4 +1,4 @@
-"""A region as its peers know it, and its byte form. docs/internals/transfer.md has the format."""
+"""A region as its peers know it, and its byte form. docs/reference/formats.md has the format."""
 
 import struct
 import zlib

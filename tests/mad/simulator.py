@@ -12,7 +12,7 @@ import uuid
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-SEARCH_PATH = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"])
+SEARCH_PATH = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", os.path.dirname(sys.executable)])
 # A small fabric. opensm gives out the LIDs h1 1, s1 2, s2 3, h2 4 and 5, h3 6.
 NODES = {"h1": ("Hca", 1), "h2": ("Hca", 2), "h3": ("Hca", 1), "s1": ("Switch", 8), "s2": ("Switch", 8)}
 LINKS = [

@@ -7,7 +7,7 @@ from tests.shm.differential.steps import GRH, Post, Receive, Reconnect
 
 PATIENCE = 30
 # Where soft-RoCE departs from the specification: for each fault, what shm0 reports and what it may instead.
-# docs/guide/software-device.md gives the rules.
+# docs/internals/software-device.md gives the rules.
 TOLERATED = {
     "local key": [("LOC_PROT_ERR", "WR_FLUSH_ERR"), ("LOC_PROT_ERR", "LOC_QP_OP_ERR"), ("SQE", "ERR")],
     "bind": [("MW_BIND_ERR", "WR_FLUSH_ERR")],
