@@ -6,6 +6,8 @@ RDMA_CORES ?= 28.9 65
 FUZZ_SECONDS ?= 600
 BIN := .venv/bin
 INSTALLED := .venv/installed
+QUICK_BUILD := .venv/quick-build
+TEST_GROUPS := test mad guest bench
 SDIST = $$(echo $(CURDIR)/dist/*.tar.gz)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
@@ -31,7 +33,7 @@ or_say = ; status=$$?; if [ $$status = 69 ] && [ -z "$$CI" ]; then echo '$(1)'; 
 
 help:
 	@echo 'make demo      run pyverbs ping, on a device of this machine or else on the software device'
-	@echo 'make test      run every test; its parts are test-host, -mlx5, -guest, -iwarp, -installed, -sanitized and -free-threaded'
+	@echo 'make test      run every test; docs/internals/testing.md lists its parts'
 	@echo 'make test-all  also run what is too slow for each change, such as test-rdma-core'
 	@echo 'make lint      check style, types and stubs'
 	@echo 'make bench     measure the binding beside C and other bindings'
@@ -39,21 +41,30 @@ help:
 	@echo 'make soak      run the random and stress tests at full length'
 	@echo 'make fuzz      fuzz each parser of what a peer sends'
 	@echo 'make coverage  measure the lines that the tests run'
-	@echo 'make docs      build the API reference from the docstrings'
+	@echo 'make docs      build the manual and the API reference, in build/site'
 	@echo 'make setup     only build, into .venv'
 
 setup: $(INSTALLED)
 
 build-packages:
-	@tools/packages.sh build
+	@tools/packages.sh build $(GROUPS)
 
-$(INSTALLED): $(BUILD_INPUTS) | build-packages
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+$(BIN)/pip: | build-packages
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): $(BUILD_INPUTS) | build-packages $(BIN)/pip
+	@tools/build.sh '.[dev]'
+	@touch $@ $(QUICK_BUILD)
+
+# Lightly optimised, and without the development tools. Every other target replaces it with the full build.
+$(QUICK_BUILD): $(BUILD_INPUTS) | build-packages $(BIN)/pip
+	@rm -f $(INSTALLED)
+	@CFLAGS='-Og -g0' tools/build.sh .
 	@touch $@
 
-demo: setup
+demo: $(QUICK_BUILD)
 	@$(BIN)/pyverbs ping
+	@test -e $(INSTALLED) || echo 'These figures are from a quick build. `make setup demo` shows those of the optimised one.'
 
 test: test-guest test-iwarp test-host test-mlx5 test-installed test-sanitized test-free-threaded
 
@@ -64,8 +75,10 @@ test-pytorch: setup
 	$(BIN)/pip install --quiet --disable-pip-version-check torch
 	$(PYTEST) tests/connection/test_pytorch.py tests/transfer/test_regions.py -q
 
+# Asked for before the build too, so that a user without root learns at once of all that is missing.
+test-packages: GROUPS := $(TEST_GROUPS)
 test-packages: setup
-	@tools/packages.sh test mad guest bench
+	@tools/packages.sh $(TEST_GROUPS)
 
 test-host: test-packages
 	$(BIN)/python -m pytest benchmarks -q --benchmark-disable
@@ -97,7 +110,8 @@ test-rdma-core: test-packages
 	done) $(call or_say,The tests over other releases of rdma-core were NOT run.)
 
 test-installed: sdist test-packages
-	CFLAGS=-O0 tools/installed.sh $(PYTHON) $(SDIST) benchmarks tests --device shm0 -k 'benchmarks or queues'
+	CFLAGS=-O0 ALSO=mypy tools/installed.sh $(PYTHON) $(SDIST) benchmarks tests --device shm0 -k 'benchmarks or queues' -- \
+		tests/installed/test_first_transfer.py tests/installed/in_an_editor.py
 
 # On the older kernel, whose driver says less.
 test-iwarp: test-packages
@@ -166,7 +180,7 @@ lint: setup
 	$(BIN)/lint-imports --no-cache
 	@# import-linter reads only .py files.
 	! grep -rnE '(from|import) pyverbs\.(cli|connection|aio|dat|extensions|mad|rdmav|transfer)' pyverbs/_core --include='*.py[xi]'
-	$(BIN)/mypy --strict pyverbs pytest_pyverbs tools setup.py
+	$(BIN)/mypy --strict pyverbs pytest_pyverbs tools setup.py docs/examples
 	$(BIN)/python -m mypy.stubtest pyverbs._core.verbs pyverbs.connection.datapath.native \
 		--allowlist tools/stubtest-allowlist.txt --ignore-unused-allowlist
 
@@ -175,9 +189,13 @@ bench: setup
 	test -d build/nixl || $(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target build/nixl nixl-cu12 || true
 	$(BIN)/python -m pytest benchmarks -q
 
+# The API reference is read from the package as it is installed, where the stubs have their docstrings.
 docs: setup
-	$(BIN)/python tools/reference.py build/reference
-	@echo Open build/reference/index.html
+	rm -rf build/documented
+	$(BIN)/python setup.py --quiet build_py --build-lib build/documented
+	$(BIN)/zensical build --clean --strict
+	$(PYTEST) tests/built_site.py -q
+	@echo 'To read and search it: $(BIN)/python -m http.server --bind 127.0.0.1 --directory build/site'
 
 sdist: setup
 	@rm -f dist/*.tar.gz
@@ -191,5 +209,6 @@ test-wheels: wheels
 		tools/installed.sh $$(tools/python.sh $$version) dist/*-cp$$(echo $$version | tr -d .)-manylinux*.whl \
 			tests/installed tests/core -k 'not missing_header' || exit; \
 	done
-	tools/installed.sh $(PYTHON) $(SDIST) tests/installed
-	tools/installed.sh $(PYTHON) git+file://$(CURDIR) tests/installed
+	for package in $(SDIST) git+file://$(CURDIR); do \
+		ALSO="$$ALSO mypy" tools/installed.sh $(PYTHON) $$package tests/installed/*.py || exit; \
+	done

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs those system packages of the named groups that are missing: build, guest, test, mad, fuzz, bench, aarch64.
-# Only `build` is a must; what needs the others says so itself when it finds them missing.
+# Without root or sudo it stops, with the command for root to run. If apt lacks a package, only `build` is a must.
 set -eu
 
 packages_of() {
@@ -24,26 +24,37 @@ apt_get() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@"
 }
 
-updated=
-for group in "$@"; do
-    packages=$(packages_of "$group")
-    if ! command -v apt-get >/dev/null; then
-        echo "No apt here; assuming the equivalents of: $packages"
-        continue
-    fi
-    missing=
-    for package in $packages; do
+missing_of() {
+    for package in $(packages_of "$1"); do
         case $(dpkg-query --show --showformat='${db:Status-Status} ' "$package" 2>/dev/null || true) in
         installed* | *" installed"*) ;;
-        *) missing="$missing $package" ;;
+        *) printf ' %s' "$package" ;;
         esac
     done
-    [ -n "$missing" ] || continue
+}
 
-    echo "Installing$missing"
+if ! command -v apt-get >/dev/null; then
+    for group in "$@"; do
+        echo "No apt here; assuming the equivalents of: $(packages_of "$group")"
+    done
+    exit
+fi
+
+missing=$(for group in "$@"; do packages_of "$group" >/dev/null && missing_of "$group"; done)
+if [ -n "$missing" ]; then
+    if ! as_root true 2>/dev/null; then
+        echo "System packages are missing, and you cannot use sudo. Have root run this, then try again:" >&2
+        echo "  apt-get update && apt-get install --no-install-recommends$missing" >&2
+        exit 1
+    fi
     # One broken repository fails the update; the install shows whether that matters.
-    [ -n "$updated" ] || apt_get update || true
-    updated=yes
+    apt_get update || true
+fi
+
+for group in "$@"; do
+    missing=$(missing_of "$group")
+    [ -n "$missing" ] || continue
+    echo "Installing$missing"
     # shellcheck disable=SC2086
     if ! apt_get install --yes --no-install-recommends $missing >/dev/null; then
         echo "Could not install them. As root, run: apt-get install$missing" >&2
@@ -52,17 +63,18 @@ for group in "$@"; do
 done
 
 # Installing Debian's prometheus would start a server, so promtool alone is taken out of the package.
+bin=$(cd "$(dirname "$0")/.." && pwd)/.venv/bin
 case " $* " in *" mad "*)
-    if command -v apt-get >/dev/null && ! command -v promtool >/dev/null; then
-        echo "Installing promtool"
-        [ -n "$updated" ] || apt_get update || true
+    if ! command -v promtool >/dev/null && [ ! -x "$bin/promtool" ]; then
+        echo "Installing promtool in .venv"
         scratch=$(mktemp -d)
         trap 'rm -rf "$scratch"' EXIT
         cd "$scratch"
+        download() { apt-get -qq download promtool || apt-get -qq download prometheus; }
         {
-            { apt-get -qq download promtool || apt-get -qq download prometheus; } 2>/dev/null &&
+            { download || { apt_get update; download; }; } 2>/dev/null &&
                 dpkg-deb --fsys-tarfile ./*.deb | tar -x ./usr/bin/promtool &&
-                as_root install usr/bin/promtool /usr/local/bin/
+                install -D usr/bin/promtool "$bin/promtool"
         } || echo "Could not install it. Put promtool, of the package prometheus, on PATH." >&2
     fi
     ;;
