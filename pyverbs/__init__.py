@@ -123,7 +123,7 @@ else:
         raise AttributeError(f"module 'pyverbs' has no attribute {name!r}")
 
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def get_include() -> str:
