@@ -18,7 +18,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "pyverbs._core.specs.fields": ("pyverbs._core.flow.fields",),
     "pyverbs._core.specs.layers": ("pyverbs._core.flow.layers",),
     "pyverbs._core.specs.steering": ("pyverbs._core.flow.steering",),
-    "pyverbs._core.unbound": ("pyverbs._core.base.unbound",),
+    "pyverbs._core.unbound": ("pyverbs.mr",),
     "pyverbs.cli.attributes": ("pyverbs.cli.common.attributes",),
     "pyverbs.cli.channel": ("pyverbs.cli.common.control",),
     "pyverbs.cli.options": ("pyverbs.cli.common.options",),

@@ -1,4 +1,4 @@
-"""Constants that rdma-core gained between releases 44 and 65, for a build against headers that lack them.
+"""Constants that rdma-core gained up to release 65, for a build against headers that lack them.
 
 Programs written for a later pyverbs import them at the top, even if they never use the verb. The ABI fixes the values.
 """
@@ -20,7 +20,7 @@ ENUMS = {
         "ibv_parent_domain_init_attr_mask": {"IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC": 4},
         "ibv_placement_type": {"IBV_FLUSH_GLOBAL": 1, "IBV_FLUSH_PERSISTENT": 2},
         "ibv_port_cap_flags2": {"IBV_PORT_LINK_SPEED_XDR_SUP": 1 << 12},
-        "ibv_qp_create_send_ops_flags": {"IBV_QP_EX_WITH_FLUSH": 1 << 11},
+        "ibv_qp_create_send_ops_flags": {"IBV_QP_EX_WITH_FLUSH": 1 << 11, "IBV_QP_EX_WITH_ATOMIC_WRITE": 1 << 12},
         "ibv_query_qp_data_in_order_caps": {
             "IBV_QUERY_QP_DATA_IN_ORDER_WHOLE_MSG": 1,
             "IBV_QUERY_QP_DATA_IN_ORDER_ALIGNED_128_BYTES": 2,
@@ -31,8 +31,8 @@ ENUMS = {
         },
         "ibv_selectivity_level": {"IBV_FLUSH_RANGE": 0, "IBV_FLUSH_MR": 1},
         "ibv_tph_mem_type": {"IBV_TPH_MEM_TYPE_VM": 0, "IBV_TPH_MEM_TYPE_PM": 1},
-        "ibv_wc_opcode": {"IBV_WC_FLUSH": 8},
-        "ibv_wr_opcode": {"IBV_WR_FLUSH": 14},
+        "ibv_wc_opcode": {"IBV_WC_FLUSH": 8, "IBV_WC_ATOMIC_WRITE": 9},
+        "ibv_wr_opcode": {"IBV_WR_FLUSH": 14, "IBV_WR_ATOMIC_WRITE": 15},
     },
     "librdmacm_enums": {
         "rdma_cm_event_type": {

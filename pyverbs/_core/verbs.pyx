@@ -43,7 +43,7 @@ from collections import OrderedDict
 
 from pyverbs import libibverbs_enums as enums
 from pyverbs._core.address import routes
-from pyverbs._core.base import discovery, names, unbound
+from pyverbs._core.base import discovery, names
 from pyverbs._core.diagnostics import explain, statuses
 from pyverbs._core.providers import quirks
 from pyverbs._core.queues import transitions
@@ -81,6 +81,8 @@ include "memory/tensors.pyx"
 include "memory/backing.pyx"
 include "memory/mr.pyx"
 include "memory/mr_foreign.pyx"
+include "memory/buf.pyx"
+include "memory/mr_ex.pyx"
 include "memory/gpu.pyx"
 include "memory/dm.pyx"
 include "memory/mw.pyx"

@@ -40,6 +40,11 @@ def _create_flag(flag: int, *qp_types: int, needs: str = "") -> Extension:
     return Extension(lambda s: probes.qp(s, *qp_types, create_flags=flag), command=Command.EX_CREATE_QP, needs=needs)
 
 
+def _send_op(flag: int, capability_bits: int) -> Extension:
+    capability = Capability("device_cap_flags_ex", "device_cap_flags_ex", capability_bits)
+    return Extension(lambda s: probes.qp(s, _RC, send_ops_flags=flag), capability, needs="qp_ex")
+
+
 def _basic(field: str, bits: int = -1) -> Capability:
     return Capability(f"orig_attr.{field}", field, bits)
 
@@ -49,22 +54,12 @@ def _odp(bits: int) -> Capability:
 
 
 _WINDOWS_OF_TYPE_2 = enums.IBV_DEVICE_MEM_WINDOW_TYPE_2A | enums.IBV_DEVICE_MEM_WINDOW_TYPE_2B
-_HAS_ATOMIC_WRITE = Capability("device_cap_flags_ex", "device_cap_flags_ex", 1 << 40)
-
-
-def _atomic_write(scratch: probes.Scratch) -> None:
-    flag = getattr(enums, "IBV_QP_EX_WITH_ATOMIC_WRITE", None)
-    if flag is None:
-        raise pyverbs.UnsupportedError(
-            "the libibverbs that pyverbs was built with lacks atomic writes", in_library=True
-        )
-    probes.qp(scratch, _RC, send_ops_flags=flag)
-
 
 # One that another needs comes first.
 CATALOG: dict[str, Extension] = {
     "qp_ex": Extension(lambda s: probes.qp(s, _RC, _UD, send_ops_flags=enums.IBV_QP_EX_WITH_SEND), in_library=True),
-    "atomic_write": Extension(_atomic_write, _HAS_ATOMIC_WRITE, needs="qp_ex"),
+    "atomic_write": _send_op(enums.IBV_QP_EX_WITH_ATOMIC_WRITE, 1 << 40),
+    "flush": _send_op(enums.IBV_QP_EX_WITH_FLUSH, 3 << 38),
     "raw_packet": Extension(lambda s: probes.qp(s, _RAW)),
     "block_self_mcast_lb": _create_flag(enums.IBV_QP_CREATE_BLOCK_SELF_MCAST_LB, _UD, _RAW),
     "scatter_fcs": _create_flag(enums.IBV_QP_CREATE_SCATTER_FCS, _RAW, needs="raw_packet"),

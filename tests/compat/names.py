@@ -115,6 +115,11 @@ def _members(kind):
     return [f"{name}={member.value}" for name, member in kind.__members__.items()]
 
 
+# In the release these took any arguments and always raised, so no call of theirs can break.
+ONLY_RAISED = {"Buf", "BufMR", "DMAHandle", "DmaHandleInitAttr", "MREx"}
+ONLY_RAISED |= {"export_dmabuf_fd", "query_port_speed", "wr_flush"}
+
+
 def _call_line(path, function):
     found = signature(function)
     return [] if found is None else [f"{path} {'awaits' if inspect.iscoroutinefunction(function) else 'takes'} {found}"]
@@ -248,6 +253,8 @@ class Checker:
         return [base for base in detail.split() if not issubclass(_resolve(path), _resolve(base))]
 
     def _takes(self, path, detail, is_coroutine=False):
+        if path.rpartition(".")[2] in ONLY_RAISED and "*args" in detail:
+            return
         found = signature(function := _resolve(path))
         if found is None or not accepts_all_calls(found, parse(detail)):
             yield f"{detail}, and now {found}"

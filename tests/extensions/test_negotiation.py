@@ -106,6 +106,6 @@ def test_devinfo_prints_them(ctx, capsys):
 def test_the_software_device_keeps_what_it_has():
     """Tests skip where their extension is missing, so the loss of one would fail no other."""
     lacking = {"atomic_write", "cq_moderation", "cvlan_stripping", "packet_pacing", "pci_write_end_padding"}
-    lacking |= {"scatter_fcs", "source_qpn", "tag_matching", "tso"}
+    lacking |= {"flush", "scatter_fcs", "source_qpn", "tag_matching", "tso"}
     with pyverbs.open_device("shm0") as ctx:
         assert {name: why for name, why in ctx.extensions.missing.items() if name not in lacking} == {}

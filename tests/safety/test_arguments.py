@@ -18,14 +18,14 @@ OTHERS = [None, True, float("inf"), "", "\0", "\udc80", "%s{0}\n", (), [None], {
 # A bare address cannot be checked, a descriptor would be taken over, and a long timeout is no mistake.
 LEFT_ALONE = {"address", "timeout", "cmd_fd"}
 # These would succeed, and pin gigabytes.
-MODEST = {(v.MR, "length"), (v.CQ, "cqe")}
+MODEST = {(v.MR, "length"), (v.MREx, "length"), (v.Buf, "size"), (v.CQ, "cqe")}
 # Truth values, and what is only kept for the caller.
 TAKES_ANYTHING = {
     *("signaled", "inline", "solicited", "fence", "solicited_only", "hold_gil", "implicit", "sq_sig_all", "wait"),
     *("remote_write", "remote_read", "atomic", "cq_context", "qp_context", "wq_context", "user_data", "obj"),
 }
 NOT_WHOLE_NUMBERS = {"spin", "keepalive", "grace", "data", "buffer", "rx_hash_key", "hdr", "atomic_wr"}
-NOT_WHOLE_NUMBERS |= {"local_offsets", "remote_offsets", "lengths", "wr_ids"}
+NOT_WHOLE_NUMBERS |= {"local_offsets", "remote_offsets", "lengths", "wr_ids", "arr"}
 
 
 def callables(world, kind):
@@ -132,6 +132,8 @@ def test_random_calls_with_random_arguments(world, seed):
         keys = [key for key in parameters(kind, name)[1] if key not in LEFT_ALONE and (kind, key) not in MODEST]
         for key in chance.sample(keys, min(len(keys), chance.randrange(3))):
             keywords[key] = chance.choice(pool)
+        if "wait" in keywords:  # an earlier send may be waiting for a receive
+            keywords["timeout"] = 0.01
         # ValueError is NumPy's answer when asked for the truth of an array.
         with contextlib.suppress(v.PyverbsError, ValueError):
             result = (kind if name == "__init__" else getattr(thing, name))(**keywords)

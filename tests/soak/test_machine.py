@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import resource
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -93,6 +94,8 @@ class Machine(RuleBasedStateMachine):
 
 def test_nothing_crashes_hangs_or_corrupts(pytestconfig, backend, device, device_address):
     soak = pytestconfig.getoption("soak")
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # a run keeps all that it makes open
     runs = 20 if device == "shm0" else 4  # any other may be emulated
     length = settings(
         max_examples=runs * 100 if soak else runs,

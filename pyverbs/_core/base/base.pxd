@@ -56,6 +56,19 @@ cdef extern from "base/lock.h" nogil:
     void pv_spin_unlock(pv_lock *lock)
     void pv_barrier(pv_lock *lock)
 
+cdef extern from "base/newer.h" nogil:
+    struct pv_dmah_init_attr:
+        uint32_t comp_mask, cpu_id
+        uint8_t ph, tph_mem_type
+
+    struct pv_mr_init_attr:
+        size_t length
+        int access, fd
+        uint64_t comp_mask, iova, fd_offset
+        void *addr
+        void *dmah
+        void *buf
+
 cdef extern from "base/loader.h" nogil:
     struct pv_verbs:
         ibv_device **(*ibv_get_device_list)(int *count) nogil
@@ -108,6 +121,15 @@ cdef extern from "base/loader.h" nogil:
         void (*ibv_unimport_pd)(ibv_pd *pd) nogil
         void (*ibv_unimport_mr)(ibv_mr *mr) nogil
         void (*ibv_unimport_dm)(ibv_dm *dm) nogil
+        void *(*ibv_alloc_dmah)(ibv_context *context, pv_dmah_init_attr *attr) nogil
+        int (*ibv_dealloc_dmah)(void *dmah) nogil
+        ibv_mr *(*ibv_reg_mr_ex)(ibv_pd *pd, pv_mr_init_attr *attr) nogil
+        void *(*ibv_alloc_buf)(ibv_pd *pd, size_t size, void **buf) nogil
+        void (*ibv_free_buf)(void *buf) nogil
+        ibv_mr *(*ibv_reg_buf_mr)(ibv_pd *pd, void *buf, void *address, size_t length, int access) nogil
+        int (*ibv_export_buf_dmabuf_fd)(void *buf) nogil
+        int (*ibv_dm_export_dmabuf_fd)(ibv_dm *dm) nogil
+        int (*ibv_query_port_speed)(ibv_context *context, uint32_t port, uint64_t *speed) nogil
 
     const char *pv_bind_verbs(pv_verbs *table, void *library)
     int pv_query_port(const pv_verbs *verbs, ibv_context *context, uint8_t port, ibv_port_attr *attr, size_t size)
@@ -140,6 +162,7 @@ cdef extern from "base/field.h" nogil:
         ibv_ops_wr ops
         ibv_xrcd_init_attr xrcd
         ibv_alloc_dm_attr dm
+        pv_dmah_init_attr dmah
         ibv_wq_init_attr wq_init
         ibv_wq_attr wq
 

@@ -2,7 +2,7 @@
 #ifndef PV_FIELD_H
 #define PV_FIELD_H
 
-#include <infiniband/verbs.h>
+#include "base/newer.h"
 
 /* What newer libraries add to ibv_port_attr, so that a build against older headers reports it too. */
 struct pv_newer_port_attr {
@@ -31,6 +31,7 @@ union pv_layouts {
 	struct ibv_ops_wr ops;
 	struct ibv_xrcd_init_attr xrcd;
 	struct ibv_alloc_dm_attr dm;
+	struct pv_dmah_init_attr dmah;
 	struct ibv_wq_init_attr wq_init;
 	struct ibv_wq_attr wq;
 };

@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
+#include "base/newer.h"
 
 #undef ibv_query_port
 #undef ibv_reg_mr
@@ -46,10 +47,11 @@ int rdma_query_addrinfo(struct rdma_cm_id *, struct rdma_addrinfo **);
 #define PV_NEWER_CM(X) X(rdma_set_local_ece) X(rdma_get_remote_ece) X(rdma_resolve_addrinfo) X(rdma_query_addrinfo)
 
 #define PV_SLOT(name) __typeof__(name) *name;
-struct pv_verbs { PV_VERBS(PV_SLOT) PV_NEWER_VERBS(PV_SLOT) };
+#define PV_TYPED_SLOT(name, result, ...) result (*name)(__VA_ARGS__);
+struct pv_verbs { PV_VERBS(PV_SLOT) PV_NEWER_VERBS(PV_SLOT) PV_UNDECLARED_VERBS(PV_TYPED_SLOT) };
 struct pv_cm { PV_CM(PV_SLOT) PV_NEWER_CM(PV_SLOT) };
 
-#define PV_BIND(name) table->name = (__typeof__(name) *)dlsym(library, #name);
+#define PV_BIND(name, ...) table->name = (__typeof__(table->name))dlsym(library, #name);
 #define PV_REQUIRE(name) PV_BIND(name) if (!table->name) return #name;
 
 /* Both return the first required symbol that the library lacks, or NULL. */
@@ -57,6 +59,7 @@ static inline const char *pv_bind_verbs(struct pv_verbs *table, void *library)
 {
 	PV_VERBS(PV_REQUIRE)
 	PV_NEWER_VERBS(PV_BIND)
+	PV_UNDECLARED_VERBS(PV_BIND)
 	return NULL;
 }
 

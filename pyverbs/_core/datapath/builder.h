@@ -10,6 +10,7 @@ struct pv_newer_qp_ex {
 	char older[offsetof(struct ibv_qp_ex, wr_abort)];
 	void (*wr_abort)(struct ibv_qp_ex *qp);
 	void (*wr_atomic_write)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, const void *value);
+	void (*wr_flush)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, size_t length, uint8_t type, uint8_t level);
 };
 
 /* Starts a request that has data. */
@@ -80,6 +81,9 @@ static inline void pv_wr_request(const struct pv_queue *queue, const struct ibv_
 	} else if ((int)wr->opcode == PV_WR_ATOMIC_WRITE) {
 		((struct pv_newer_qp_ex *)qp)->wr_atomic_write(qp, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
 								&wr->wr.atomic.compare_add);
+	} else if ((int)wr->opcode == PV_WR_FLUSH) {
+		((struct pv_newer_qp_ex *)qp)->wr_flush(qp, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
+							 wr->wr.atomic.compare_add, wr->wr.atomic.swap, wr->wr.atomic.swap >> 8);
 	} else {
 		pv_wr_operation(qp, wr, wr->opcode);
 		pv_wr_data(qp, wr);

@@ -51,7 +51,11 @@ struct pv_post_status {
 	int error;		/* for PV_PROVIDER */
 };
 
-/* Older headers lack these. An atomic write carries its value in compare_add. */
+/* Older headers lack these. An atomic write carries its value in compare_add.
+ * A flush carries its length there, and its placement type and level in the two low bytes of swap. */
+#define PV_WR_FLUSH 14
+#define PV_WC_FLUSH 8
+#define PV_EX_WITH_FLUSH (1u << 11)
 #define PV_WR_ATOMIC_WRITE 15
 #define PV_WC_ATOMIC_WRITE 9
 #define PV_EX_WITH_ATOMIC_WRITE (1u << 12)
@@ -69,16 +73,18 @@ struct pv_post_status {
 #define PV_WINDOWS (PV_BINDS | PV_BIT(LOCAL_INV) | PV_BIT(SEND_WITH_INV))
 #define PV_NEED_EXTRA (PV_BINDS | PV_BIT(TSO))
 /* ibv_post_send() cannot take these, so they go to the provider alone. */
-#define PV_UNCHAINED (1u << PV_WR_BIND_TYPE_1 | 1u << PV_WR_ATOMIC_WRITE)
+#define PV_BUILDER_ONLY (1u << PV_WR_FLUSH | 1u << PV_WR_ATOMIC_WRITE)
+#define PV_UNCHAINED (1u << PV_WR_BIND_TYPE_1 | PV_BUILDER_ONLY)
 
 static inline uint32_t pv_opcodes(enum ibv_qp_type type, uint64_t send_ops, bool tso)
 {
-	uint32_t atomic_write = send_ops & PV_EX_WITH_ATOMIC_WRITE ? 1u << PV_WR_ATOMIC_WRITE : 0;
+	uint32_t asked = (send_ops & PV_EX_WITH_ATOMIC_WRITE ? 1u << PV_WR_ATOMIC_WRITE : 0) |
+			 (send_ops & PV_EX_WITH_FLUSH ? 1u << PV_WR_FLUSH : 0);
 
 	switch (type) {
 	case IBV_QPT_RC:
 	case IBV_QPT_XRC_SEND:
-		return PV_SENDS | PV_WRITES | PV_WINDOWS | PV_FETCHES | atomic_write;
+		return PV_SENDS | PV_WRITES | PV_WINDOWS | PV_FETCHES | asked;
 	case IBV_QPT_UC:
 		return PV_SENDS | PV_WRITES | PV_WINDOWS;
 	case IBV_QPT_UD:
@@ -101,7 +107,7 @@ static inline uint64_t pv_every_send_op(enum ibv_qp_type type, bool atomics)
 /* Call once the queue's other fields are set. */
 static inline void pv_choose_paths(struct pv_queue *queue, uint64_t send_ops)
 {
-	uint32_t wr_opcodes = (send_ops & PV_SEND_OPS) | 1u << PV_WR_ATOMIC_WRITE;
+	uint32_t wr_opcodes = (send_ops & PV_SEND_OPS) | PV_BUILDER_ONLY;
 
 	if (queue->xrc)	/* mlx5's have no place for the number of the SRQ */
 		wr_opcodes &= ~(PV_BIT(BIND_MW) | PV_BIT(LOCAL_INV));
@@ -122,6 +128,7 @@ static const uint8_t pv_wc_opcodes[32] = {
 	[IBV_WR_LOCAL_INV] = IBV_WC_LOCAL_INV,
 	[IBV_WR_BIND_MW] = IBV_WC_BIND_MW,
 	[IBV_WR_TSO] = IBV_WC_TSO,
+	[PV_WR_FLUSH] = PV_WC_FLUSH,
 	[PV_WR_ATOMIC_WRITE] = PV_WC_ATOMIC_WRITE,
 	[PV_WR_BIND_TYPE_1] = IBV_WC_BIND_MW,
 };

@@ -59,7 +59,7 @@ cdef extern from "datapath/queue.h" nogil:
 
 cdef extern from "datapath/post.h" nogil:
     enum:
-        PV_WR_ATOMIC_WRITE, PV_WR_BIND_TYPE_1, PV_EX_WITH_ATOMIC_WRITE
+        PV_WR_FLUSH, PV_WR_ATOMIC_WRITE, PV_WR_BIND_TYPE_1
 
     struct pv_wr_extra:
         const pv_handle *mw

@@ -83,7 +83,7 @@ static pv_inline void pv_build_send(struct pv_queue *queue, const struct pv_requ
 		wr->wr.ud.ah = request->ah->object;
 		wr->wr.ud.remote_qpn = request->remote_qpn;
 		wr->wr.ud.remote_qkey = request->remote_qkey;
-	} else if ((PV_ATOMICS | 1u << PV_WR_ATOMIC_WRITE) >> request->opcode & 1) {
+	} else if ((PV_ATOMICS | PV_BUILDER_ONLY) >> request->opcode & 1) {
 		pv_build_atomic(request, wr);
 	}
 }

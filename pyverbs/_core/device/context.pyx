@@ -19,6 +19,7 @@ cdef class ContextResource(Resource):
     cdef DeviceAttr limits  # as they were at the opening
     cdef object quirks  # see providers/quirks.py
     cdef bint has_foreign_memory  # an MR of a dma-buf or of device memory has been made
+    cdef ibv_cq *spacer  # see the quirk unusable_offset
     cdef list spare_channels  # see channel.pyx
     cdef dict queue_pairs  # by number
 
@@ -31,6 +32,9 @@ cdef class ContextResource(Resource):
 
     cdef int destroy(self) noexcept nogil:
         pv_free_sleepers(&self.device)
+        if self.spacer != NULL:
+            self.verbs.ibv_destroy_cq(self.spacer)
+            self.spacer = NULL
         return self.verbs.ibv_close_device(self.device.context)
 
     cdef int release(self) except -1:
@@ -72,6 +76,8 @@ cdef int start_context(ContextResource res) except -1:
     cdef bint iwarp = res.device.context.device.transport_type == IBV_TRANSPORT_IWARP
     res.limits = query_device(res)
     res.quirks = quirks.of_device(res.limits.vendor_id, iwarp, res.name)
+    if "unusable_offset" in res.quirks:
+        res.spacer = res.verbs.ibv_create_cq(res.device.context, 32768, NULL, NULL, 0)
     return 0
 
 
@@ -241,10 +247,19 @@ cdef class Context(Handle):
             raise explain.failure(f"query port {port}", error, explain.port_fault(self, port))
         return attr
 
-    def query_port_speed(self, *args, **kwargs):
-        """Not bound: raises UnsupportedError."""
-        self.live()
-        raise unbound.refusal("query_port_speed()")
+    def query_port_speed(self, port_num):
+        """Returns the port's effective bandwidth, in units of 100 Mb/s."""
+        cdef uint32_t port = as_u32(port_num, "port_num")
+        cdef uint64_t speed = 0
+        cdef ContextResource res = self.res()
+        cdef int error
+        need_symbol(res.verbs.ibv_query_port_speed, "ibv_query_port_speed")
+        with nogil:
+            error = pv_enter(&res.handle) or pv_finish(
+                &res.handle, res.verbs.ibv_query_port_speed(res.device.context, port, &speed))
+        if res.failed(error):
+            raise refused(res, f"query the speed of port {port}", error, "that query", explain.port_fault(self, port))
+        return speed
 
     def query_pkey(self, port_num, index):
         """Returns the P_Key at `index`, in network byte order, as in C."""

@@ -116,3 +116,31 @@ def open_device(name=None, port=None):
         context.close()
         reasons.append(name)
     raise denied or discovery.no_active_port(reasons, port)
+
+
+cdef class FdArr(PyverbsObject):
+    """The first `count` descriptors of `arr`, for a vendor's way to open a device. It does not own them."""
+    cdef tuple fds
+
+    def __cinit__(self):
+        self.fds = ()
+
+    def __init__(self, arr=(), count=0):
+        self.fds = tuple([as_uint(fd, INT32_MAX, "each item of arr") for fd in first_items(arr, count, "arr")])
+
+    def close(self):
+        """Forgets the descriptors, and leaves them open."""
+        self.fds = ()
+
+    @property
+    def arr(self):
+        """The descriptors, as a new list."""
+        return list(self.fds)
+
+    @property
+    def count(self):
+        """The number of descriptors."""
+        return len(self.fds)
+
+    def __repr__(self):
+        return f"FdArr({self.arr}, {self.count})"

@@ -28,7 +28,7 @@ class Origin(NamedTuple):
 
 _CAUSES: dict[int, tuple[int, str]] = {
     e.IBV_WC_LOC_LEN_ERR: (errno.EMSGSIZE, "the message is longer than the buffer; post larger receives"),
-    e.IBV_WC_LOC_QP_OP_ERR: (errno.EINVAL, "the QP cannot do this request; check its opcode, flags and sizes"),
+    e.IBV_WC_LOC_QP_OP_ERR: (errno.EINVAL, "the QP cannot do this request; check its opcode, flags, sizes and lkeys"),
     e.IBV_WC_LOC_PROT_ERR: (
         errno.EFAULT,
         "the local memory is not registered for this; check the lkey, that the MR is still open and in the QP's PD, "

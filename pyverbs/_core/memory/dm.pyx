@@ -98,10 +98,19 @@ cdef class DM(Handle):
         """Closes imported device memory, and leaves the original alone."""
         unimport(self, self.resource is not None and (<DMResource>self.resource).imported)
 
-    def export_dmabuf_fd(self, *args, **kwargs):
-        """Not bound: raises UnsupportedError."""
-        self.live()
-        raise unbound.refusal("export_dmabuf_fd()")
+    def export_dmabuf_fd(self):
+        """Returns a new descriptor of a dma-buf of this memory, which the caller closes."""
+        cdef DMResource res = self.res()
+        cdef int fd = -1, error
+        need_symbol(res.verbs.ibv_dm_export_dmabuf_fd, "ibv_dm_export_dmabuf_fd")
+        with nogil:
+            error = pv_enter(&res.handle)
+            if not error:
+                fd = res.verbs.ibv_dm_export_dmabuf_fd(<ibv_dm *>res.handle.object)
+                error = pv_finish(&res.handle, -1 if fd < 0 else 0)
+        if res.failed(error):
+            raise explain.extended("export this DM", error, "dma-bufs of device memory", True)
+        return fd
 
     def copy_to_dm(self, dm_offset, data, length):
         """Copies `length` bytes of `data` into the device memory."""

@@ -43,18 +43,31 @@ cdef class MRResource(Resource):
 
     cdef int enter_keys(self) except -1:
         """Lets requests use the region."""
-        cdef bint foreign = self.memory is not None and self.memory.address == NULL and not self.implicit
+        self.check_open()
+        # Foreign: the CPU cannot reach its bytes at the addresses that requests name.
+        cdef bint mapped = self.base and self.base == <uintptr_t>self.memory.address
+        cdef bint foreign = not mapped and not self.implicit
         if foreign:
             self.pd.context.has_foreign_memory = True
-        self.check_open()
         self.handle.domain, self.length, self.region.handle = self.pd.keys, self.memory.length, &self.handle
         self.region.span = pv_span(self.base, self.memory.length, (<ibv_mr *>self.handle.object).lkey,
-                                   self.memory.writable, self.memory.address != NULL, foreign)
+                                   self.memory.writable, mapped, foreign)
         if self.implicit:
             self.region.span.base, self.region.span.length, self.region.span.mapped = 0, UINT64_MAX, False
         if not self.imported or self.base:  # else we cannot tell its bounds
             pv_keys_add(self.pd.keys, &self.region)
         return 0
+
+
+cdef Memory plain_memory(PD pd, uint64_t size, uint32_t flags, uint64_t start, bint implicit):
+    if not size and not implicit:
+        raise explain.failure("register a MR", c.EINVAL, "its length is 0; give at least 1")
+    # siw would take the length, and pin nothing.
+    if implicit and not (flags & enums.IBV_ACCESS_ON_DEMAND and pd.context.query_device_ex().odp_caps.general_caps):
+        raise explain.cannot_register(pd.context, UINT64_MAX, flags, c.EINVAL)
+    if start or not size:
+        return bare_memory(start, size or UINT64_MAX - start)
+    return new_memory(size, flags & IBV_ACCESS_HUGETLB)
 
 
 cdef class MR(Handle):
@@ -80,17 +93,7 @@ cdef class MR(Handle):
         if handle is not None:
             self.finish(creator, import_mr(creator, as_u32(handle, "handle"), start))
             return
-        if not size and not implicit:
-            raise explain.failure("register a MR", c.EINVAL, "its length is 0; give at least 1")
-        # siw would take the length, and pin nothing.
-        if implicit and not (flags & enums.IBV_ACCESS_ON_DEMAND and
-                             creator.context.query_device_ex().odp_caps.general_caps):
-            raise explain.cannot_register(creator.context, UINT64_MAX, flags, c.EINVAL)
-        if start or not size:
-            memory = bare_memory(start, size or UINT64_MAX - start)
-        else:
-            memory = new_memory(size, flags & IBV_ACCESS_HUGETLB)
-        self.register(creator, memory, flags, implicit)
+        self.register(creator, plain_memory(creator, size, flags, start, implicit), flags, implicit)
 
     cdef int register(self, PD pd, Memory memory, uint32_t access, bint implicit=False) except -1:
         cdef MRResource res = MRResource.__new__(MRResource)
@@ -171,7 +174,7 @@ cdef class MR(Handle):
 
     def remote(self):
         """Returns what a peer needs to reach this memory. The MR is not collected while the result lives."""
-        return remote_of(self, self.buf, self.length, self.rkey)
+        return remote_of(self, self.res().base, self.length, self.rkey)
 
     cdef char *reach(self, uint64_t offset, uint64_t length, bint writing) except NULL:
         """The result is good until Python code next runs."""
@@ -236,7 +239,7 @@ cdef class MRSlice(PyverbsObject):
 
     @property
     def addr(self):
-        return self.whole().buf + self.offset
+        return self.whole().res().base + self.offset
 
     @property
     def lkey(self):

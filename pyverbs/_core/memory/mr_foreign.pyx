@@ -46,7 +46,7 @@ cdef int reregister(MR mr, uint32_t flags, object pd, uint64_t address, uint64_t
         if not res.failed(error):
             res.check_open()
             _kept = res.memory  # freed only once the MR is whole again
-            res.pd, res.memory, res.base, mr.pd = new, memory, <uintptr_t>memory.address, pd
+            res.pd, res.memory, res.base, mr.pd = new, memory, address if moves else res.base, pd
             res.access = access if flags & IBV_REREG_MR_CHANGE_ACCESS else res.access
         res.enter_keys()
         res.drop_parent(new if error else old)

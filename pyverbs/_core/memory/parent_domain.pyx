@@ -81,7 +81,8 @@ cdef class ParentDomain(PD):
         expect(context, Context, "context")
         expect(attr, ParentDomainInitAttr, "attr")
         expect(attr.pd, PD, "attr.pd")
-        known_bits(attr.comp_mask, 0 if attr.pd_context is None else ALLOCATOR_MASK, "comp_mask")
+        cdef uint32_t mask = known_bits(attr.comp_mask, (0 if attr.pd_context is None else ALLOCATOR_MASK)
+                                        | enums.IBV_PARENT_DOMAIN_INIT_ATTR_ALLOW_CC_UNPROTECTED_ALLOC, "comp_mask")
         cdef ParentDomainResource res = ParentDomainResource.__new__(ParentDomainResource)
         cdef ibv_parent_domain_init_attr init
         cdef int error
@@ -90,14 +91,15 @@ cdef class ParentDomain(PD):
         res.keys = base.keys
         cdef Owner owner = res.link("ParentDomain", (base,))
         memset(&init, 0, sizeof(init))
-        init.pd = <ibv_pd *>base.handle.object
+        init.pd, init.comp_mask = <ibv_pd *>base.handle.object, mask
         if res.allocator is not None:
-            init.comp_mask, init.pd_context = ALLOCATOR_MASK, <void *>res.allocator
-            init.alloc, init.free = allocate_for, free_for
+            init.pd_context, init.alloc, init.free = <void *>res.allocator, allocate_for, free_for
         with nogil:
             error = pv_enter(&res.handle) or pv_created(
                 &res.handle, ibv_alloc_parent_domain(res.context.device.context, &init))
         if res.failed(error):
-            raise refused(res.context, "allocate a parent domain", error, "parent domains")
+            unprotected = mask & ~ALLOCATOR_MASK and error in (c.EINVAL, c.EOPNOTSUPP)
+            raise refused(res.context, "allocate a parent domain", c.EOPNOTSUPP if unprotected else error,
+                          "unprotected memory for confidential guests" if unprotected else "parent domains")
         self.adopt(owner)
         self.context = context

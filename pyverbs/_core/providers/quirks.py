@@ -61,6 +61,11 @@ TABLE = {
         "siw cxgb4 erdma mana efa",
         "A CQ cannot be resized, and the refusal's code varies. It raises UnsupportedError.",
     ),
+    "unusable_offset": Quirk(
+        "siw",
+        "It takes the offset 0x90000 for a failure, so no queue can be made once a context's others reach that far, "
+        "after some 20 connections. Each context begins with an unused CQ of 1 MiB, which covers the place.",
+    ),
     "no_completion_channel": Quirk(
         "efa",
         "Older adapters refuse a CQ with a channel. cq.wait() then sleeps in short naps.",

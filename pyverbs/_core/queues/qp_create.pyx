@@ -24,7 +24,7 @@ cdef QPInitAttrEx plan_qp(Handle creator, QPInitAttr attr):
     init.create_flags = known_bits(init.create_flags if mask & IBV_QP_INIT_ATTR_CREATE_FLAGS else 0,
                                    enums.ibv_qp_create_flags, "create_flags")
     init.send_ops_flags = known_bits(init.send_ops_flags if mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS else 0,
-                                     [*enums.ibv_qp_create_send_ops_flags, PV_EX_WITH_ATOMIC_WRITE], "send_ops_flags")
+                                     enums.ibv_qp_create_send_ops_flags, "send_ops_flags")
     if not mask & IBV_QP_INIT_ATTR_MAX_TSO_HEADER:
         init.max_tso_header = 0
     if plan.xrc_domain is not None and init.qp_type != IBV_QPT_XRC_RECV:

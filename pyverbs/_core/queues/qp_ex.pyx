@@ -129,10 +129,11 @@ cdef class QPEx(QP):
     def wr_send_inv(self, invalidate_rkey):
         self.stage(IBV_WR_SEND_WITH_INV, 0, 0, as_u32(invalidate_rkey, "invalidate_rkey"))
 
-    def wr_flush(self, *args, **kwargs):
-        """Not bound: raises UnsupportedError."""
-        self.live()
-        raise unbound.refusal("wr_flush()")
+    def wr_flush(self, rkey, remote_addr, length, ptype, level):
+        """Makes earlier writes to that range visible or persistent (`ptype`), or those to its whole MR (`level`)."""
+        cdef uint64_t kind = as_range(ptype, 1, enums.IBV_FLUSH_GLOBAL | enums.IBV_FLUSH_PERSISTENT, "ptype")
+        self.stage_atomic(PV_WR_FLUSH, rkey, remote_addr, as_u32(length, "length"),
+                          kind | as_uint(level, enums.IBV_FLUSH_MR, "level") << 8)
 
     def wr_local_inv(self, invalidate_rkey):
         self.stage(IBV_WR_LOCAL_INV, 0, 0, as_u32(invalidate_rkey, "invalidate_rkey"))

@@ -17,8 +17,8 @@ static int ignore(void) { return 0; }
 #define NONE(name) void *name(void) __attribute__((alias("refuse_null")));
 #define IGNORE(name) int name(void) __attribute__((alias("ignore")));
 
-/* DMA handles and sysfs. */
-NONE(ibv_alloc_dmah) NONE(ibv_reg_mr_ex) IGNORE(ibv_dontfork_range) IGNORE(ibv_dofork_range)
+/* DMA handles, dma-bufs of device memory, and sysfs. */
+NONE(ibv_alloc_dmah) MINUS(ibv_dm_export_dmabuf_fd) IGNORE(ibv_dontfork_range) IGNORE(ibv_dofork_range)
 ERRNO(ibv_resolve_eth_l2_from_gid) ERRNO(ibv_dealloc_dmah)
 MINUS(ibv_read_sysfs_file) MINUS(rdma_resolve_addrinfo) MINUS(rdma_query_addrinfo) MINUS(rdma_write_cm_event)
 

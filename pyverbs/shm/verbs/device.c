@@ -101,6 +101,12 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
 	return port == 1 ? copy_sized(out, size, &attr, sizeof(attr)) : fail(EINVAL);
 }
 
+int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
+{
+	*speed = 1000;	/* 4X EDR, in units of 100 Mb/s */
+	return port == 1 ? 0 : fail(EINVAL);
+}
+
 int ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv_port_attr *attr)
 {
 	return query_port(context, port, (struct ibv_port_attr *)attr, offsetof(struct ibv_port_attr, port_cap_flags2));

@@ -10,6 +10,7 @@ import pytest
 import pyverbs
 from pyverbs import enums
 from tests.support import null_device
+from tests.support.features import is_iwarp
 from tests.support.interpreters import NULL_PRELUDE
 
 PROGRAM = """
@@ -54,7 +55,8 @@ def test_the_table_is_the_kernels(ctx):
     texts = {int(path.name): path.read_text().strip() for path in (port / "gids").iterdir()}
     rows = [row for row in ctx.query_gid_table() if row.port_num == ctx.port_num]
     assert {row.gid_index: row.gid_str() for row in rows} == {n: text for n, text in texts.items() if text.strip("0:")}
-    for row in rows if ctx.query_port(ctx.port_num).link_layer == enums.IBV_LINK_LAYER_ETHERNET else ():
+    roce = ctx.query_port(ctx.port_num).link_layer == enums.IBV_LINK_LAYER_ETHERNET and not is_iwarp(ctx)
+    for row in rows if roce else ():
         kind, interface = ((port / "gid_attrs" / name / str(row.gid_index)).read_text() for name in ("types", "ndevs"))
         assert (row.gid_type == enums.IBV_GID_TYPE_ROCE_V2) == (kind == "RoCE v2\n")
         assert socket.if_indextoname(row.ndev_ifindex) == interface.strip()

@@ -6,6 +6,7 @@ import textwrap
 
 import pytest
 
+import pyverbs
 from pyverbs._core.providers.quirks import TABLE, VENDORS, of_device
 from tests.support.interpreters import ROOT
 
@@ -378,3 +379,9 @@ def test_prefers_builder(run):
         assert isinstance(refusal(pd.create_qp, cq, send_ops=e.IBV_QP_EX_WITH_SEND), UnsupportedError)
     """
     run(source, behave=())
+
+
+def test_unusable_offset(ctx):
+    """Soft-iWARP itself is the judge: each of these takes a page of the context's offsets."""
+    queues = [pyverbs.CQ(ctx, 1) for _ in range(200)]
+    assert len({queue.cq for queue in queues}) == 200

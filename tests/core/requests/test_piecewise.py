@@ -113,6 +113,31 @@ def test_an_atomic_write(pd, need):
     assert b.data[:8] == b"at once!"
 
 
+@pytest.mark.parametrize("level", e.ibv_selectivity_level)
+def test_a_flush_needs_the_access_of_its_kind(pd, need, level):
+    need("flush")
+    a, b = connect(Side(pd, send_ops=e.IBV_QP_EX_WITH_FLUSH), Side(pd))
+    b.qp.modify(v.QPAttr(qp_access_flags=e.IBV_ACCESS_FLUSH_GLOBAL), e.IBV_QP_ACCESS_FLAGS)
+    mr = v.MR(pd, 64, e.IBV_ACCESS_LOCAL_WRITE | e.IBV_ACCESS_FLUSH_GLOBAL)
+    a.qp.wr_flags = e.IBV_SEND_SIGNALED
+    for a.qp.wr_id in e.IBV_FLUSH_GLOBAL, e.IBV_FLUSH_PERSISTENT:
+        a.qp.wr_start()
+        a.qp.wr_flush(mr.rkey, mr.buf, 64, a.qp.wr_id, level)
+        a.qp.wr_complete()
+        (wc,) = a.reap(check=False)
+        assert (wc.wr_id, wc.opcode) == (a.qp.wr_id, e.IBV_WC_FLUSH)
+        assert (wc.status == e.IBV_WC_SUCCESS) == (wc.wr_id == e.IBV_FLUSH_GLOBAL)
+
+
+def test_a_flush_is_refused_where_it_was_not_asked_for(pd, need):
+    need("qp_ex")
+    a, b = connect(Side(pd, send_ops=e.IBV_QP_EX_WITH_SEND), Side(pd))
+    a.qp.wr_start()
+    a.qp.wr_flush(b.mr.rkey, b.mr.buf, 8, e.IBV_FLUSH_GLOBAL, e.IBV_FLUSH_RANGE)
+    with pytest.raises(v.PyverbsError, match="FLUSH"):
+        a.qp.wr_complete()
+
+
 def receive_on(pd, wc_flags, count):
     """Yields an extended CQ at each of `count` completions."""
     cq = v.CQEX(pd.context, v.CqInitAttrEx(wc_flags=wc_flags))
