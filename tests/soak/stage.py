@@ -128,6 +128,8 @@ class Stage:
             alike = [thing for thing in self.things if type(thing) is type(given.get(key))]
             pool = (alike or ABSURD, self.things, ABSURD)[source]
             given[key] = pool[choice % len(pool)]
+        if "wait" in given:  # an earlier send may be waiting for a receive
+            given["timeout"] = 0.002
         return functools.partial(self.perform, function, given, kind in catalog.CLASSES)
 
     def perform(self, function, given, is_core):
