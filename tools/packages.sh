@@ -8,7 +8,7 @@ packages_of() {
     build) echo gcc libc6-dev python3-dev python3-venv libibverbs-dev librdmacm-dev ibverbs-providers ;;
     guest) echo qemu-system-x86 busybox-static cpio kmod xz-utils zstd iproute2 make libelf1 ;;
     test) echo python3-pyverbs perftest ibverbs-utils rdmacm-utils dapl2-utils libdapl-dev ;;
-    mad) echo libibumad3 ibsim-utils libumad2sim0 opensm infiniband-diags graphviz ;;
+    mad) echo libibumad3 ibsim-utils libumad2sim0 libopensm-dev libwrap0 infiniband-diags graphviz ;;
     fuzz) echo clang libclang-rt-dev ;;
     aarch64) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
     bench) echo python3-pyverbs perftest valgrind ;;
@@ -25,7 +25,7 @@ apt_get() {
 }
 
 missing_of() {
-    for package in $(packages_of "$1"); do
+    for package in $1; do
         case $(dpkg-query --show --showformat='${db:Status-Status} ' "$package" 2>/dev/null || true) in
         installed* | *" installed"*) ;;
         *) printf ' %s' "$package" ;;
@@ -40,7 +40,8 @@ if ! command -v apt-get >/dev/null; then
     exit
 fi
 
-missing=$(for group in "$@"; do packages_of "$group" >/dev/null && missing_of "$group"; done)
+packages=$(for group in "$@"; do packages_of "$group"; done)
+missing=$(missing_of "$(echo "$packages" | tr ' ' '\n' | sort -u)")
 if [ -n "$missing" ]; then
     if ! as_root true 2>/dev/null; then
         echo "System packages are missing, and you cannot use sudo. Have root run this, then try again:" >&2
@@ -52,7 +53,7 @@ if [ -n "$missing" ]; then
 fi
 
 for group in "$@"; do
-    missing=$(missing_of "$group")
+    missing=$(missing_of "$(packages_of "$group")")
     [ -n "$missing" ] || continue
     echo "Installing$missing"
     # shellcheck disable=SC2086
@@ -62,20 +63,26 @@ for group in "$@"; do
     fi
 done
 
-# Installing Debian's prometheus would start a server, so promtool alone is taken out of the package.
+# unpack PATH PACKAGE...: takes one program into .venv, out of the first of these packages that apt has.
+unpack() (
+    path=$1 target=$bin/${1##*/}
+    shift
+    [ ! -x "/$path" ] && [ ! -x "$target" ] && ! command -v "${path##*/}" >/dev/null || exit 0
+    echo "Unpacking ${path##*/} into .venv"
+    scratch=$(mktemp -d)
+    trap 'rm -rf "$scratch"' EXIT
+    cd "$scratch"
+    download() { for package in "$@"; do apt-get -qq download "$package" && return; done; }
+    {
+        { download "$@" || { apt_get update && download "$@"; }; } 2>/dev/null &&
+            dpkg-deb --fsys-tarfile ./*.deb | tar -x "./$path" && install -D "$path" "$target"
+    } || echo "Could not get it. Put it on PATH; it is in the package $1." >&2
+)
+
+# Installing these packages would start servers: in opensm's case, a subnet manager on every InfiniBand port of this host.
 bin=$(cd "$(dirname "$0")/.." && pwd)/.venv/bin
 case " $* " in *" mad "*)
-    if ! command -v promtool >/dev/null && [ ! -x "$bin/promtool" ]; then
-        echo "Installing promtool in .venv"
-        scratch=$(mktemp -d)
-        trap 'rm -rf "$scratch"' EXIT
-        cd "$scratch"
-        download() { apt-get -qq download promtool || apt-get -qq download prometheus; }
-        {
-            { download || { apt_get update; download; }; } 2>/dev/null &&
-                dpkg-deb --fsys-tarfile ./*.deb | tar -x ./usr/bin/promtool &&
-                install -D usr/bin/promtool "$bin/promtool"
-        } || echo "Could not install it. Put promtool, of the package prometheus, on PATH." >&2
-    fi
+    unpack usr/sbin/opensm opensm
+    unpack usr/bin/promtool promtool prometheus
     ;;
 esac
