@@ -20,7 +20,12 @@ def test_compiled_constructors_know_the_keywords_of_their_stubs():
     tried = 0
     for subject, verb, detail in (line.split(" ", 2) for line in recorded("api.txt")):
         kind = pkgutil.resolve_name(subject)
-        if verb == "takes" and subject.rpartition(".")[2] not in ONLY_RAISED and isinstance(kind, type) and not hasattr(kind.__init__, "__code__"):
+        if (
+            verb == "takes"
+            and subject.rpartition(".")[2] not in ONLY_RAISED
+            and isinstance(kind, type)
+            and not hasattr(kind.__init__, "__code__")
+        ):
             keywords = {name: object() for name, each in parse(detail).parameters.items() if each.kind % 2}
             tried += bool(keywords)
             try:
