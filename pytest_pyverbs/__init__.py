@@ -16,6 +16,7 @@ _SOFTWARE_DEVICE = "shm0"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Gives pytest `--rdma-device`, which names the device of the fixtures."""
     parser.getgroup("pyverbs").addoption(
         "--rdma-device",
         metavar="NAME",
@@ -51,7 +52,7 @@ def rdma_context(rdma_device: str) -> Iterator["Context"]:
 
 @pytest.fixture
 def rdma_pair_factory(rdma_context: "Context") -> Callable[..., "Pair"]:
-    """rdma_pair_factory(size=4096, **options) connects two new QPs; the options are those of pd.create_qp()."""
+    """A function of (size=4096, **options) that connects two new QPs. The options are those of pd.create_qp()."""
     from pytest_pyverbs.pair import connected_pair
 
     def make(size: int = 4096, **options: Any) -> "Pair":

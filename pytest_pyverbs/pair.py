@@ -34,11 +34,14 @@ class Side:
 
 
 class Pair(NamedTuple):
+    """Two sides whose QPs are connected to each other. They are alike, whatever their names."""
+
     client: Side
     server: Side
 
 
 def connected_pair(context: pyverbs.Context, size: int, **options: Any) -> Pair:
+    """Makes a Pair on one device, with buffers of `size` bytes. `options` go to pd.create_qp()."""
     client, server = Side(context, size, **options), Side(context, size, **options)
     client.qp.connect(server.qp.endpoint())
     server.qp.connect(client.qp.endpoint())

@@ -49,6 +49,7 @@ class PyverbsRDMAError(PyverbsError):
 
     @property
     def error_code(self) -> int:
+        """The errno, to compare with those of the module `errno`; -1 if there was none."""
         return self._error_code
 
 

@@ -23,6 +23,7 @@ class DATError(pyverbs.PyverbsError):
 
     @property
     def code(self) -> int:
+        """The 32 bits of a DAT_RETURN: the error bit, `type` and `subtype`."""
         return _CLASS_ERROR | self.type | self.subtype
 
 
@@ -33,10 +34,14 @@ class AbortError(DATError):
 
 
 class ConnQualInUseError(DATError):
+    """Something already listens on that port. A `conn_qual` of 0 takes a free one."""
+
     type = ReturnType.CONN_QUAL_IN_USE
 
 
 class InsufficientResourcesError(DATError):
+    """A queue has no room for the request, or the host is out of memory or descriptors."""
+
     type = ReturnType.INSUFFICIENT_RESOURCES
 
 
@@ -47,22 +52,32 @@ class InvalidHandleError(DATError, ValueError):
 
 
 class InvalidParameterError(DATError, ValueError):
+    """An argument has the wrong type or value, or the device refused it."""
+
     type = ReturnType.INVALID_PARAMETER
 
 
 class InvalidStateError(DATError):
+    """The object cannot do this now, as when an endpoint is not connected."""
+
     type = ReturnType.INVALID_STATE
 
 
 class LengthError(DATError, ValueError):
+    """A range lies outside its memory, or private data is longer than the transport takes."""
+
     type = ReturnType.LENGTH_ERROR
 
 
 class ModelNotSupportedError(DATError):
+    """This provider or this device lacks the feature."""
+
     type = ReturnType.MODEL_NOT_SUPPORTED
 
 
 class ProviderNotFoundError(DATError, LookupError):
+    """No adapter has that name, or its device or libibverbs is missing."""
+
     type = ReturnType.PROVIDER_NOT_FOUND
 
 
@@ -71,26 +86,38 @@ class ConfError(ProviderNotFoundError):
 
 
 class PrivilegesViolationError(DATError):
+    """An LMR's privileges do not allow this use of it."""
+
     type = ReturnType.PRIVILEGES_VIOLATION
 
 
 class ProtectionViolationError(DATError):
+    """An LMR or an RMR is in another protection zone than the endpoint that it is used with."""
+
     type = ReturnType.PROTECTION_VIOLATION
 
 
 class QueueFullError(DATError):
+    """An EVD has no room for a software event; dequeue some, or resize it."""
+
     type = ReturnType.QUEUE_FULL
 
 
 class TimeoutExpiredError(DATError, TimeoutError):
+    """A wait ran out of time. The events that did come stay queued."""
+
     type = ReturnType.TIMEOUT_EXPIRED
 
 
 class InvalidAddressError(DATError):
+    """A host cannot be resolved, or no RDMA device leads to it."""
+
     type = ReturnType.INVALID_ADDRESS
 
 
 class AlreadyRegisteredError(DATError):
+    """register_extension() was given a table whose name another has."""
+
     type = ReturnType.PROVIDER_ALREADY_REGISTERED
 
 

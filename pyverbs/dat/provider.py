@@ -72,9 +72,11 @@ class Provider:
 
     @property
     def versions(self) -> dict[str, Version]:
+        """The (major, minor) of each extension that is offered, by name."""
         return {table.name: table.version for table in self.extensions}
 
     def operations_for(self, kind: HandleType) -> Mapping[Operation, Callable[..., Any]]:
+        """Returns the function of each extension operation that this kind of handle takes."""
         return self._operations[kind]
 
     def require(self, wanted: Mapping[str, Version | None] | Iterable[str]) -> None:

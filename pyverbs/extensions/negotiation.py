@@ -44,6 +44,7 @@ class Extensions(frozenset[str]):
 
     @property
     def missing(self) -> Mapping[str, Missing]:
+        """For each extension that cannot be used, which part lacks it, and why."""
         return MappingProxyType(self._missing)
 
     def require(self, *names: str) -> None:

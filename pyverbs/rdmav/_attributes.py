@@ -125,7 +125,11 @@ class rdmav_qp_init_attr(Structure, v.QPInitAttr):
 
 
 class rdmav_qp_init_attr_ex(Structure, v.QPInitAttrEx):
-    """struct ibv_qp_init_attr_ex."""
+    """struct ibv_qp_init_attr_ex.
+
+    Attributes:
+        rwq_ind_tbl: C's name for `ind_table`.
+    """
 
     cap: Any = Member(rdmav_qp_cap)
     rwq_ind_tbl = alias("ind_table")
@@ -157,6 +161,7 @@ class rdmav_qp_init_attr_ex(Structure, v.QPInitAttrEx):
 
     @property
     def rx_hash_conf(self) -> v.RxHashConf:
+        """C's name for `hash_conf`. Reading it makes an empty one if there is none, so that it can be filled in."""
         if self.hash_conf is None:
             self.hash_conf = v.RxHashConf()
         return self.hash_conf
@@ -187,7 +192,11 @@ class rdmav_srq_init_attr(Structure, v.SrqInitAttr):
 
 
 class rdmav_srq_init_attr_ex(Structure, v.SrqInitAttrEx):
-    """struct ibv_srq_init_attr_ex."""
+    """struct ibv_srq_init_attr_ex.
+
+    Attributes:
+        tm_cap: `max_num_tags` and `max_ops`, nested as in C.
+    """
 
     attr = Member(rdmav_srq_attr, lambda init: init, _set_sizes)
     tm_cap = group(max_num_tags="max_num_tags", max_ops="max_ops")
@@ -198,7 +207,11 @@ class rdmav_srq_init_attr_ex(Structure, v.SrqInitAttrEx):
 
 
 class rdmav_cq_init_attr_ex(Structure, v.CqInitAttrEx):
-    """struct ibv_cq_init_attr_ex."""
+    """struct ibv_cq_init_attr_ex.
+
+    Attributes:
+        channel: C's name for `comp_channel`.
+    """
 
     channel = alias("comp_channel")
 
@@ -253,7 +266,11 @@ class rdmav_wq_init_attr(Structure, v.WQInitAttr):
 
 
 class rdmav_rwq_ind_table_init_attr(Structure, v.RwqIndTableInitAttr):
-    """struct ibv_rwq_ind_table_init_attr."""
+    """struct ibv_rwq_ind_table_init_attr.
+
+    Attributes:
+        ind_tbl: C's name for `wqs_list`.
+    """
 
     log_ind_tbl_size, wqs_list, comp_mask = argument("log_ind_tbl_size", "wqs_list", "comp_mask")
     ind_tbl = alias("wqs_list")

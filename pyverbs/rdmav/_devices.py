@@ -27,6 +27,7 @@ def rdmav_free_device_list(devices: list[_v.Device]) -> None:
 
 
 def rdmav_get_device_name(device: _v.Device) -> str:
+    """Returns the name as a str, where `device.name` is bytes."""
     return _os.fsdecode(_checked(device, _v.Device, "device").name)
 
 
@@ -36,6 +37,7 @@ def rdmav_get_device_guid(device: _v.Device) -> int:
 
 
 def rdmav_get_device_index(device: _v.Device) -> int:
+    """Returns the kernel's number for the device, or -1 if the library or the kernel cannot say."""
     return _checked(device, _v.Device, "device").index
 
 
@@ -45,4 +47,5 @@ def rdmav_open_device(device: _v.Device | str) -> _v.Context:
 
 
 def rdmav_import_device(cmd_fd: int) -> _v.Context:
+    """Opens a context that shares another's objects. It takes over `cmd_fd`, a duplicate of that one's."""
     return _v.Context(cmd_fd=cmd_fd)

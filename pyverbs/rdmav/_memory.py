@@ -23,14 +23,17 @@ rdmav_memcpy_from_dm = _v.DM.copy_from_dm
 
 
 def rdmav_alloc_pd(context: _v.Context) -> _v.PD:
+    """Returns a new PD. rdmav_dealloc_pd() also closes what was made in it, where C would refuse."""
     return _v.PD(context)
 
 
 def rdmav_import_pd(context: _v.Context, pd_handle: int) -> _v.PD:
+    """Returns the PD with that `handle`, in a context from rdmav_import_device(). The original stays its owner's."""
     return _v.PD(context, handle=pd_handle)
 
 
 def rdmav_alloc_parent_domain(context: _v.Context, attr: _v.ParentDomainInitAttr) -> _v.PD:
+    """Returns a ParentDomain, which stands for `attr.pd` and takes its queues' memory from your allocator."""
     return _v.ParentDomain(context, attr)
 
 
@@ -53,26 +56,32 @@ def rdmav_advise_mr(
 
 
 def rdmav_import_mr(pd: _v.PD, mr_handle: int) -> _v.MR:
+    """Returns the MR with that `handle`, in an imported PD. rdmav_unimport_mr() leaves the original alone."""
     return _v.MR(pd, handle=mr_handle)
 
 
 def rdmav_reg_dmabuf_mr(pd: _v.PD, offset: int, length: int, iova: int, fd: int, access: int) -> _v.MR:
+    """Registers `length` bytes of the dma-buf `fd`. An `iova` other than `offset` raises UnsupportedError."""
     if iova != offset:
         raise _v.UnsupportedError("requests name a dma-buf's bytes by their offset; pass the offset as iova too")
     return _v.DmaBufMR(pd, length, access, fd, offset)
 
 
 def rdmav_alloc_mw(pd: _v.PD, mw_type: int) -> _v.MW:
+    """Returns a window of RDMAV_MW_TYPE_1 or RDMAV_MW_TYPE_2, which opens nothing until it is bound."""
     return _v.MW(pd, mw_type)
 
 
 def rdmav_alloc_dm(context: _v.Context, attr: _v.AllocDmAttr) -> _v.DM:
+    """Returns `attr.length` bytes of the adapter's own memory, which rdmav_memcpy_to_dm() fills."""
     return _v.DM(context, attr)
 
 
 def rdmav_import_dm(context: _v.Context, dm_handle: int) -> _v.DM:
+    """Returns the DM with that `handle`, in a context from rdmav_import_device(). The original stays its owner's."""
     return _v.DM(context, handle=dm_handle)
 
 
 def rdmav_reg_dm_mr(pd: _v.PD, dm: _v.DM, dm_offset: int, length: int, access: int) -> _v.MR:
+    """Registers a range of a DM. `access` needs RDMAV_ACCESS_ZERO_BASED: requests name its bytes from 0."""
     return _v.DMMR(pd, length, access, dm, dm_offset)

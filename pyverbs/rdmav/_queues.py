@@ -33,6 +33,7 @@ rdmav_destroy_flow = _v.Flow.close
 
 
 def rdmav_create_comp_channel(context: _v.Context) -> _v.CompChannel:
+    """Returns a channel for rdmav_create_cq(). Its `fd` is readable when one of its CQs has an event."""
     return _v.CompChannel(context)
 
 
@@ -43,14 +44,17 @@ def rdmav_create_cq(
     channel: _v.CompChannel | None = None,
     comp_vector: int = 0,
 ) -> _v.CQ:
+    """Returns a CQ with room for at least `cqe` completions. `cq_context` may be any object."""
     return _v.CQ(context, cqe, cq_context, channel, comp_vector)
 
 
 def rdmav_create_cq_ex(context: _v.Context, cq_attr: _v.CqInitAttrEx) -> _v.CQEX:
+    """Returns a CQ whose completions have the fields in `cq_attr.wc_flags`, for rdmav_start_poll()."""
     return _v.CQEX(context, cq_attr)
 
 
 def rdmav_cq_ex_to_cq(cq: _v.CQEX) -> _v.CQ:
+    """Returns `cq` itself: an extended CQ already does all that a plain one does."""
     return _checked(cq, _v.CQEX, "cq")
 
 
@@ -78,44 +82,55 @@ def _fields(structure: object) -> dict[str, object]:
 
 
 def rdmav_create_qp(pd: _v.PD, qp_init_attr: _v.QPInitAttr) -> _v.QP:
+    """Returns a QP in the state RESET, and writes the sizes that the device gave to `qp_init_attr.cap`."""
     return _v.QP(pd, qp_init_attr)
 
 
 def rdmav_create_qp_ex(context: _v.Context, qp_init_attr_ex: _v.QPInitAttrEx) -> _v.QPEx:
+    """As rdmav_create_qp(), with the extensions that `comp_mask` names. The QP takes the rdmav_wr_*() calls."""
     return _v.QPEx(context, qp_init_attr_ex)
 
 
 def rdmav_qp_to_qp_ex(qp: _v.QP) -> _v.QPEx:
+    """Returns `qp` itself, if rdmav_create_qp_ex() made it. Any other raises ArgumentTypeError."""
     return _checked(qp, _v.QPEx, "qp, made by rdmav_create_qp_ex(),")
 
 
 def rdmav_create_srq(pd: _v.PD, srq_init_attr: _v.SrqInitAttr) -> _v.SRQ:
+    """Returns a receive queue for QPs to share, and writes the sizes that the device gave to `srq_init_attr`."""
     return _v.SRQ(pd, srq_init_attr)
 
 
 def rdmav_create_srq_ex(context: _v.Context, srq_init_attr_ex: _v.SrqInitAttrEx) -> _v.SRQ:
+    """As rdmav_create_srq(), and for XRC and tag matching too."""
     return _v.SRQ(context, srq_init_attr_ex)
 
 
 def rdmav_create_wq(context: _v.Context, wq_init_attr: _v.WQInitAttr) -> _v.WQ:
+    """Returns a receive queue for RSS, in the state RESET. rdmav_modify_wq() makes it ready."""
     return _v.WQ(context, wq_init_attr)
 
 
 def rdmav_create_rwq_ind_table(context: _v.Context, init_attr: _v.RwqIndTableInitAttr) -> _v.RwqIndTable:
+    """Returns the table of WQs that an RSS QP chooses from. It needs 2 ** log_ind_tbl_size of them."""
     return _v.RwqIndTable(context, init_attr)
 
 
 def rdmav_open_xrcd(context: _v.Context, xrcd_init_attr: _v.XRCDInitAttr) -> _v.XRCD:
+    """Returns the XRC domain of the file `xrcd_init_attr.fd`, which processes share, or for -1 a private one."""
     return _v.XRCD(context, xrcd_init_attr)
 
 
 def rdmav_create_ah(pd: _v.PD, attr: _v.AHAttr) -> _v.AH:
+    """Returns the handle by which UD QPs of `pd` send along a path. On RoCE, `attr` must be global."""
     return _v.AH(pd, attr=attr)
 
 
 def rdmav_create_ah_from_wc(pd: _v.PD, wc: _v.WC, grh: _v.GRH | bytes | None, port_num: int) -> _v.AH:
+    """Returns the handle that answers a datagram. `grh` is the first 40 bytes of its receive buffer."""
     return _v.AH(pd, wc=wc, grh=grh, port_num=port_num)
 
 
 def rdmav_create_flow(qp: _v.QP, flow: _FlowAttr) -> _v.Flow:
+    """Steers the packets that match `flow` to `qp`, until the result is destroyed or collected."""
     return _v.Flow(qp, flow)

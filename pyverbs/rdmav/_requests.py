@@ -75,7 +75,11 @@ def _copies(entries: Iterable[v.SGE]) -> list[v.SGE]:
 
 
 class _Request(Structure):
-    """C's names for what every request has. It behaves as the core's class until it is used as only C allows."""
+    """C's names for what every request has. It behaves as the core's class until it is used as only C allows.
+
+    Attributes:
+        next: C's name for `next_wr`.
+    """
 
     next = alias("next_wr")
 
@@ -199,7 +203,14 @@ def _operand(setter: str, index: int, *defaults: Any) -> Any:
 
 
 class rdmav_send_wr(_Request, v.SendWR):
-    """struct ibv_send_wr, but for `tso`: rdmav_wr_send_tso() sends that."""
+    """struct ibv_send_wr, but for `tso`: rdmav_wr_send_tso() sends that.
+
+    Attributes:
+        invalidate_rkey: The key that an invalidation revokes. As in C, it shares its place with `imm_data`.
+        wr: The target, nested as in C: `wr.rdma`, `wr.atomic` or `wr.ud`.
+        qp_type: `qp_type.xrc.remote_srqn` is the peer's SRQ that an XRC request goes to.
+        bind_mw: The `mw`, the new `rkey` and the `bind_info` of a type 2 window's bind.
+    """
 
     def __init__(
         self,
@@ -271,7 +282,11 @@ class rdmav_send_wr(_Request, v.SendWR):
 
 
 class rdmav_ops_wr(_Request, v.OpsWr):
-    """struct ibv_ops_wr."""
+    """struct ibv_ops_wr.
+
+    Attributes:
+        tm: `unexpected_cnt`, `handle` and, under `add`, the tag and its buffers, nested as in C.
+    """
 
     tm = group(
         unexpected_cnt="unexpected_cnt",

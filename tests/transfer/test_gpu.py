@@ -1,4 +1,4 @@
-"""CUDA tensors, against a stand-in for libcuda. No test has run on a GPU."""
+"""CUDA tensors, against a stand-in for libcuda."""
 
 import ctypes
 import mmap

@@ -118,7 +118,16 @@ cdef IfGlobal if_global(Field inner, str name):
 
 
 cdef class GRH(Struct):
-    """The 40-byte header in front of a received datagram. Its numbers are raw, as in C."""
+    """The 40-byte header in front of a received datagram. Its numbers are raw, as in C.
+
+    Attributes:
+        sgid: The sender's GID. It reads as text, and takes whatever GID() takes.
+        dgid: The GID that it was sent to: our port's, or a multicast group's.
+        version_tclass_flow: The IP version (4 bits), traffic class (8) and flow label (20), in network byte order.
+        paylen: The bytes that follow this header in the packet, in network byte order.
+        next_hdr: The kind of header that follows; InfiniBand's transport header is 0x1b.
+        hop_limit: How many more routers the packet could have crossed.
+    """
 
     def __init__(self, sgid=None, dgid=None, version_tclass_flow=0, paylen=0, next_hdr=0, hop_limit=1):
         if sgid is not None:
@@ -137,7 +146,15 @@ cdef class GRH(Struct):
 
 
 cdef class GlobalRoute(Struct):
-    """The part of a path that RoCE, and InfiniBand between subnets, needs."""
+    """The part of a path that RoCE, and InfiniBand between subnets, needs.
+
+    Attributes:
+        dgid: The peer's GID, or a multicast group's. It reads as text, and takes whatever GID() takes.
+        flow_label: 20 bits by which routers keep a flow on one path. RoCE v2 derives its UDP source port from them.
+        sgid_index: The row of our port's GID table to send from. On RoCE it also chooses the version and the VLAN.
+        hop_limit: How many routers a packet may cross: IP's time to live. Raise it from 1 to leave the subnet.
+        traffic_class: The packet's priority; on RoCE v2, DSCP * 4 + ECN.
+    """
 
     def __init__(self, dgid=None, flow_label=0, sgid_index=0, hop_limit=1, traffic_class=0):
         if dgid is not None:
@@ -153,7 +170,18 @@ cdef class GlobalRoute(Struct):
 
 
 cdef class AHAttr(Struct):
-    """A path to another port."""
+    """A path to another port.
+
+    Attributes:
+        port_num: Our port that packets leave by, counted from 1.
+        dlid: The peer's LID. Only InfiniBand uses it.
+        sl: The service level, 0 to 15; on RoCE, the VLAN priority.
+        src_path_bits: Which of our port's 2 ** lmc LIDs to send from.
+        static_rate: An IBV_RATE_* that holds the sender below a slower link's rate, or 0 for the port's own.
+        is_global: Whether packets carry a GRH, which RoCE and multicast need.
+        dgid, flow_label, sgid_index, hop_limit, traffic_class: As in GlobalRoute. It reads as None unless `is_global`
+            is set.
+    """
 
     def __init__(self, dlid=0, sl=0, src_path_bits=0, static_rate=0, is_global=0, port_num=1, gr=None):
         self.dlid, self.sl, self.src_path_bits, self.static_rate = dlid, sl, src_path_bits, static_rate

@@ -84,6 +84,7 @@ def guid_format(num: int) -> str:
 
 
 def guid_to_hex(node_guid: int) -> str:
+    """A number as hexadecimal digits, with no `0x` and no padding. Its bytes are not swapped."""
     return hex(node_guid).replace("0x", "")
 
 
@@ -111,10 +112,12 @@ def inc_rkey(rkey: int) -> int:
 
 
 def qp_type_to_str(qp_type: int) -> str:
+    """An `ibv_qp_type` as a word, such as "RC" or "Raw Packet"."""
     return _QP_TYPES.get(qp_type, f"Unknown ({qp_type})")
 
 
 def qp_state_to_str(qp_state: int) -> str:
+    """An `ibv_qp_state` as a word, such as "RTS" or "Error"."""
     return _QP_STATES.get(qp_state, f"Unknown ({qp_state})")
 
 
@@ -124,78 +127,97 @@ def mtu_to_str(mtu: int) -> int:
 
 
 def access_flags_to_str(flags: int) -> str:
+    """The IBV_ACCESS_* bits that are set, as in "Local write Remote read "."""
     return flags_to_str(flags, _ACCESS_FLAGS)
 
 
 def mig_state_to_str(mig: int) -> str:
+    """An `ibv_mig_state` as "Migrated", "Re-arm" or "Armed"."""
     return _MIGRATION_STATES.get(mig, f"Unknown ({mig})")
 
 
 def rereg_error_to_str(error: int) -> str:
+    """The C name of what a failed ibv_rereg_mr() returns, such as "IBV_REREG_MR_ERR_CMD"."""
     return _names(e.ibv_rereg_mr_err_code).get(error, f"Unknown error ({error})")
 
 
 def cqe_status_to_str(status: int) -> str:
+    """A completion's status in a few words. Completions.check() also gives its likely cause."""
     return _STATUSES.get(status, "Unknown CQE status")
 
 
 def cqe_opcode_to_str(opcode: int) -> str:
+    """A completion's opcode in words, such as "RDMA write"."""
     return _OPCODES.get(opcode, f"Unknown CQE opcode {opcode}")
 
 
 def cqe_flags_to_str(flags: int) -> str:
+    """The bits of a completion's `wc_flags` that are set, as in "GRH With immediate "."""
     return flags_to_str(flags, _WC_FLAGS)
 
 
 def create_wc_flags_to_str(flags: int) -> str:
+    """The C names of the IBV_WC_EX_WITH_* bits that are set, each followed by a space."""
     return flags_to_str(flags, _names(e.ibv_create_cq_wc_flags))
 
 
 def send_flags_to_str(flags: int) -> str:
+    """The C names of the IBV_SEND_* bits that are set, each followed by a space."""
     return flags_to_str(flags, _names(e.ibv_send_flags))
 
 
 def translate_gid_type(gid_type: int) -> str:
+    """An `ibv_gid_type` as "IB", "RoCEv1" or "RoCEv2"."""
     return _GID_TYPES.get(gid_type, f"Unknown gid_type ({gid_type})")
 
 
 def translate_transport_type(transport_type: int) -> str:
+    """A Device's `transport_type` as a word. RoCE counts as "IB"."""
     return _TRANSPORTS.get(transport_type, "Unknown")
 
 
 def translate_node_type(node_type: int) -> str:
+    """A Device's `node_type` as a word: "CA" for an InfiniBand or RoCE adapter, and "RNIC" for iWARP."""
     return _NODE_TYPES.get(node_type, "Unknown")
 
 
 def port_state_to_str(port_state: int) -> str:
+    """A port's `state` with its number, as in "Active (4)"."""
     return _with_number(_PORT_STATES, port_state, f"Invalid state ({port_state})")
 
 
 def translate_mtu(mtu: int) -> str:
+    """An `ibv_mtu` as its size in bytes and its number, as in "1024 (3)"."""
     return _with_number(_MTUS, mtu, f"Invalid MTU ({mtu})")
 
 
 def translate_link_layer(ll: int) -> str:
+    """A port's `link_layer` as "InfiniBand", "Ethernet" or "Unspecified"."""
     return _LINK_LAYERS.get(ll, f"Invalid link layer ({ll})")
 
 
 def translate_port_cap_flags(flags: int) -> str:
+    """The C names of the bits of a port's `port_cap_flags`, each on an indented line."""
     return str_from_flags(flags, _names(e.ibv_port_cap_flags))
 
 
 def translate_port_cap_flags2(flags: int) -> str:
+    """The C names of the bits of a port's `port_cap_flags2`, each on an indented line."""
     return str_from_flags(flags, _names(e.ibv_port_cap_flags2))
 
 
 def translate_device_caps(flags: int) -> str:
+    """The C names of the bits of `device_cap_flags`, each on an indented line."""
     return str_from_flags(flags, _names(e.ibv_device_cap_flags))
 
 
 def phys_state_to_str(phys: int) -> str:
+    """A port's `phys_state` with its number, as in "Link up (5)"."""
     return _with_number(_PHYSICAL_STATES, phys, "Invalid physical state")
 
 
 def width_to_str(width: int) -> str:
+    """A port's `active_width` as its count of lanes and its number, as in "4X (2)"."""
     return _with_number(_WIDTHS, width, "Invalid width")
 
 
@@ -209,4 +231,5 @@ def speed_to_str(active_speed: int | None = None, active_speed_ex: int = 0, *, s
 
 
 def translate_event_type(event_type: int) -> str:
+    """The C name of an AsyncEvent's `event_type`, such as "IBV_EVENT_PORT_ERR"."""
     return _names(e.ibv_event_type).get(event_type, f"Unknown event_type ({event_type})")

@@ -190,6 +190,7 @@ cdef class Handle(PyverbsCM):
 
     @property
     def closed(self):
+        """Whether it can no longer be used: it or a parent was closed, or it was inherited through fork()."""
         return self.resource is None or pv_state(&self.resource.handle) != PV_OK
 
     def __repr__(self):

@@ -15,6 +15,7 @@ cdef class PyverbsObject:
 
     @property
     def logger(self):
+        """The `logging` logger that is named after the object's class."""
         import logging  # late: it costs more than the rest of the import
         return logging.getLogger(type(self).__name__)
 
@@ -30,7 +31,7 @@ cdef class PyverbsCM(PyverbsObject):
         self.close()
 
     def close(self):
-        pass
+        """Does nothing here. A class that owns something frees it in its own close()."""
 
 
 def PyverbsRDMAErrno(msg):

@@ -43,6 +43,7 @@ def unpack(raw: bytes) -> Address | None:
 
 
 def format_address(address: Address | None) -> str:
+    """A (host, port) as `host:port`, with an IPv6 host in brackets."""
     if address is None:
         return "an unknown address"
     host, port = address

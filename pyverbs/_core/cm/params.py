@@ -73,9 +73,11 @@ class ConnParam(Structure, PyverbsObject):
 
     @property
     def private_data(self) -> bytes:
+        """The bytes that go to the peer with the request or the reply."""
         return self._data
 
     def set_private_data(self, data: "Buffer | str") -> None:
+        """Replaces them by a copy of `data`, with a str as UTF-8. More than 255 bytes raise BoundsError."""
         self._data = private_bytes(data)
 
     def __repr__(self) -> str:

@@ -55,7 +55,11 @@ cdef Owner spare_channel(ContextResource context):
 
 
 cdef class CompChannel(Handle):
-    """Tells, through a file descriptor, that a CQ has a completion. cq.wait() needs none."""
+    """Tells, through a file descriptor, that a CQ has a completion. cq.wait() needs none.
+
+    Attributes:
+        context: The device whose CQs may report to it.
+    """
     cdef readonly Context context
     cdef object cqs  # weakly, by the address of their event_state
 
@@ -76,6 +80,7 @@ cdef class CompChannel(Handle):
         return (<ibv_comp_channel *>self.live().handle.object).fd
 
     def fileno(self):
+        """Returns `fd`, so that `selectors` takes the channel itself."""
         return self.fd
 
     cdef bint claim(self, CQ cq) noexcept:

@@ -23,6 +23,7 @@ cdef class WC(PyverbsObject):
 
     @property
     def status(self):
+        """IBV_WC_SUCCESS, which is 0, or the IBV_WC_* that says how the request failed."""
         return SUCCESS if self.c.status == IBV_WC_SUCCESS else STATUSES.get(self.c.status, self.c.status)
 
     @status.setter
@@ -31,6 +32,7 @@ cdef class WC(PyverbsObject):
 
     @property
     def opcode(self):
+        """What has completed, such as IBV_WC_RDMA_WRITE. Every kind of receive has the bit IBV_WC_RECV."""
         return OPCODES.get(self.c.opcode, self.c.opcode)
 
     @opcode.setter
@@ -45,6 +47,7 @@ cdef class WC(PyverbsObject):
 
     @property
     def wr_id(self):
+        """The number that the request was given when it was posted."""
         return self.c.wr_id
 
     @wr_id.setter
@@ -53,6 +56,7 @@ cdef class WC(PyverbsObject):
 
     @property
     def vendor_err(self):
+        """The device's own code for a failure, which its vendor's manual explains."""
         return self.c.vendor_err
 
     @vendor_err.setter
@@ -61,6 +65,7 @@ cdef class WC(PyverbsObject):
 
     @property
     def byte_len(self):
+        """How many bytes were received or read. On UD it counts the 40 in front of the message."""
         return self.c.byte_len
 
     @byte_len.setter
@@ -69,6 +74,7 @@ cdef class WC(PyverbsObject):
 
     @property
     def imm_data(self):
+        """The peer's 32 bits in network byte order, or the rkey that it invalidated; `wc_flags` says which."""
         return self.c.imm_data
 
     @imm_data.setter
@@ -77,6 +83,7 @@ cdef class WC(PyverbsObject):
 
     @property
     def qp_num(self):
+        """The number of our QP that the request was on."""
         return self.c.qp_num
 
     @qp_num.setter
@@ -85,6 +92,7 @@ cdef class WC(PyverbsObject):
 
     @property
     def src_qp(self):
+        """The number of the QP that sent a datagram, to answer it."""
         return self.c.src_qp
 
     @src_qp.setter
@@ -93,6 +101,7 @@ cdef class WC(PyverbsObject):
 
     @property
     def wc_flags(self):
+        """Bits such as IBV_WC_WITH_IMM and IBV_WC_GRH, which say what else came with a receive."""
         return self.c.wc_flags
 
     @wc_flags.setter
@@ -101,6 +110,7 @@ cdef class WC(PyverbsObject):
 
     @property
     def pkey_index(self):
+        """The row of the P_Key table that a datagram matched. Only QP1 reports it."""
         return self.c.pkey_index
 
     @pkey_index.setter
@@ -109,6 +119,7 @@ cdef class WC(PyverbsObject):
 
     @property
     def slid(self):
+        """The LID that a datagram came from, on InfiniBand."""
         return self.c.slid
 
     @slid.setter
@@ -117,6 +128,7 @@ cdef class WC(PyverbsObject):
 
     @property
     def sl(self):
+        """The service level that a datagram came on."""
         return self.c.sl
 
     @sl.setter
@@ -125,6 +137,7 @@ cdef class WC(PyverbsObject):
 
     @property
     def dlid_path_bits(self):
+        """Which of our port's 2 ** lmc LIDs a datagram was sent to."""
         return self.c.dlid_path_bits
 
     @dlid_path_bits.setter
@@ -162,6 +175,9 @@ cdef class Completions(PyverbsObject):
     """Room for `capacity` completions, which each cq.poll_into() or cq.wait() overwrites.
 
     It is a sequence of the WCs last received. numpy.asarray() shows them as a structured array, without a copy.
+
+    Attributes:
+        capacity: The most completions that one poll gives; len() is how many the last one gave.
     """
     cdef ibv_wc *wcs
     cdef int count

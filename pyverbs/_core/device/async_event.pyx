@@ -3,7 +3,9 @@
 cdef class AsyncEvent(PyverbsObject):
     """Something that happened outside any request.
 
-    `element` is what it happened to: a port_num, a qp_num, a wqn, or the address that cq.cq or srq.srq gives.
+    Attributes:
+        event_type: What happened, as an IBV_EVENT_*.
+        element: What it happened to: a port_num, a qp_num, a wqn, or the address that cq.cq or srq.srq gives.
     """
     cdef readonly object event_type
     cdef readonly uint64_t element

@@ -1,7 +1,15 @@
 # Listing devices and choosing one.
 
 class Device(PyverbsObject):
-    """A device of this host, not opened. `name` is bytes, as in rdma-core's pyverbs."""
+    """A device of this host, not opened. `name` is bytes, as in rdma-core's pyverbs.
+
+    Attributes:
+        name: The kernel's name for it, such as b"mlx5_0".
+        guid: Its node GUID, as a plain number.
+        node_type: An IBV_NODE_*: IBV_NODE_CA for InfiniBand and RoCE, and IBV_NODE_RNIC for iWARP.
+        transport_type: An IBV_TRANSPORT_*. RoCE counts as IBV_TRANSPORT_IB; a port's `link_layer` tells them apart.
+        index: The kernel's number for it, which survives a renaming; -1 if the library or the kernel cannot say.
+    """
 
     _values = (b"", 0, 0, 0, -1)
 

@@ -47,6 +47,7 @@ class FlowAttr(Record):
 
     @property
     def specs(self) -> list[Spec]:
+        """The layers that a packet must match, outermost first. This is the list itself, and not a copy."""
         specs: list[Spec] = self.__dict__.setdefault("specs", [])
         return specs
 

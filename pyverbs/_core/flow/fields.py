@@ -21,6 +21,7 @@ class Record(Structure):
         pass
 
     def set_log_level(self, val: int | str) -> None:
+        """Sets the level of the logger that is named after the class. The package itself logs nothing."""
         import logging  # late: it costs more than the rest of the import
 
         logging.getLogger(type(self).__name__).setLevel(val)

@@ -48,10 +48,12 @@ class Spec(Record):
 
     @property
     def size(self) -> int:
+        """The bytes of this layer's C structure."""
         return self._SIZE
 
     @staticmethod
     def type_to_str(spec_type: int) -> str:
+        """The C name of an IBV_FLOW_SPEC_* type. Any other number raises ArgumentError."""
         inner = number(spec_type, "spec_type", 0xFFFFFFFF) & enums.IBV_FLOW_SPEC_INNER
         try:
             name = enums.ibv_flow_spec_type(int(spec_type) & ~inner).name

@@ -16,7 +16,11 @@ cdef class BlockResource(Resource):
 
 
 cdef class Buf(Handle):
-    """`size` bytes from the provider of `pd`, for BufMR or MREx. Closing it closes those."""
+    """`size` bytes from the provider of `pd`, for BufMR or MREx. Closing it closes those.
+
+    Attributes:
+        pd: The only PD that it can be registered in.
+    """
     cdef readonly PD pd
     cdef BlockResource block
 

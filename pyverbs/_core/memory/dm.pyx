@@ -1,7 +1,13 @@
 # Memory on the device itself, and MRs of it.
 
 cdef class AllocDmAttr(Struct):
-    """The size and alignment of device memory, for DM()."""
+    """The size and alignment of device memory, for DM().
+
+    Attributes:
+        length: The bytes to allocate, up to the device's `max_dm_size`.
+        log_align_req: The memory starts at a multiple of 2 ** this many bytes.
+        comp_mask: Must be 0.
+    """
 
     def __init__(self, length, log_align_req=0, comp_mask=0):
         if isinstance(length, float) and 1 <= length <= UINT64_MAX:  # programs pass max_dm_size / n
@@ -46,7 +52,11 @@ cdef int check_dm_range(uint64_t offset, uint64_t length, uint64_t size, str dir
 
 
 cdef class DM(Handle):
-    """Device memory: DM(ctx, AllocDmAttr(length)), or DM(ctx, handle=...) to import some."""
+    """Device memory: DM(ctx, AllocDmAttr(length)), or DM(ctx, handle=...) to import some.
+
+    Attributes:
+        context: The device that the memory is on.
+    """
     cdef readonly Context context
 
     def __init__(self, context, dm_attr=None, *, handle=None):
@@ -92,6 +102,7 @@ cdef class DM(Handle):
 
     @property
     def handle(self):
+        """The kernel's number for it, by which a context that shares `cmd_fd` imports it."""
         return (<ibv_dm *>self.live().handle.object).handle
 
     def unimport(self):
@@ -129,7 +140,11 @@ cdef class DM(Handle):
 
 
 cdef class DMMR(MR):
-    """An MR of device memory. It needs IBV_ACCESS_ZERO_BASED: requests name its bytes from 0."""
+    """An MR of device memory. It needs IBV_ACCESS_ZERO_BASED: requests name its bytes from 0.
+
+    Attributes:
+        dm: The DM that it lies in. Closing that closes the MR.
+    """
     cdef readonly DM dm
     cdef uint64_t origin
 

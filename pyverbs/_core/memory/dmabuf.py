@@ -109,14 +109,17 @@ class DmaBuf:
 
     @property
     def fd(self) -> int:
+        """The dma-buf's descriptor, which close() closes."""
         return self._if_open(self._fd)
 
     @property
     def drm_fd(self) -> int:
+        """The descriptor of the GPU's render node, which close() closes."""
         return self._if_open(self._drm_fd)
 
     @property
     def handle(self) -> int:
+        """The GPU driver's number for the memory, which is valid on `drm_fd`."""
         return self._if_open(self._handle)
 
     @property
@@ -126,6 +129,7 @@ class DmaBuf:
 
     @property
     def size(self) -> int:
+        """The bytes that were asked for. The GPU rounds them up to whole pages."""
         return self._size
 
     def __enter__(self) -> DmaBuf:

@@ -76,6 +76,9 @@ cdef class MR(Handle):
     pd.register() makes one of an existing buffer. mr[a:b] is a range of its bytes; memoryview(mr) shows them.
     With `implicit`, its keys open the whole address space, on demand. With `handle`, it imports an MR.
     `creator` is a PD, or a CMID, which stands for its PD.
+
+    Attributes:
+        pd: The PD whose QPs may use it.
     """
     cdef readonly PD pd
     cdef list anchors
@@ -137,22 +140,27 @@ cdef class MR(Handle):
 
     @property
     def length(self):
+        """Its size in bytes, whatever the items of the buffer were."""
         return self.res().memory.length
 
     @property
     def lkey(self):
+        """The key by which our own requests name it, in an SGE."""
         return self.res().region.span.key
 
     @property
     def rkey(self):
+        """The key that opens all of it to a peer, as far as `access` allows. remote() packs it with the address."""
         return (<ibv_mr *>self.live().handle.object).rkey
 
     @property
     def handle(self):
+        """The kernel's number for it, by which a context that shares `cmd_fd` imports it."""
         return (<ibv_mr *>self.live().handle.object).handle
 
     @property
     def access(self):
+        """What it allows, as IBV_ACCESS_* bits. Our own requests may always read it."""
         return self.res().access
 
     def __len__(self):
@@ -229,7 +237,13 @@ cdef class MR(Handle):
 
 @cython.final
 cdef class MRSlice(PyverbsObject):
-    """A range of an MR's bytes, from mr[a:b]: the local side of a request."""
+    """A range of an MR's bytes, from mr[a:b]: the local side of a request.
+
+    Attributes:
+        mr: The whole MR, which the slice keeps from being collected.
+        offset: Where it starts, in bytes from the start of that MR.
+        length: Its size in bytes.
+    """
     cdef readonly MR mr
     cdef MRResource resource
     cdef readonly uint64_t offset, length
@@ -239,10 +253,12 @@ cdef class MRSlice(PyverbsObject):
 
     @property
     def addr(self):
+        """The address by which requests name its first byte."""
         return self.whole().res().base + self.offset
 
     @property
     def lkey(self):
+        """The local key of the whole MR."""
         return self.whole().lkey
 
     cdef MR whole(self):

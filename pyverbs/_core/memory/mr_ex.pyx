@@ -1,7 +1,14 @@
 # ibv_reg_mr_ex(), which takes every kind of memory, and the DMA handles that only it takes.
 
 cdef class DmaHandleInitAttr(Struct):
-    """Hints for PCIe on where an MR's data is used. `comp_mask` says which are set: IBV_DMAH_INIT_ATTR_MASK_*."""
+    """Hints for PCIe on where an MR's data is used. `comp_mask` says which are set: IBV_DMAH_INIT_ATTR_MASK_*.
+
+    Attributes:
+        comp_mask: Which of the other three count.
+        cpu_id: The CPU whose cache the data should go to. This process must be allowed to run on it.
+        ph: PCIe's processing hint, 0 to 3, which says who uses the data next.
+        tph_mem_type: IBV_TPH_MEM_TYPE_VM for volatile memory, or IBV_TPH_MEM_TYPE_PM for persistent.
+    """
 
     def __init__(self, comp_mask=0, cpu_id=0, ph=0, tph_mem_type=0):
         self.comp_mask, self.cpu_id, self.ph, self.tph_mem_type = comp_mask, cpu_id, ph, tph_mem_type
@@ -21,7 +28,11 @@ cdef class DMAHandleResource(Resource):
 
 
 cdef class DMAHandle(Handle):
-    """PCIe's processing hints (TPH), for MREx(dmah=...). Closing it closes those MRs."""
+    """PCIe's processing hints (TPH), for MREx(dmah=...). Closing it closes those MRs.
+
+    Attributes:
+        context: The device whose MRs may use it.
+    """
     cdef readonly Context context
 
     def __init__(self, ctx, init_attr):

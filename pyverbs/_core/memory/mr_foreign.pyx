@@ -62,6 +62,9 @@ cdef class DmaBufMR(MR):
     """An MR of a dma-buf: a DmaBuf, a descriptor, or by default new memory on a GPU.
 
     Requests name its bytes by their offset in the dma-buf, so `buf` is `offset`.
+
+    Attributes:
+        dmabuf: The DmaBuf or the descriptor that it was made from. The MR holds a duplicate, so yours may be closed.
     """
     cdef readonly object dmabuf
 
@@ -94,6 +97,7 @@ cdef class DmaBufMR(MR):
 
     @property
     def offset(self):
+        """Where the MR starts, in bytes from the start of the dma-buf."""
         return self.buf
 
     cdef object mapped(self, object length, object offset):

@@ -1,7 +1,14 @@
 # Memory windows: remote access to a part of an MR, granted and revoked by a request.
 
 cdef class MWBindInfo(PyverbsCM):
-    """The range of an MR that a window opens. A length of 0 unbinds a type 1 window."""
+    """The range of an MR that a window opens. A length of 0 unbinds a type 1 window.
+
+    Attributes:
+        mr: The MR that the range lies in. It needs IBV_ACCESS_MW_BIND.
+        addr: The address of the range's first byte, and not its offset.
+        length: The range's size in bytes.
+        mw_access_flags: What the peer may do there, as IBV_ACCESS_REMOTE_* bits.
+    """
     cdef readonly MR mr
     cdef readonly uint64_t addr, length
     cdef readonly uint32_t mw_access_flags
@@ -15,7 +22,13 @@ cdef class MWBindInfo(PyverbsCM):
 
 
 cdef class MWBind(PyverbsCM):
-    """The request that qp.bind_mw() posts."""
+    """The request that qp.bind_mw() posts.
+
+    Attributes:
+        info: The MWBindInfo of the range to open.
+        send_flags: IBV_SEND_SIGNALED for a completion, and IBV_SEND_FENCE to wait for earlier reads.
+        wr_id: Any 64-bit number, which comes back in the completion.
+    """
     cdef readonly MWBindInfo info
     cdef readonly uint32_t send_flags
     cdef readonly uint64_t wr_id
@@ -45,7 +58,11 @@ cdef class MWResource(Resource):
 
 
 cdef class MW(Handle):
-    """A memory window. Closing the MR that it was last bound to, or for type 2 that QP, closes it too."""
+    """A memory window. Closing the MR that it was last bound to, or for type 2 that QP, closes it too.
+
+    Attributes:
+        pd: The PD of the MRs that it can be bound to.
+    """
     cdef readonly PD pd
 
     context = Alias("pd.context")
@@ -74,6 +91,7 @@ cdef class MW(Handle):
 
     @property
     def handle(self):
+        """The kernel's number for it."""
         return (<ibv_mw *>self.live().handle.object).handle
 
     @property
@@ -83,10 +101,12 @@ cdef class MW(Handle):
 
     @property
     def type(self):
+        """IBV_MW_TYPE_1, which qp.bind_mw() binds, or IBV_MW_TYPE_2, which a request binds for its own QP."""
         return (<ibv_mw *>self.live().handle.object).type
 
 
 def mwtype2str(mw_type):
+    """The C name of a window's type, such as "IBV_MW_TYPE_2"."""
     return {1: "IBV_MW_TYPE_1", 2: "IBV_MW_TYPE_2"}.get(mw_type, f"Unknown MW type ({mw_type})")
 
 

@@ -6,6 +6,12 @@ cdef list allocating = []  # the threads that are inside an allocator
 cdef class ParentDomainContext(PyverbsObject):
     """An allocator: alloc_func(pd, context, size, alignment, resource_type) returns an address, which nothing
     can check, and free_func(pd, context, address, resource_type) takes it back. `context` is this object.
+
+    Attributes:
+        pd: The PD that both functions get as their first argument.
+        alloc_func: Called when the provider needs memory for a queue. None, 0 or an exception counts as a failure.
+        free_func: Called when the provider is done with such memory.
+        user_data: Any object of yours, for the two functions to share.
     """
     cdef readonly PD pd
     cdef readonly object alloc_func, free_func
@@ -22,7 +28,13 @@ cdef class ParentDomainContext(PyverbsObject):
 
 
 cdef class ParentDomainInitAttr(PyverbsObject):
-    """What ParentDomain() is made from."""
+    """What ParentDomain() is made from.
+
+    Attributes:
+        pd: The PD that the parent domain stands for.
+        pd_context: The ParentDomainContext that allocates, or None to leave that to the provider.
+        comp_mask: IBV_PARENT_DOMAIN_INIT_ATTR_* bits. Those for an allocator are set when `pd_context` is given.
+    """
     cdef readonly PD pd
     cdef readonly ParentDomainContext pd_context
     cdef readonly uint32_t comp_mask

@@ -8,7 +8,12 @@ cdef enum:
 
 
 cdef class DataBuffer(PyverbsCM):
-    """A range of memory for wr_set_inline_data_list()."""
+    """A range of memory for wr_set_inline_data_list().
+
+    Attributes:
+        addr: The address of its first byte. It need not be registered.
+        length: Its size in bytes.
+    """
     cdef readonly uint64_t addr, length
 
     def __init__(self, addr, length):
@@ -50,6 +55,7 @@ cdef class QPEx(QP):
 
     @property
     def wr_id(self):
+        """The 64-bit number that the next operations get, and their completions give back."""
         self.live()
         return self.next_id
 
@@ -59,6 +65,7 @@ cdef class QPEx(QP):
 
     @property
     def wr_flags(self):
+        """The IBV_SEND_* bits of the next operations. IBV_SEND_INLINE is ignored: the setter of the data decides."""
         self.live()
         return self.next_flags
 
@@ -68,6 +75,7 @@ cdef class QPEx(QP):
 
     @property
     def comp_mask(self):
+        """Always 0: no bit is defined."""
         self.live()
         return self.mask
 
@@ -120,6 +128,7 @@ cdef class QPEx(QP):
         return <SendWR>self.last
 
     def wr_send(self):
+        """Adds a send, which uses up one of the peer's receives. wr_set_sge() or the like then gives its data."""
         self.stage(IBV_WR_SEND)
 
     def wr_send_imm(self, data):
@@ -127,6 +136,7 @@ cdef class QPEx(QP):
         self.stage(IBV_WR_SEND_WITH_IMM, 0, 0, htobe32(as_u32(data, "data")))
 
     def wr_send_inv(self, invalidate_rkey):
+        """Adds a send that also revokes a key of the peer's, such as that of a type 2 window."""
         self.stage(IBV_WR_SEND_WITH_INV, 0, 0, as_u32(invalidate_rkey, "invalidate_rkey"))
 
     def wr_flush(self, rkey, remote_addr, length, ptype, level):
@@ -136,15 +146,19 @@ cdef class QPEx(QP):
                           kind | as_uint(level, enums.IBV_FLUSH_MR, "level") << 8)
 
     def wr_local_inv(self, invalidate_rkey):
+        """Adds a request that revokes one of our own keys, such as that of a type 2 window. It takes no data."""
         self.stage(IBV_WR_LOCAL_INV, 0, 0, as_u32(invalidate_rkey, "invalidate_rkey"))
 
     def wr_rdma_read(self, rkey, remote_addr):
+        """Adds a read of the peer's memory, into the buffers that wr_set_sge() or wr_set_sge_list() then gives."""
         self.stage(IBV_WR_RDMA_READ, as_u32(rkey, "rkey"), as_u64(remote_addr, "remote_addr"))
 
     def wr_rdma_write(self, rkey, remote_addr):
+        """Adds a write to the peer's memory, of the data that a setter then gives. The peer is not told."""
         self.stage(IBV_WR_RDMA_WRITE, as_u32(rkey, "rkey"), as_u64(remote_addr, "remote_addr"))
 
     def wr_rdma_write_imm(self, rkey, remote_addr, data):
+        """Adds a write that uses up a receive of the peer's, and gives it the plain 32-bit number `data`."""
         self.stage(IBV_WR_RDMA_WRITE_WITH_IMM, as_u32(rkey, "rkey"), as_u64(remote_addr, "remote_addr"),
                    htobe32(as_u32(data, "data")))
 
@@ -155,10 +169,18 @@ cdef class QPEx(QP):
         return 0
 
     def wr_atomic_cmp_swp(self, rkey, remote_addr, compare, swap):
+        """Adds a request that sets 8 aligned bytes of the peer's to `swap` if they equal `compare`.
+
+        Their old value goes to the 8 bytes that wr_set_sge() then gives.
+        """
         self.stage_atomic(IBV_WR_ATOMIC_CMP_AND_SWP, rkey, remote_addr, as_operand(compare, "compare"),
                           as_operand(swap, "swap"))
 
     def wr_atomic_fetch_add(self, rkey, remote_addr, add):
+        """Adds a request that raises 8 aligned bytes of the peer's by `add`.
+
+        Their old value goes to the 8 bytes that wr_set_sge() then gives.
+        """
         self.stage_atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, rkey, remote_addr, as_operand(add, "add"), 0)
 
     def wr_atomic_write(self, rkey, remote_addr, atomic_wr):
@@ -167,11 +189,16 @@ cdef class QPEx(QP):
                           int.from_bytes(copy_of(atomic_wr, ATOMIC_SIZE), BYTE_ORDER), 0)
 
     def wr_bind_mw(self, mw, rkey, bind_info):
+        """Adds the bind of a type 2 window to an MWBindInfo's range. `rkey` is its new key: inc_rkey(mw.rkey)."""
         self.check_staging()
         cdef WRExtra extra = bind_of(mw, bind_info, IBV_MW_TYPE_2)
         self.stage(IBV_WR_BIND_MW, as_u32(rkey, "rkey")).extra = extra
 
     def wr_send_tso(self, hdr, hdr_sz, mss):
+        """Adds a send that the device cuts into TCP segments of `mss` bytes.
+
+        Each gets the first `hdr_sz` bytes of `hdr`, a buffer or an address, which are copied now.
+        """
         cdef WRExtra extra = WRExtra.__new__(WRExtra)
         extra.c.header_size, extra.c.mss = as_uint(hdr_sz, UINT16_MAX, "hdr_sz"), as_uint(mss, UINT16_MAX, "mss")
         extra.header = copy_of(hdr, extra.c.header_size)
@@ -179,12 +206,15 @@ cdef class QPEx(QP):
         self.stage(IBV_WR_TSO).extra = extra
 
     def wr_set_ud_addr(self, ah, remote_qpn, remote_rkey):
+        """Names where the last operation's datagram goes. `remote_rkey` is the peer's Q_Key, despite its name."""
         self.current().set_wr_ud(ah, remote_qpn, remote_rkey)
 
     def wr_set_xrc_srqn(self, remote_srqn):
+        """Names the peer's SRQ that the last operation goes to, by what its get_srq_num() returns."""
         self.current().set_qp_type_xrc(remote_srqn)
 
     def wr_set_sge(self, sge):
+        """Gives the last operation one buffer. The SGE is copied; leave its memory alone until the completion."""
         expect(sge, SGE, "sge")
         cdef SendWR request = self.current()
         request.reserve(1)
@@ -192,6 +222,7 @@ cdef class QPEx(QP):
         request.c.flags &= ~IBV_SEND_INLINE
 
     def wr_set_sge_list(self, num_sge, sg_list):
+        """As wr_set_sge(), for the first `num_sge` of a list."""
         sges = first_items(sg_list, num_sge, "sg_list")
         cdef SendWR request = self.current()
         request.c.flags &= ~IBV_SEND_INLINE
@@ -202,6 +233,7 @@ cdef class QPEx(QP):
         self.set_inline(copy_of(addr, as_uint(length, MAX_INLINE, "length")))
 
     def wr_set_inline_data_list(self, num_buf, buf_list):
+        """Copies the data now, from the first `num_buf` DataBuffers, as one message."""
         parts = first_items(buf_list, num_buf, "buf_list")
         for part in parts:
             expect(part, DataBuffer, "each item of buf_list")

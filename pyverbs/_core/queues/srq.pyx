@@ -5,7 +5,13 @@ cdef enum:
 
 
 cdef class SrqAttr(Struct):
-    """An SRQ's sizes, and the level below which it gives an event."""
+    """An SRQ's sizes, and the level below which it gives an event.
+
+    Attributes:
+        max_wr: The most receives posted at once.
+        max_sge: The most buffers in one receive. It cannot be changed later.
+        srq_limit: Once srq.modify() has set it, fewer receives than this give one IBV_EVENT_SRQ_LIMIT_REACHED.
+    """
 
     def __init__(self, max_wr=100, max_sge=1, srq_limit=0):
         self.max_wr, self.max_sge, self.srq_limit = max_wr, max_sge, srq_limit
@@ -17,7 +23,13 @@ cdef class SrqAttr(Struct):
 
 @cython.trashcan(True)  # srq_context can start a long chain
 cdef class SrqInitAttr(Struct):
-    """Creation writes back the sizes that the device gave."""
+    """Creation writes back the sizes that the device gave.
+
+    Attributes:
+        max_wr, max_sge: As in SrqAttr.
+        srq_limit: Only srq.modify() is sure to arm the limit.
+        srq_context: Any object of yours, which becomes the SRQ's `srq_context`.
+    """
     cdef public object srq_context
 
     def __init__(self, attr=None):
@@ -29,7 +41,14 @@ cdef class SrqInitAttr(Struct):
 
 
 cdef class SrqInitAttrEx(SrqInitAttr):
-    """For XRC and tag matching. As in C, a member counts only if its bit is in `comp_mask`."""
+    """For XRC and tag matching. As in C, a member counts only if its bit is in `comp_mask`.
+
+    Attributes:
+        comp_mask: IBV_SRQ_INIT_ATTR_* bits. Those of the PD, CQ and XRCD that the type needs are implied.
+        srq_type: IBV_SRQT_BASIC, IBV_SRQT_XRC or IBV_SRQT_TM.
+        max_num_tags: For tag matching, the most tags in the list: from 1 to the device's `tm_caps.max_num_tags`.
+        max_ops: For tag matching, the most OpsWrs in flight: from 1 to the device's `tm_caps.max_ops`.
+    """
     cdef PD domain
     cdef XRCD xrc_domain
     cdef CQ completions
@@ -39,6 +58,7 @@ cdef class SrqInitAttrEx(SrqInitAttr):
 
     @property
     def pd(self):
+        """The PD of the receives' MRs. Every type needs one."""
         return self.domain
 
     @pd.setter
@@ -47,6 +67,7 @@ cdef class SrqInitAttrEx(SrqInitAttr):
 
     @property
     def xrcd(self):
+        """For XRC, the domain whose receive QPs deliver to the SRQ."""
         return self.xrc_domain
 
     @xrcd.setter
@@ -55,6 +76,7 @@ cdef class SrqInitAttrEx(SrqInitAttr):
 
     @property
     def cq(self):
+        """For XRC and tag matching, the CQ that the receives complete on."""
         return self.completions
 
     @cq.setter
@@ -100,7 +122,13 @@ cdef int check_tag_sizes(Context context, const ibv_tm_cap *asked) except -1:
 
 @cython.trashcan(True)  # srq_context can start a long chain
 cdef class SRQ(QueueHandle):
-    """A receive queue that QPs share: SRQ(pd, SrqInitAttr) or SRQ(ctx, SrqInitAttrEx); or pd.create_srq()."""
+    """A receive queue that QPs share: SRQ(pd, SrqInitAttr) or SRQ(ctx, SrqInitAttrEx); or pd.create_srq().
+
+    Attributes:
+        pd: The PD that the MRs of its receives must be in.
+        cq: For XRC and tag matching, where its receives complete. Otherwise None: they go to each QP's `recv_cq`.
+        srq_context: Any object of yours; the package only keeps it.
+    """
     cdef readonly PD pd
     cdef readonly CQ cq
     cdef public object srq_context

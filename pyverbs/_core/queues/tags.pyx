@@ -2,7 +2,17 @@
 
 @cython.trashcan(True)
 cdef class OpsWr(Struct):
-    """Adds a tag, deletes one, or synchronises. Posting an add sets `handle`, which deletes it."""
+    """Adds a tag, deletes one, or synchronises. Posting an add sets `handle`, which deletes it.
+
+    Attributes:
+        wr_id: The 64-bit number in the completion of this operation. It cannot begin with the byte 0xa7 or 0xa8.
+        opcode: IBV_WR_TAG_ADD, IBV_WR_TAG_DEL or IBV_WR_TAG_SYNC.
+        flags: IBV_OPS_SIGNALED for a completion, and IBV_OPS_TM_SYNC if `unexpected_cnt` counts.
+        unexpected_cnt: How many messages that matched no tag you have dealt with so far.
+        handle: The device's number for a tag. Copy it from the add to the delete.
+        recv_wr_id: The `wr_id` in the completion of the message that matches the tag.
+        tag, mask: A message matches if its own tag, ANDed with `mask`, equals `tag`.
+    """
     cdef OpsWr next
     cdef RecvWR buffers
 
@@ -31,6 +41,7 @@ cdef class OpsWr(Struct):
 
     @property
     def num_sge(self):
+        """How many of the SGEs take a matching message."""
         return 0 if self.buffers is None else self.buffers.c.num_sge
 
     @num_sge.setter
@@ -39,6 +50,7 @@ cdef class OpsWr(Struct):
 
     @property
     def next_wr(self):
+        """The OpsWr that is posted after this one, or None."""
         return self.next
 
     @next_wr.setter
@@ -55,7 +67,7 @@ cdef class OpsWr(Struct):
     mask = field(at(layout.ops.tm.add.mask))
 
     def close(self):
-        pass
+        """Does nothing: an operation owns nothing of the device's."""
 
     def __repr__(self):
         return f"OpsWr(wr_id={self.wr_id}, opcode={self.opcode}, tag={self.tag:#x}, mask={self.mask:#x})"

@@ -5,7 +5,16 @@ cdef enum:
 
 
 cdef class WQInitAttr(Struct):
-    """What WQ() is made from."""
+    """What WQ() is made from.
+
+    Attributes:
+        wq_type: IBV_WQT_RQ, which is the only type.
+        max_wr: The most receives posted at once. Creation writes back what the device gave.
+        max_sge: The most buffers in one receive, which is written back too.
+        comp_mask: IBV_WQ_INIT_ATTR_FLAGS, if `create_flags` counts.
+        create_flags: Offloads, as IBV_WQ_FLAGS_* bits.
+        wq_context: Any object of yours, which becomes the WQ's `wq_context`.
+    """
     cdef PD domain
     cdef CQ completions
     cdef public object wq_context
@@ -17,6 +26,7 @@ cdef class WQInitAttr(Struct):
 
     @property
     def pd(self):
+        """The PD that the MRs of its receives must be in."""
         return self.domain
 
     @pd.setter
@@ -25,6 +35,7 @@ cdef class WQInitAttr(Struct):
 
     @property
     def cq(self):
+        """The CQ that its receives complete on."""
         return self.completions
 
     @cq.setter
@@ -39,7 +50,14 @@ cdef class WQInitAttr(Struct):
 
 
 cdef class WQAttr(Struct):
-    """What wq.modify() changes."""
+    """What wq.modify() changes.
+
+    Attributes:
+        attr_mask: IBV_WQ_ATTR_* bits, which say which of the others count.
+        wq_state: The IBV_WQS_* to move to: from RESET to RDY, to ERR, and back to RESET.
+        curr_wq_state: The state that the device should take the WQ to be in.
+        flags, flags_mask: Each IBV_WQ_FLAGS_* bit of `flags_mask` gets the value that it has in `flags`.
+    """
 
     def __init__(self, attr_mask=0, wq_state=0, curr_wq_state=0, flags=0, flags_mask=0):
         self.attr_mask, self.wq_state, self.curr_wq_state = attr_mask, wq_state, curr_wq_state
@@ -67,7 +85,13 @@ cdef class WQResource(QueueResource):
 
 @cython.trashcan(True)  # wq_context can start a long chain
 cdef class WQ(QueueHandle):
-    """A receive queue for packets, without a QP. modify() brings it to IBV_WQS_RDY."""
+    """A receive queue for packets, without a QP. modify() brings it to IBV_WQS_RDY.
+
+    Attributes:
+        pd: The PD that the MRs of its receives must be in.
+        cq: The CQ that its receives complete on.
+        wq_context: Any object of yours; the package only keeps it.
+    """
     cdef readonly PD pd
     cdef readonly CQ cq
     cdef public object wq_context
@@ -111,6 +135,7 @@ cdef class WQ(QueueHandle):
 
     @property
     def wqn(self):
+        """The device's number for it, by which an AsyncEvent names it."""
         return (<ibv_wq *>self.live().handle.object).wq_num
 
     @property
@@ -148,7 +173,13 @@ cdef class WQ(QueueHandle):
 
 
 cdef class RwqIndTableInitAttr(PyverbsObject):
-    """`wqs_list` has 2 ** log_ind_tbl_size WQs, which may repeat."""
+    """`wqs_list` has 2 ** log_ind_tbl_size WQs, which may repeat.
+
+    Attributes:
+        log_ind_tbl_size: How many low bits of a packet's hash choose its WQ.
+        wqs_list: The WQs, as a tuple. One that is listed twice gets twice the share.
+        comp_mask: Must be 0.
+    """
     cdef readonly uint32_t log_ind_tbl_size, comp_mask
     cdef readonly tuple wqs_list
 
@@ -211,6 +242,7 @@ cdef class RwqIndTable(Handle):
 
     @property
     def wqs(self):
+        """Its WQs, as a new list. Closing any of them closes the table."""
         self.live()
         return list(self.members)
 
@@ -220,7 +252,13 @@ cdef class RwqIndTable(Handle):
 
 
 cdef class RxHashConf(Struct):
-    """How an RSS QP hashes a packet. The key is bytes, or a list of them."""
+    """How an RSS QP hashes a packet. The key is bytes, or a list of them.
+
+    Attributes:
+        rx_hash_function: IBV_RX_HASH_FUNC_TOEPLITZ, which is the only one.
+        rx_hash_key_len: The bytes of the key that count. The constructor's default is all of them.
+        rx_hash_fields_mask: The addresses and ports that are hashed, as IBV_RX_HASH_* bits.
+    """
     cdef bytes key
 
     def __init__(self, rx_hash_function=0, rx_hash_key_len=0, rx_hash_key=None, rx_hash_fields_mask=0):
@@ -230,6 +268,7 @@ cdef class RxHashConf(Struct):
 
     @property
     def rx_hash_key(self):
+        """The hash's key, as a new list of numbers. mlx5 takes 40 bytes."""
         return list(self.key or b"")
 
     @rx_hash_key.setter

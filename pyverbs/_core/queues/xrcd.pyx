@@ -1,7 +1,12 @@
 # XRC domains.
 
 cdef class XRCDInitAttr(Struct):
-    """`fd` is a file whose inode names the domain among processes, or -1 for a private one."""
+    """`fd` is a file whose inode names the domain among processes, or -1 for a private one.
+
+    Attributes:
+        comp_mask: IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS; both are needed.
+        oflags: os.O_CREAT makes the domain if the file has none, and with os.O_EXCL fails if it has one.
+    """
 
     def __init__(self, comp_mask, oflags, fd):
         self.comp_mask, self.oflags, self.fd = comp_mask, oflags, fd
@@ -11,6 +16,7 @@ cdef class XRCDInitAttr(Struct):
 
     @property
     def fd(self):
+        """The descriptor of that file. It stays yours to close."""
         return self.c.xrcd.fd
 
     @fd.setter
@@ -27,7 +33,11 @@ cdef class XRCDResource(Resource):
 
 
 cdef class XRCD(Handle):
-    """The SRQs that an XRC receive QP may deliver to."""
+    """The SRQs that an XRC receive QP may deliver to.
+
+    Attributes:
+        context: The device that it is on.
+    """
     cdef readonly Context context
 
     def __init__(self, context, init_attr):

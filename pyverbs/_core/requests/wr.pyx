@@ -18,6 +18,7 @@ cdef class SGE(PyverbsCM):
 
     @property
     def addr(self):
+        """The address of the first byte: `mr.buf` plus an offset."""
         return self.c.addr
 
     @addr.setter
@@ -26,6 +27,7 @@ cdef class SGE(PyverbsCM):
 
     @property
     def length(self):
+        """The size in bytes, below 4 GiB."""
         return self.c.length
 
     @length.setter
@@ -34,6 +36,7 @@ cdef class SGE(PyverbsCM):
 
     @property
     def lkey(self):
+        """The `lkey` of an MR that holds the whole range."""
         return self.c.lkey
 
     @lkey.setter
@@ -138,6 +141,7 @@ cdef class WorkRequest(PyverbsCM):
 
     @property
     def wr_id(self):
+        """Any 64-bit number, which comes back in the request's completion."""
         return self.c.wr_id
 
     @wr_id.setter
@@ -146,6 +150,7 @@ cdef class WorkRequest(PyverbsCM):
 
     @property
     def num_sge(self):
+        """How many of the SGEs are posted. More than there are raises BoundsError."""
         return self.c.num_sge
 
     @num_sge.setter
@@ -154,6 +159,7 @@ cdef class WorkRequest(PyverbsCM):
 
     @property
     def next_wr(self):
+        """The request that is posted after this one in the same call, or None."""
         return self.next
 
     @next_wr.setter
@@ -208,6 +214,7 @@ cdef class SendWR(WorkRequest):
 
     @property
     def opcode(self):
+        """What to do, as an IBV_WR_*. Most need a set_*() call too, to name their target."""
         return self.c.opcode
 
     @opcode.setter
@@ -216,6 +223,7 @@ cdef class SendWR(WorkRequest):
 
     @property
     def imm_data(self):
+        """32 bits for the peer, in network byte order: use socket.htonl(). For an invalidation, the rkey."""
         return self.c.imm
 
     @imm_data.setter
@@ -224,6 +232,7 @@ cdef class SendWR(WorkRequest):
 
     @property
     def send_flags(self):
+        """IBV_SEND_* bits. Without IBV_SEND_SIGNALED or the QP's `sq_sig_all`, only a failure gives a completion."""
         return self.c.flags
 
     @send_flags.setter
@@ -232,10 +241,12 @@ cdef class SendWR(WorkRequest):
 
     @property
     def rdma_remote_addr(self):
+        """The peer's address that set_wr_rdma() or set_wr_atomic() was given."""
         return self.c.remote_addr
 
     @property
     def rdma_rkey(self):
+        """The peer's key that set_wr_rdma() or set_wr_atomic() was given."""
         return self.c.rkey
 
     def set_wr_ud(self, ah, rqpn, rqkey):
@@ -261,6 +272,7 @@ cdef class SendWR(WorkRequest):
 
     @property
     def rkey(self):
+        """After set_bind_wr(), the key that the window will have: send it to the peer."""
         return self.c.rkey
 
     def set_qp_type_xrc(self, remote_srqn):

@@ -1,4 +1,4 @@
-"""DmaBuf against a stand-in for the GPU's driver. No test has run on a GPU."""
+"""DmaBuf against a stand-in for the GPU's driver."""
 
 import ctypes
 import errno
