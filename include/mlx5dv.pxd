@@ -1,11 +1,9 @@
-# The part of <infiniband/mlx5dv.h> that the binding uses.
+# The one inline function of <infiniband/mlx5dv.h> that the binding uses. The rest is in _core/providers/vendors.h.
 
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint64_t
 
 cdef extern from "<infiniband/mlx5dv.h>" nogil:
-    enum:
-        MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS, MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE
+    struct mlx5dv_clock_info:
+        pass
 
-    struct mlx5dv_qp_init_attr:
-        uint64_t comp_mask
-        uint32_t create_flags
+    uint64_t mlx5dv_ts_to_ns(mlx5dv_clock_info *clock_info, uint64_t device_timestamp)

@@ -22,7 +22,8 @@ static inline int api_arm(struct pv_cq *cq)
 {
 	int outcome = pv_enter(cq->handle);
 
-	return outcome ?: pv_finish(cq->handle, ibv_req_notify_cq(cq->cq, 0)) ? PV_PROVIDER : PV_OK;
+	/* Without a channel, libefa would store through a null pointer. */
+	return outcome ?: pv_finish(cq->handle, cq->cq->channel ? ibv_req_notify_cq(cq->cq, 0) : 0) ? PV_PROVIDER : PV_OK;
 }
 
 static inline int api_take_event(struct pv_cq *cq)

@@ -16,7 +16,8 @@ cdef dict API_REFUSALS = {
     PV_UNKNOWN_KEY: "the local buffer's MR is closed or belongs to another PD",
     PV_OUT_OF_BOUNDS: "the local buffer lies outside its MR",
     PV_READ_ONLY: "the request would write into read-only memory",
-    PV_BAD_ADDRESS: "datagrams cannot be sent through the C API",
+    PV_BAD_ADDRESS: "the QP has no peer: call qp.connect(). Datagrams cannot be sent through the C API",
+    PV_BAD_FLAG: "EFA takes neither a fence nor a solicited event",
     PV_SHORT_ATOMIC: "an atomic needs a local buffer of 8 bytes",
     PV_SCATTERED: f"the device might copy to this MR with the CPU; set {quirks.SCATTER_SWITCH}=0",
     PV_NO_MEMORY: "the process is out of memory",
@@ -30,7 +31,7 @@ cdef int api_check(int result) except -1:
         return result
     if result in (PV_CLOSED, PV_FORKED):
         raise ClosedError("the queue is closed, or belongs to the process that forked this one")
-    if result in (PV_FULL, PV_FULL_UNSIGNALED):
+    if result in (PV_FULL, PV_FULL_UNSIGNALED, PV_CQ_FULL):
         raise QueueFullError("the queue is full; poll its CQ, and signal one request in each max_send_wr", c.ENOMEM)
     raise PyverbsRDMAError(API_REFUSALS.get(result, f"the call failed with outcome {result}"), c.EINVAL)
 
@@ -119,7 +120,7 @@ cdef int api_post_all(pyverbs_queue *target, const pyverbs_request *requests, ui
 
 cdef int api_probe(pyverbs_queue *target) noexcept nogil:
     cdef pv_queue *queue = <pv_queue *>target
-    if queue.receives or queue.datagram:
+    if queue.receives or queue.datagram or queue.addressed:
         return PV_BAD_OPCODE
     return pv_state(queue.handle) or pv_post_probe(queue)
 

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from ipaddress import IPv4Address, IPv6Address
 from logging import Logger
-from typing import Any, ClassVar, Final, Literal, Protocol, SupportsIndex, TypeAlias, final, overload
+from typing import Any, ClassVar, Final, Literal, NoReturn, Protocol, SupportsIndex, TypeAlias, final, overload
 
 from typing_extensions import Buffer, Self, disjoint_base
 
@@ -852,9 +852,17 @@ class SendBatch(Batch):
         inline: bool = False,
         solicited: bool = False,
         fence: bool = False,
+        to: Endpoint | None = None,
     ) -> None: ...
     def read(
-        self, local: _Local, remote: RemoteBuffer, *, wr_id: _Int = 0, signaled: bool = True, fence: bool = False
+        self,
+        local: _Local,
+        remote: RemoteBuffer,
+        *,
+        wr_id: _Int = 0,
+        signaled: bool = True,
+        fence: bool = False,
+        to: Endpoint | None = None,
     ) -> None: ...
     def fetch_add(
         self,
@@ -865,6 +873,7 @@ class SendBatch(Batch):
         wr_id: _Int = 0,
         signaled: bool = True,
         fence: bool = False,
+        to: Endpoint | None = None,
     ) -> None: ...
     def compare_swap(
         self,
@@ -876,6 +885,7 @@ class SendBatch(Batch):
         wr_id: _Int = 0,
         signaled: bool = True,
         fence: bool = False,
+        to: Endpoint | None = None,
     ) -> None: ...
 
 class QPCap(Struct):
@@ -982,6 +992,14 @@ class QP(QueueHandle):
     @property
     def qp_type(self) -> int: ...
     @property
+    def transport(self) -> str: ...
+    @property
+    def ordered(self) -> bool: ...
+    @property
+    def send_ops(self) -> int: ...
+    @property
+    def max_rdma_size(self) -> int: ...
+    @property
     def qp_state(self) -> int: ...
     @property
     def qp(self) -> int: ...
@@ -1055,6 +1073,7 @@ class QP(QueueHandle):
         inline: bool = False,
         solicited: bool = False,
         fence: bool = False,
+        to: Endpoint | None = None,
         wait: bool = False,
         timeout: float | None = None,
     ) -> None: ...
@@ -1066,6 +1085,7 @@ class QP(QueueHandle):
         wr_id: _Int = 0,
         signaled: bool = True,
         fence: bool = False,
+        to: Endpoint | None = None,
         wait: bool = False,
         timeout: float | None = None,
     ) -> None: ...
@@ -1079,6 +1099,7 @@ class QP(QueueHandle):
         wr_id: _Int = 0,
         signaled: bool = True,
         fence: bool = False,
+        to: Endpoint | None = None,
         wait: Literal[True],
         timeout: float | None = None,
     ) -> int: ...
@@ -1092,6 +1113,7 @@ class QP(QueueHandle):
         wr_id: _Int = 0,
         signaled: bool = True,
         fence: bool = False,
+        to: Endpoint | None = None,
         wait: bool = False,
         timeout: float | None = None,
     ) -> int | None: ...
@@ -1106,6 +1128,7 @@ class QP(QueueHandle):
         wr_id: _Int = 0,
         signaled: bool = True,
         fence: bool = False,
+        to: Endpoint | None = None,
         wait: Literal[True],
         timeout: float | None = None,
     ) -> int: ...
@@ -1120,6 +1143,7 @@ class QP(QueueHandle):
         wr_id: _Int = 0,
         signaled: bool = True,
         fence: bool = False,
+        to: Endpoint | None = None,
         wait: bool = False,
         timeout: float | None = None,
     ) -> int | None: ...
@@ -1140,6 +1164,8 @@ class Endpoint(PyverbsObject):
         max_rd_atomic: _Int = 1,
         alt_gid: _Gid | None = None,
         flags: _Int = 0,
+        transport: Literal["SRD", "DC"] | None = None,
+        dc_key: _Int = 0,
     ) -> None: ...
     @property
     def qp_num(self) -> int: ...
@@ -1161,6 +1187,10 @@ class Endpoint(PyverbsObject):
     def max_rd_atomic(self) -> int: ...
     @property
     def flags(self) -> int: ...
+    @property
+    def transport(self) -> Literal["SRD", "DC"] | None: ...
+    @property
+    def dc_key(self) -> int: ...
     def to_bytes(self) -> bytes: ...
     @classmethod
     def from_bytes(cls, data: Buffer) -> Self: ...
@@ -1685,3 +1715,205 @@ class PageTransfer:
 
 def advance_all(transfers: tuple[PageTransfer, ...], leave: bytearray, timeout: float | None = None) -> None: ...
 def tensor_layout(tensor: _Tensor) -> tuple[int, int, list[int], list[int] | None]: ...
+
+class EfaDVDeviceAttr(Struct):
+    comp_mask: Final[int]
+    max_sq_wr: Final[int]
+    max_rq_wr: Final[int]
+    max_sq_sge: Final[int]
+    max_rq_sge: Final[int]
+    inline_buf_size: Final[int]
+    inline_buf_size_ex: Final[int]
+    device_caps: Final[int]
+    max_rdma_size: Final[int]
+
+class EfaDVSQDepthAttr(Struct):
+    comp_mask: int
+    flags: int
+    max_send_sge: int
+    max_rdma_sge: int
+    max_inline_data: int
+
+class EfaDVRQDepthAttr(Struct):
+    comp_mask: int
+    max_recv_sge: int
+
+class EfaContext(Context):
+    def __init__(self, name: str | bytes = "") -> None: ...
+    def query_efa_device(self) -> EfaDVDeviceAttr: ...
+    def get_max_sq_depth(self, attr: EfaDVSQDepthAttr) -> int: ...
+    def get_max_rq_depth(self, attr: EfaDVRQDepthAttr) -> int: ...
+
+class EfaDVAHAttr(Struct):
+    comp_mask: Final[int]
+    ahn: Final[int]
+
+class EfaAH(AH):
+    def query_efa_ah(self) -> EfaDVAHAttr: ...
+
+class EfaDVMRAttr(Struct):
+    comp_mask: Final[int]
+    ic_id_validity: Final[int]
+    recv_ic_id: Final[int]
+    rdma_read_ic_id: Final[int]
+    rdma_recv_ic_id: Final[int]
+
+class EfaMR(MR):
+    def query(self) -> EfaDVMRAttr: ...
+
+class EfaDVCQInitAttr(Struct):
+    comp_mask: Final[int]
+    wc_flags: int
+    def __init__(self, wc_flags: _Int = 0) -> None: ...
+
+class EfaCQ(CQEX):
+    def __init__(self, ctx: Context, attr_ex: CqInitAttrEx, efa_init_attr: EfaDVCQInitAttr | None) -> None: ...
+    def read_sgid(self) -> GID | None: ...
+    def is_unsolicited(self) -> bool: ...
+
+class EfaQPInitAttr(Struct):
+    comp_mask: Final[int]
+    driver_qp_type: int
+    flags: int
+    sl: int
+    wr_flags: int
+
+class SRDQP(QP):
+    def __init__(self, pd: PD, init_attr: QPInitAttr) -> None: ...
+
+class SRDQPEx(QPEx):
+    def __init__(self, ctx: Context, attr_ex: QPInitAttrEx, efa_init_attr: EfaQPInitAttr | None) -> None: ...
+    def wr_set_processing_hints(self, hints: _Int) -> None: ...
+
+class Mlx5DVContext(Struct):
+    comp_mask: int
+    version: Final[int]
+    flags: Final[int]
+    tunnel_offload_caps: Final[int]
+    max_dynamic_bfregs: Final[int]
+    max_clock_info_update_nsec: Final[int]
+    flow_action_flags: Final[int]
+    dc_odp_caps: Final[int]
+    num_lag_ports: Final[int]
+    max_wr_memcpy_length: Final[int]
+    max_dc_rd_atom: Final[int]
+    max_dc_init_rd_atom: Final[int]
+    cqe_comp_caps: Final[dict[str, int]]
+    sw_parsing_caps: Final[dict[str, int]]
+    striding_rq_caps: Final[dict[str, int]]
+    crypto_caps: Final[dict[str, int]]
+    dci_streams_caps: Final[dict[str, int]]
+    ooo_recv_wrs_caps: Final[dict[str, int]]
+
+class Mlx5DVPortAttr(Struct):
+    flags: Final[int]
+    vport: Final[int]
+    vport_vhca_id: Final[int]
+    esw_owner_vhca_id: Final[int]
+    vport_steering_icm_rx: Final[int]
+    vport_steering_icm_tx: Final[int]
+    reg_c0_value: Final[int]
+    reg_c0_mask: Final[int]
+
+class Mlx5DVContextAttr(Struct):
+    flags: int
+    comp_mask: int
+    def __init__(self, flags: _Int = 0, comp_mask: _Int = 0, fds: None = None) -> None: ...
+
+class Mlx5Context(Context):
+    def __init__(self, attr: Mlx5DVContextAttr | None, name: str | bytes = "") -> None: ...
+    def query_mlx5_device(self, comp_mask: _Int = -1) -> Mlx5DVContext: ...
+    @staticmethod
+    def query_mlx5_port(ctx: Context, port_num: _Int) -> Mlx5DVPortAttr: ...
+    @staticmethod
+    def device_timestamp_to_ns(ctx: Context, device_timestamp: _Int) -> int: ...
+    @staticmethod
+    def reserved_qpn_alloc(ctx: Context) -> int: ...
+    @staticmethod
+    def reserved_qpn_dealloc(ctx: Context, qpn: _Int) -> None: ...
+    def get_data_direct_sysfs_path(self, length: _Int = 512) -> str: ...
+    def devx_general_cmd(*args: object, **kwargs: object) -> NoReturn: ...
+    def devx_query_eqn(*args: object, **kwargs: object) -> NoReturn: ...
+    def crypto_login(*args: object, **kwargs: object) -> NoReturn: ...
+    def crypto_logout(*args: object, **kwargs: object) -> NoReturn: ...
+    def query_login_state(*args: object, **kwargs: object) -> NoReturn: ...
+
+class Mlx5DVCQInitAttr(Struct):
+    comp_mask: int
+    cqe_comp_res_format: int
+    flags: int
+    cqe_size: int
+    def __init__(
+        self, comp_mask: _Int = 0, cqe_comp_res_format: _Int = 0, flags: _Int = 0, cqe_size: _Int = 0
+    ) -> None: ...
+
+class Mlx5CQ(CQEX):
+    def __init__(self, context: Context, init_attr: CqInitAttrEx, dv_init_attr: Mlx5DVCQInitAttr | None) -> None: ...
+
+class Mlx5DCIStreamInitAttr(Struct):
+    log_num_concurent: int
+    log_num_errored: int
+    def __init__(self, log_num_concurent: _Int = 0, log_num_errored: _Int = 0) -> None: ...
+
+class DCAttr(Struct):
+    dc_type: int
+    dct_access_key: int
+    @property
+    def dci_streams(self) -> dict[str, int]: ...
+    @dci_streams.setter
+    def dci_streams(self, value: Mlx5DCIStreamInitAttr | dict[str, int]) -> None: ...
+
+class Mlx5DVDCInitAttr(DCAttr):
+    def __init__(
+        self, dc_type: _Int = ..., dct_access_key: _Int = 0, dci_streams: Mlx5DCIStreamInitAttr | None = None
+    ) -> None: ...
+
+class Mlx5DVQPInitAttr(DCAttr):
+    comp_mask: int
+    create_flags: int
+    send_ops_flags: int
+    def __init__(
+        self,
+        comp_mask: _Int = 0,
+        create_flags: _Int = 0,
+        dc_init_attr: Mlx5DVDCInitAttr | None = None,
+        send_ops_flags: _Int = 0,
+    ) -> None: ...
+
+class Mlx5QP(QPEx):
+    def __init__(self, context: Context, init_attr: QPInitAttrEx, dv_init_attr: Mlx5DVQPInitAttr | None) -> None: ...
+    def wr_set_dc_addr(self, ah: AH, remote_dctn: _Int, remote_dc_key: _Int) -> None: ...
+    def wr_set_dc_addr_stream(self, ah: AH, remote_dctn: _Int, remote_dc_key: _Int, stream_id: _Int) -> None: ...
+    @staticmethod
+    def modify_dci_stream_channel_id(qp: QP, stream_id: _Int) -> None: ...
+    @staticmethod
+    def modify_udp_sport(qp: QP, udp_sport: _Int) -> None: ...
+    @staticmethod
+    def query_lag_port(qp: QP) -> tuple[int, int]: ...
+    @staticmethod
+    def modify_lag_port(qp: QP, port_num: _Int) -> None: ...
+    @staticmethod
+    def map_ah_to_qp(ah: AH, qp_num: _Int) -> None: ...
+    def modify_qp_sched_elem(*args: object, **kwargs: object) -> NoReturn: ...
+    def wr_raw_wqe(*args: object, **kwargs: object) -> NoReturn: ...
+    def wr_set_mkey_crypto(*args: object, **kwargs: object) -> NoReturn: ...
+    def cancel_posted_send_wrs(*args: object, **kwargs: object) -> NoReturn: ...
+    def wr_memcpy(*args: object, **kwargs: object) -> NoReturn: ...
+    def wr_mkey_configure(*args: object, **kwargs: object) -> NoReturn: ...
+    def wr_mr_interleaved(*args: object, **kwargs: object) -> NoReturn: ...
+    def wr_mr_list(*args: object, **kwargs: object) -> NoReturn: ...
+    def wr_set_mkey_access_flags(*args: object, **kwargs: object) -> NoReturn: ...
+    def wr_set_mkey_layout_interleaved(*args: object, **kwargs: object) -> NoReturn: ...
+    def wr_set_mkey_layout_list(*args: object, **kwargs: object) -> NoReturn: ...
+    def wr_set_mkey_sig_block(*args: object, **kwargs: object) -> NoReturn: ...
+
+def create_dci(
+    pd: PD,
+    cq: CQ,
+    *,
+    max_send_wr: _Int = 128,
+    max_send_sge: _Int = ...,
+    max_inline_data: _Int | None = None,
+    hold_gil: bool = False,
+) -> Mlx5QP: ...
+def create_dct(pd: PD, cq: CQ, srq: SRQ, *, key: _Int | None = None) -> Mlx5QP: ...

@@ -24,7 +24,7 @@ from libc.stdint cimport (
 )
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memmove, memset
-from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlclose, dlerror, dlopen, dlsym
+from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlclose, dlerror, dlopen
 from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_HUGETLB, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 
 from dlpack cimport *
@@ -34,6 +34,7 @@ from mlx5dv cimport *
 from pyverbs._core.base.base cimport *
 from pyverbs._core.cm.cm cimport *
 from pyverbs._core.datapath.datapath cimport *
+from pyverbs._core.providers.vendors cimport *
 from pyverbs.capi cimport *
 
 import os
@@ -45,7 +46,7 @@ from pyverbs import libibverbs_enums as enums
 from pyverbs._core.address import routes
 from pyverbs._core.base import discovery, names
 from pyverbs._core.diagnostics import explain, statuses
-from pyverbs._core.providers import quirks
+from pyverbs._core.providers import left_out, quirks
 from pyverbs._core.queues import transitions
 from pyverbs._support import buffers, checks
 from pyverbs._support.errors import (
@@ -72,7 +73,7 @@ include "device/async_event.pyx"
 
 # How providers differ
 include "providers/limits.pyx"
-include "providers/mlx5.pyx"
+include "providers/transports.pyx"
 
 # Protection domains and memory
 include "memory/pd.pyx"
@@ -93,6 +94,7 @@ include "address/addr.pyx"
 include "address/ah.pyx"
 include "address/endpoint.pyx"
 include "address/connect.pyx"
+include "address/peers.pyx"
 
 # Completions
 include "completion/channel.pyx"
@@ -124,6 +126,11 @@ include "queues/qp.pyx"
 include "queues/qp_ex.pyx"
 include "queues/multicast.pyx"
 include "queues/keepalive.pyx"
+
+# The vendors' own verbs
+include "providers/efa.pyx"
+include "providers/mlx5.pyx"
+include "providers/mlx5_qp.pyx"
 
 # Flow steering
 include "flow/flow.pyx"

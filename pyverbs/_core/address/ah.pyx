@@ -10,7 +10,7 @@ cdef class AHResource(Resource):
         return self.handle.uses != NULL and hold_while_used(self.pd.keys, &self.handle, own(self))
 
     cdef int on_closing(self) except -1:
-        pv_end_uses(self.pd.keys, &self.handle, NULL)
+        hold_while_used(self.pd.keys, &self.handle, None)  # a pool's slots point to the records
         return 0
 
     cdef int destroy(self) noexcept nogil:

@@ -1,9 +1,5 @@
 # qp.endpoint() and qp.connect(): from a port's attributes and a peer's Endpoint to a QP in RTS.
 
-cdef enum:
-    MAX_CACHED_ADDRESSES = 1024
-
-
 @cython.internal
 @cython.final
 cdef class PathState:
@@ -13,7 +9,11 @@ cdef class PathState:
     cdef uint8_t port
     cdef object gid_index  # as the caller forced it, or None
     cdef AHAttr options  # sl, hop_limit and traffic_class
-    cdef dict addresses  # for UD: AHs by Endpoint, oldest first
+    cdef dict addresses  # for to=: AHs by Endpoint, oldest first
+
+
+cdef str transport_name(int transport):
+    return {PV_QPT_SRD: "SRD", PV_QPT_DCI: "DCI", PV_QPT_DCT: "DCT"}.get(transport) or names.qp_type_to_str(transport)
 
 
 cdef list gid_rows(Context context, uint8_t port):
@@ -74,21 +74,26 @@ cdef int choose_endpoint(QP qp, PathState state, object port, object gid_index, 
                                "pyverbs.connect(), or attach_qp() of a CMID")
     if qp.qp_type == IBV_QPT_RAW_PACKET:
         raise ArgumentError("a raw packet QP has no peer; send whole frames, and choose what it receives with steer()")
-    cdef QPAttr now = qp.query(transitions.required(qp.qp_type, IBV_QPS_RESET, IBV_QPS_INIT) | IBV_QP_SQ_PSN)[0]
+    cdef int transport = qp.res().transport
+    cdef bint has_qkey = transport in (IBV_QPT_UD, PV_QPT_SRD)
+    cdef QPAttr now = qp.query(transitions.required(transport, IBV_QPS_RESET, IBV_QPS_INIT) | IBV_QP_SQ_PSN)[0]
     cdef bint started = now.qp_state != IBV_QPS_RESET, fresh = now.qp_state <= IBV_QPS_INIT
-    if not fresh and (port not in (None, now.port_num) or qp.datagram and qkey not in (None, now.qkey)
+    if not fresh and (port not in (None, now.port_num) or has_qkey and qkey not in (None, now.qkey)
                       or pkey_index not in (None, now.pkey_index)):
         raise ArgumentError("this QP is past INIT, with another port, Q_Key or P_Key index; leave those arguments out")
     if port is None:
         port = started and now.port_num or context.port_num
-    if qkey is None:
-        qkey = now.qkey if started and qp.datagram else DEFAULT_QKEY
+    if qkey is None and fresh and transport == PV_QPT_SRD:  # EFA gives a closed QP's number to the next, at once
+        qkey = int.from_bytes(os.urandom(4), "big") >> 1
+    elif qkey is None:
+        qkey = now.qkey if started and has_qkey else DEFAULT_QKEY
     if pkey_index is None:
         pkey_index = now.pkey_index if started else 0
     attr = context.query_port(port)
     if attr.state != IBV_PORT_ACTIVE:
         raise discovery.port_is_down(context.name, port, attr.state)
     flags = TAKES_PROBES if fresh and qp.qp_type == IBV_QPT_RC else 0
+    rows = None
     if attr.link_layer == IBV_LINK_LAYER_ETHERNET:
         rows = routes.offer(gid_rows(context, port), gid_index, peers, f"port {port} of {context.name}")
         gids = [row.gid for row in rows]
@@ -96,17 +101,25 @@ cdef int choose_endpoint(QP qp, PathState state, object port, object gid_index, 
     else:
         gids = [context.query_gid(port, gid_index or 0)]
     psn = int.from_bytes(os.urandom(3), "big") if fresh else now.sq_psn & MAX_24_BITS
-    own = Endpoint(qp.qp_num, psn, attr.lid, gids[0], names.mtu_to_str(attr.active_mtu) or None, qp_type=qp.qp_type,
-                   qkey=qkey, max_rd_atomic=min(context.res().limits.max_qp_rd_atom, UINT8_MAX),
-                   alt_gid=gids[1] if len(gids) > 1 else None, flags=flags)
     if fresh:
         move_to_init(qp, port, qkey, pkey_index)
     if qp.datagram and now.qp_state < IBV_QPS_RTS:
         now.sq_psn = psn
         qp.advance(now, IBV_QPS_RTS)
+    elif fresh and transport == PV_QPT_SRD:
+        qp.advance(now, IBV_QPS_RTR)
+    elif fresh and transport == PV_QPT_DCT:  # it answers from this GID
+        now.min_rnr_timer, now.path_mtu = 12, attr.active_mtu
+        route = GlobalRoute(gids[0], 0, rows[0].position if rows else gid_index or 0, 64)
+        now.ah_attr = AHAttr(attr.lid, 0, 0, 0, bool(rows or attr.flags & IBV_QPF_GRH_REQUIRED), port, route)
+        qp.advance(now, IBV_QPS_RTR)
     state.port, state.gid_index, state.addresses = port, gid_index, {}
     state.options = AHAttr(gr=GlobalRoute(hop_limit=64))
-    state.own = own
+    state.own = Endpoint(
+        qp.qp_num, psn, attr.lid, gids[0], names.mtu_to_str(attr.active_mtu) or None, qp_type=qp.qp_type, qkey=qkey,
+        max_rd_atomic=min(context.res().limits.max_qp_rd_atom, UINT8_MAX), alt_gid=gids[1] if len(gids) > 1 else None,
+        flags=flags, transport={PV_QPT_SRD: "SRD", PV_QPT_DCI: "DC", PV_QPT_DCT: "DC"}.get(transport),
+        dc_key=qp.res().dc_key)
     return 0
 
 
@@ -134,14 +147,40 @@ cdef AHAttr path_to(Context context, PathState state, Endpoint peer):
     return path
 
 
+cdef QPAttr retry_options(object timeout, object retry_cnt, object rnr_retry, object min_rnr_timer):
+    attr = QPAttr()
+    attr.timeout = as_uint(timeout, 31, "timeout")
+    attr.retry_cnt, attr.rnr_retry = as_uint(retry_cnt, 7, "retry_cnt"), as_uint(rnr_retry, 7, "rnr_retry")
+    attr.min_rnr_timer = as_uint(min_rnr_timer, 31, "min_rnr_timer")
+    return attr
+
+
+cdef int path_mtu(object mtu, Endpoint own, Endpoint peer) except -1:
+    return min([size for size in (mtu, own.mtu, peer.mtu) if size] or [1024]).bit_length() - 8
+
+
+cdef str describe_peer(Endpoint peer, const ibv_ah_attr *path):
+    return f"QP {peer.qp_num} at " + (routes.show(gid_bytes(&path.grh.dgid)) if path.is_global else f"LID {peer.lid}")
+
+
+cdef int check_peer_type(QP qp, Endpoint peer) except -1:
+    cdef int transport = qp.res().transport
+    if transport == PV_QPT_DCT:
+        raise ArgumentError("a DC target has no peer of its own; give its endpoint() to the initiators")
+    wanted = {IBV_QPT_XRC_SEND: IBV_QPT_XRC_RECV, IBV_QPT_XRC_RECV: IBV_QPT_XRC_SEND, PV_QPT_DCI: PV_QPT_DCT}
+    if peer.kind in (0, wanted.get(transport, transport)):
+        return 0
+    if qp.datagram:
+        raise ArgumentError(f"datagrams reach only UD QPs, and the peer's is {transport_name(peer.kind)}")
+    raise ArgumentError(f"this QP is {transport_name(transport)} and the peer's is {transport_name(peer.kind)}; give "
+                        "both the same qp_type, or pair XRC_SEND with XRC_RECV, or a DC initiator with a target")
+
+
 cdef int connect_to(QP qp, Endpoint peer, QPAttr attr, object port, object gid_index, object pkey_index, object mtu,
                     object ece) except -1:
-    halves = {IBV_QPT_XRC_SEND: IBV_QPT_XRC_RECV, IBV_QPT_XRC_RECV: IBV_QPT_XRC_SEND}
-    if peer.qp_type not in (None, halves.get(qp.qp_type, qp.qp_type)):
-        raise ArgumentError(f"this QP is {names.qp_type_to_str(qp.qp_type)} and the peer's is "
-                            f"{names.qp_type_to_str(peer.qp_type)}; give both the same qp_type, or pair "
-                            "XRC_SEND with XRC_RECV")
-    if not qp.datagram and qp.qp_state > IBV_QPS_INIT:
+    check_peer_type(qp, peer)
+    cdef bint connectionless = names_peers(qp.res().transport)
+    if not connectionless and qp.qp_state > IBV_QPS_INIT:
         raise ArgumentError(f"this QP is in state {transitions.state_name(qp.qp_state)} and cannot connect again; "
                             "make a new one, or modify() it to IBV_QPS_RESET and exchange new endpoints")
     cdef Endpoint own = own_endpoint(qp, port, gid_index, None, pkey_index, peer.gids())
@@ -149,9 +188,12 @@ cdef int connect_to(QP qp, Endpoint peer, QPAttr attr, object port, object gid_i
     state.options, state.addresses = attr.ah_attr, {}
     if qp.datagram:
         address_of(qp, peer)
+    elif connectionless:
+        start_sending(qp, peer, attr, mtu)
+        set_default_peer(qp, peer)
     else:
         limits = qp.context.res().limits
-        attr.path_mtu = min([size for size in (mtu, own.mtu, peer.mtu) if size] or [1024]).bit_length() - 8
+        attr.path_mtu = path_mtu(mtu, own, peer)
         attr.dest_qp_num, attr.rq_psn, attr.sq_psn = peer.qp_num, peer.psn, own.psn
         attr.max_dest_rd_atomic = own.max_rd_atomic
         attr.max_rd_atomic = min(limits.max_qp_init_rd_atom, peer.max_rd_atomic)
@@ -160,37 +202,6 @@ cdef int connect_to(QP qp, Endpoint peer, QPAttr attr, object port, object gid_i
         if ece and ece.options:
             adopt_ece(qp, ece)
         qp.advance(attr, IBV_QPS_RTS)
-        qp.res().peer = f"QP {peer.qp_num} at " + (
-            routes.show(gid_bytes(&attr.c.qp.ah_attr.grh.dgid)) if attr.c.qp.ah_attr.is_global else f"LID {peer.lid}")
+        qp.res().peer = describe_peer(peer, &attr.c.qp.ah_attr)
     state.peer = peer
     return 0
-
-
-cdef AH address_of(QP qp, Endpoint peer):
-    if qp.path_state.own is None:
-        own_endpoint(qp, None, None, None, None, peer.gids())
-    cdef dict addresses = qp.path_state.addresses
-    ah = addresses.get(peer.packed)
-    if ah is None:
-        if peer.qp_type not in (None, IBV_QPT_UD):
-            raise ArgumentError(f"datagrams reach only UD QPs, and the peer's is {names.qp_type_to_str(peer.qp_type)}")
-        ah = addresses[peer.packed] = AH(qp.pd, attr=path_to(qp.context, qp.path_state, peer))
-        if len(addresses) > MAX_CACHED_ADDRESSES:
-            addresses.pop(next(iter(addresses)), None)
-    return <AH>ah
-
-
-cdef AH address_datagram(QP qp, pv_request *request, object to):
-    """Fills in a request's destination. Returns its AH, which must be held over the post."""
-    qp.live()
-    if not qp.datagram:
-        raise ArgumentError("to= is for UD QPs; this one sends only to the QP that it is connected to")
-    if to is None:
-        to = qp.path_state.peer
-        if to is None:
-            raise ArgumentError("a datagram needs a destination; pass to=endpoint, or call qp.connect(endpoint) first")
-    expect(to, Endpoint, "to")
-    cdef AH ah = address_of(qp, <Endpoint>to)
-    request.ah = &ah.resource.handle
-    request.remote_qpn, request.remote_qkey = (<Endpoint>to).qp_num, (<Endpoint>to).qkey
-    return ah

@@ -7,7 +7,9 @@ cdef enum:
     ROCE_V1 = 2
 
 # b"E", version, qp_type, flags, qp_num, psn, qkey, lid, mtu, max_rd_atomic, gid, alt_gid. Zeros stand for None.
+# Version 2 is for SRD and DC: qp_type is one of TRANSPORTS, and DC has its key in place of psn and qkey.
 cdef object ENDPOINT_FORMAT = struct.Struct(">cBBBIIIHHB16s16s")
+cdef dict TRANSPORTS = {1: "SRD", 2: "DC"}
 cdef bytes NO_GID = bytes(16)
 
 
@@ -23,32 +25,51 @@ cdef class Endpoint(PyverbsObject):
     """All that a peer needs to reach a QP. qp.endpoint() gives one; make one by hand for a peer in C.
 
     `mtu` is in bytes, `max_rd_atomic` is how many reads and atomics the QP serves at once, and `alt_gid` is the
-    port's address in the other IP family.
+    port's address in the other IP family. `transport` is "SRD" or "DC" for those two, which are both of type
+    IBV_QPT_DRIVER; a DC target has a `dc_key`, and neither a PSN nor a Q_Key.
     """
     cdef readonly uint32_t qp_num, psn, qkey
     cdef readonly uint16_t lid
     cdef readonly uint8_t max_rd_atomic, flags
-    cdef uint8_t type_code
+    cdef readonly uint64_t dc_key
+    cdef readonly str transport
+    cdef int kind  # as transport_of() gives it, or 0
     cdef uint16_t mtu_bytes
     cdef bytes first, second, packed
 
     SIZE = ENDPOINT_FORMAT.size
 
     def __cinit__(self, qp_num, psn=0, lid=0, gid=None, mtu=None, *, qp_type=None, qkey=DEFAULT_QKEY,
-                  max_rd_atomic=1, alt_gid=None, flags=0):
+                  max_rd_atomic=1, alt_gid=None, flags=0, transport=None, dc_key=0):
         self.qp_num, self.psn = as_uint(qp_num, MAX_24_BITS, "qp_num"), as_uint(psn, MAX_24_BITS, "psn")
         self.lid, self.qkey = as_uint(lid, UINT16_MAX, "lid"), as_u32(qkey, "qkey")
         self.first = NO_GID if gid is None else as_gid(gid, "gid")
         self.second = NO_GID if alt_gid is None else as_gid(alt_gid, "alt_gid")
         self.mtu_bytes = 0 if mtu is None else as_mtu(mtu)
-        self.type_code = 0 if qp_type is None else as_range(qp_type, IBV_QPT_RC, IBV_QPT_XRC_RECV, "qp_type")
         self.max_rd_atomic = as_uint(max_rd_atomic, UINT8_MAX, "max_rd_atomic")
         self.flags = as_uint(flags, UINT8_MAX, "flags")
-        self.packed = ENDPOINT_FORMAT.pack(b"E", 1, self.type_code, self.flags, self.qp_num, self.psn, self.qkey,
-                                           self.lid, self.mtu_bytes, self.max_rd_atomic, self.first, self.second)
+        self.dc_key = as_u64(dc_key, "dc_key")
+        if transport is None:
+            self.kind = 0 if qp_type is None else as_range(qp_type, IBV_QPT_RC, IBV_QPT_XRC_RECV, "qp_type")
+        elif type(transport) is not str or transport not in TRANSPORTS.values():
+            raise ArgumentError("transport must be 'SRD' or 'DC'; leave it out for the other types of QP")
+        elif qp_type is not None and as_u32(qp_type, "qp_type") != IBV_QPT_DRIVER:
+            raise ArgumentError(f"{transport} is of type IBV_QPT_DRIVER; leave out qp_type")
+        else:
+            self.transport, self.kind = transport, PV_QPT_SRD if transport == "SRD" else PV_QPT_DCT
+        version, code, words = 1, self.kind, (self.psn, self.qkey)
+        if self.kind == PV_QPT_DCT:
+            version, code, words = 2, 2, divmod(self.dc_key, 1 << 32)
+            self.psn = self.qkey = 0
+        elif self.dc_key:
+            raise ArgumentError("only a DC target has a dc_key; pass transport='DC' too")
+        elif self.kind == PV_QPT_SRD:
+            version, code = 2, 1
+        self.packed = ENDPOINT_FORMAT.pack(b"E", version, code, self.flags, self.qp_num, *words, self.lid,
+                                           self.mtu_bytes, self.max_rd_atomic, self.first, self.second)
 
     def __init__(self, qp_num, psn=0, lid=0, gid=None, mtu=None, *, qp_type=None, qkey=DEFAULT_QKEY,
-                 max_rd_atomic=1, alt_gid=None, flags=0):
+                 max_rd_atomic=1, alt_gid=None, flags=0, transport=None, dc_key=0):
         pass  # immutable, so all is done in __cinit__
 
     @property
@@ -65,7 +86,7 @@ cdef class Endpoint(PyverbsObject):
 
     @property
     def qp_type(self):
-        return self.type_code or None
+        return IBV_QPT_DRIVER if self.transport else self.kind or None
 
     cdef list gids(self):
         return [raw for raw in (self.first, self.second) if raw != NO_GID]
@@ -76,10 +97,15 @@ cdef class Endpoint(PyverbsObject):
 
     @classmethod
     def from_bytes(cls, data):
-        qp_type, flags, qp_num, psn, qkey, lid, mtu, max_rd_atomic, gid, alt_gid = unpack_value(
-            data, ENDPOINT_FORMAT, b"E", "an Endpoint")
-        return cls(qp_num, psn, lid, gid, mtu or None, qp_type=qp_type or None, qkey=qkey,
-                   max_rd_atomic=max_rd_atomic, alt_gid=alt_gid, flags=flags)
+        version, code, flags, qp_num, psn, qkey, lid, mtu, max_rd_atomic, gid, alt_gid = unpack_value(
+            data, ENDPOINT_FORMAT, b"E", "an Endpoint", 2)
+        if version == 2 and code not in TRANSPORTS:
+            raise ArgumentError(f"version 2 of an Endpoint has no transport {code} here; upgrade pyverbs-ng")
+        kind = {"qp_type": code or None} if version == 1 else {"transport": TRANSPORTS[code]}
+        if kind.get("transport") == "DC":
+            psn, kind["dc_key"] = 0, psn << 32 | qkey
+        return cls(qp_num, psn, lid, gid, mtu or None, qkey=qkey, max_rd_atomic=max_rd_atomic, alt_gid=alt_gid,
+                   flags=flags, **kind)
 
     def __reduce__(self):
         return Endpoint.from_bytes, (self.packed,)
@@ -92,7 +118,8 @@ cdef class Endpoint(PyverbsObject):
 
     def __repr__(self):
         gid = None if self.first == NO_GID else routes.show(self.first)
-        return f"Endpoint(qp_num={self.qp_num}, psn={self.psn}, lid={self.lid}, gid={gid!r}, mtu={self.mtu})"
+        kind = f", transport={self.transport!r}" if self.transport else ""
+        return f"Endpoint(qp_num={self.qp_num}, psn={self.psn}, lid={self.lid}, gid={gid!r}, mtu={self.mtu}{kind})"
 
 
 publish(Endpoint, "pyverbs.Endpoint")

@@ -3,6 +3,7 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libibverbs cimport *
+from pyverbs._core.providers.vendors cimport *
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef struct pthread_mutex_t:
@@ -27,7 +28,7 @@ cdef extern from "base/handle.h" nogil:
         PV_OK, PV_CLOSED, PV_FORKED, PV_PROVIDER, PV_NOT_READY, PV_FULL, PV_BAD_OPCODE, PV_TOO_MANY_SGES
         PV_TOO_LONG, PV_BAD_INLINE, PV_UNKNOWN_KEY, PV_OUT_OF_BOUNDS, PV_READ_ONLY, PV_BAD_ADDRESS
         PV_OVERRUN, PV_DEVICE_GONE, PV_TIMED_OUT, PV_OTHER_CQ, PV_BAD_BIND
-        PV_SHORT_ATOMIC, PV_SCATTERED, PV_FULL_UNSIGNALED, PV_NO_MEMORY
+        PV_SHORT_ATOMIC, PV_SCATTERED, PV_FULL_UNSIGNALED, PV_NO_MEMORY, PV_BAD_FLAG, PV_CQ_FULL
 
     struct pv_handle:
         pthread_mutex_t lock
@@ -165,6 +166,18 @@ cdef extern from "base/field.h" nogil:
         pv_dmah_init_attr dmah
         ibv_wq_init_attr wq_init
         ibv_wq_attr wq
+        pv_efadv_device_attr efa_device
+        pv_efadv_ah_attr efa_ah
+        pv_efadv_mr_attr efa_mr
+        pv_efadv_sq_depth_attr efa_sq
+        pv_efadv_rq_depth_attr efa_rq
+        pv_efadv_qp_init_attr efa_qp
+        pv_efadv_cq_init_attr efa_cq
+        pv_mlx5dv_context mlx5_device
+        pv_mlx5dv_context_attr mlx5_open
+        pv_mlx5dv_port mlx5_port
+        pv_mlx5dv_cq_init_attr mlx5_cq
+        pv_mlx5dv_qp_init_attr mlx5_qp
 
     pv_layouts layout "pv_layout"
     size_t at "PV_AT" (...)

@@ -3,6 +3,7 @@
 #define PV_FIELD_H
 
 #include "base/newer.h"
+#include "providers/vendors.h"
 
 /* What newer libraries add to ibv_port_attr, so that a build against older headers reports it too. */
 struct pv_newer_port_attr {
@@ -34,6 +35,18 @@ union pv_layouts {
 	struct pv_dmah_init_attr dmah;
 	struct ibv_wq_init_attr wq_init;
 	struct ibv_wq_attr wq;
+	struct pv_efadv_device_attr efa_device;
+	struct pv_efadv_ah_attr efa_ah;
+	struct pv_efadv_mr_attr efa_mr;
+	struct pv_efadv_sq_depth_attr efa_sq;
+	struct pv_efadv_rq_depth_attr efa_rq;
+	struct pv_efadv_qp_init_attr efa_qp;
+	struct pv_efadv_cq_init_attr efa_cq;
+	struct pv_mlx5dv_context mlx5_device;
+	struct pv_mlx5dv_context_attr mlx5_open;
+	struct pv_mlx5dv_port mlx5_port;
+	struct pv_mlx5dv_cq_init_attr mlx5_cq;
+	struct pv_mlx5dv_qp_init_attr mlx5_qp;
 };
 
 /* Never read: PV_AT() measures the members named through it. */

@@ -27,6 +27,11 @@ cdef Struct same_bytes(type kind, Struct source):
     return result
 
 
+cdef Struct own_attributes(object given, type kind, str name):
+    """A copy of a vendor's attributes, which no other thread can change. Zeros for None."""
+    return Struct.__new__(Struct) if optional(given, kind, name) is None else same_bytes(Struct, <Struct>given)
+
+
 @cython.internal
 cdef class Field:
     """An integer member. `place` comes from at()."""
@@ -80,6 +85,24 @@ cdef Field reported(size_t place):
 
 cdef Field reported_int(size_t place):
     return field(place, False, True)
+
+
+@cython.internal
+@cython.final
+cdef class FieldGroup:
+    """A nested structure that the device reports, which reads as a dict. Each keyword comes from at()."""
+    cdef dict fields
+
+    def __init__(self, **places):
+        self.fields = {name: reported(place) for name, place in places.items()}
+
+    def __get__(self, instance, kind):
+        if instance is None:
+            return self
+        return {name: member.__get__(instance, kind) for name, member in self.fields.items()}
+
+    def __set__(self, instance, value):
+        raise AttributeError("what the device reports is read-only")
 
 
 @cython.internal

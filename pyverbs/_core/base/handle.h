@@ -39,6 +39,8 @@ enum pv_outcome {
 	PV_SCATTERED = -20,	/* the provider might copy to memory that the CPU cannot reach */
 	PV_FULL_UNSIGNALED = -21,	/* full, or would be, of requests that give no completion */
 	PV_NO_MEMORY = -22,
+	PV_BAD_FLAG = -23,	/* a fence or a solicited event, on EFA */
+	PV_CQ_FULL = -24,	/* of completions that only the device wants: see pv_take_cq_room() */
 };
 
 #define PV_CLOSING 0x80000000u

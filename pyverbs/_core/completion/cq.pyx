@@ -54,16 +54,17 @@ cdef class CQResource(Resource):
         return self.verbs.ibv_destroy_cq(<ibv_cq *>self.handle.object)
 
     cdef ibv_cq *create(self, int size, ibv_comp_channel *wakes, int vector,
-                        ibv_cq_init_attr_ex *extended) noexcept nogil:
+                        ibv_cq_init_attr_ex *extended, pv_layouts *own) noexcept nogil:
         cdef ibv_cq *cq
-        self.spare = spare_for(size)
+        self.spare = spare_for(size) + EFA_SPARE_ENTRIES * self.context.is_efa
+        self.c.room, self.c.has_strays = self.spare, self.context.is_efa
         while True:
             if extended == NULL:
                 cq = self.verbs.ibv_create_cq(self.c.device.context, size + self.spare, &self.c.event_state, wakes,
                                               vector)
             else:
                 extended.cqe, extended.channel, extended.cq_context = size + self.spare, wakes, &self.c.event_state
-                cq = <ibv_cq *>ibv_create_cq_ex(self.c.device.context, extended)
+                cq = <ibv_cq *>create_extended_cq(self.context, extended, own)
             if cq != NULL or c.errno not in (0, c.EINVAL) or not self.spare:
                 return cq
             self.spare = 0  # at the device's limit
@@ -136,8 +137,9 @@ cdef class CQ(Handle):
         self.cq_context = cq_context
 
     cdef int create(self, Context context, int size, object channel, int vector, ibv_cq_init_attr_ex *extended,
-                    PD domain, bint hold_gil) except -1:
+                    PD domain, bint hold_gil, Struct vendor=None) except -1:
         cdef CQResource res = CQResource.__new__(CQResource)
+        cdef pv_layouts *own_attr = NULL if vendor is None else &vendor.c
         cdef Owner events
         cdef int error = c.EINVAL
         res.context = context.res()
@@ -156,11 +158,17 @@ cdef class CQ(Handle):
             extended.parent_domain = <ibv_pd *>object_of(domain)
         if 0 < size <= max(res.context.limits.max_cqe, SAFE_DEPTH) and 0 <= vector < context.num_comp_vectors:
             with nogil:
-                error = pv_enter(&res.handle) or pv_created(&res.handle, res.create(size, wakes, vector, extended))
+                error = pv_enter(&res.handle) or pv_created(
+                    &res.handle, res.create(size, wakes, vector, extended, own_attr))
                 if error == c.EOPNOTSUPP and channel is None and wakes != NULL:  # quirk: no_completion_channel
-                    error = pv_enter(&res.handle) or pv_created(&res.handle, res.create(size, NULL, vector, extended))
+                    error = pv_enter(&res.handle) or pv_created(
+                        &res.handle, res.create(size, NULL, vector, extended, own_attr))
         if res.failed(error):
             cause = explain.cq_fault(context, size, vector, error)
+            if cause is None and vendor is not None and error in (c.EINVAL, c.EOPNOTSUPP):
+                cause = "the device or its library does not take the vendor's attributes, or not with the others"
+            if channel is not None and error == c.EOPNOTSUPP and res.context.is_efa and extended == NULL:
+                cause = "the device has no completion channels; leave it out, and use cq.wait()"
             raise explain.failure("create a CQ", error, cause) if cause or extended == NULL else refused(
                 res.context, "create an extended CQ", c.EOPNOTSUPP if error == c.EINVAL else error,
                 cq_extensions(extended))
@@ -168,6 +176,9 @@ cdef class CQ(Handle):
         res.c.cq = <ibv_cq *>res.handle.object
         if extended != NULL:
             start_extended(res, extended.wc_flags)
+        if vendor is not None and res.context.is_efa:
+            res.c.efa_cq = res.context.vendor.efadv_cq_from_ibv_cq_ex(res.c.ex)
+            res.c.efa_flags = vendor.c.efa_cq.wc_flags
         self.adopt(owner)
         self.context, self.comp_channel, self.hold_gil = context, channel, hold_gil
         res.has_allocator = domain is not None

@@ -73,6 +73,9 @@ cdef class CQEX(CQ):
     def __init__(self, context, init_attr, *, bint hold_gil=False):
         self.check_new()
         expect(context, Context, "context")
+        self.create_extended(context, init_attr, hold_gil, None)
+
+    cdef int create_extended(self, Context context, object init_attr, bint hold_gil, Struct vendor) except -1:
         expect(init_attr, CqInitAttrEx, "init_attr")
         cdef CqInitAttrEx given = <CqInitAttrEx>init_attr
         cdef ibv_cq_init_attr_ex attr = given.c.cq
@@ -86,8 +89,10 @@ cdef class CQEX(CQ):
         cdef uint64_t wanted = attr.wc_flags
         attr.wc_flags |= IBV_WC_STANDARD_FLAGS  # what we reap ahead of the caller may go to poll() too
         self.create(context, min(attr.cqe, <uint32_t>INT32_MAX), given.channel,
-                    min(attr.comp_vector, <uint32_t>INT32_MAX), NULL if plain else &attr, domain, hold_gil)
+                    min(attr.comp_vector, <uint32_t>INT32_MAX), NULL if plain and vendor is None else &attr, domain,
+                    hold_gil, vendor)
         self.readable, self.cq_context = IBV_WC_STANDARD_FLAGS if plain else wanted, given.cq_context
+        return 0
 
     cdef int take(self) except -1:
         cdef CQResource res = self.res()

@@ -5,6 +5,15 @@
 #include "datapath/post.h"
 #include "datapath/wait.h"
 
+/* Retires one that was reaped, and puts it in the backlog, which has room, if it shows. Holds the lock. */
+static pv_noinline void pv_keep_completion(struct pv_cq *cq, struct ibv_wc *wc)
+{
+	const size_t held = pv_backlog_size(&cq->backlog);
+
+	if (pv_retire_any(cq, pv_table_find(&cq->table, pv_token_index(wc->wr_id)), wc))
+		pv_backlog_insert(&cq->backlog, held, wc, 1, &(struct pv_extras){ 0 });
+}
+
 /* pv_poll_for(), with the likeliest case spelled out: the next completion is ours, and a success. */
 static pv_inline int pv_poll_awaited(struct pv_queue *queue, struct pv_waiter *waiter)
 {
@@ -17,17 +26,18 @@ static pv_inline int pv_poll_awaited(struct pv_queue *queue, struct pv_waiter *w
 	pv_clear_wcs(&wc, 1);
 	count = pv_backlog_reserve(&cq->backlog, 1) ? ibv_poll_cq(cq->cq, 1, &wc) : 0;
 	cq->streak += count > 0;
-	if (count > 0 && wc.wr_id == (queue->token | waiter->sequence) && !wc.status && !waiter->result) {
+	if (count > 0 && wc.wr_id == (queue->token | waiter->sequence) && !wc.status && !waiter->result &&
+	    queue->in_runs) {
 		__atomic_store_n(&queue->active, true, __ATOMIC_RELAXED);
 		pv_move_tail(queue, waiter->sequence + 1);
 		pv_spin_unlock(&cq->lock);
 		waiter->wc.status = IBV_WC_SUCCESS;
 		return waiter->result = 1;
 	}
-	if (count > 0 && pv_retire_each(cq, &wc, 1))
-		cq->backlog.entries[cq->backlog.end++] = (struct pv_completion){ .wc = wc };
+	if (count > 0)
+		pv_keep_completion(cq, &wc);
 	pv_spin_unlock(&cq->lock);
-	return count ? pv_poll_for(cq, waiter) : 0;
+	return count ? pv_load(waiter->result) ?: pv_poll_for(cq, waiter) : 0;
 }
 
 /* Posts and polls once. Returns as pv_poll_for(); after a refusal, `report->posted` says whether it is in flight. */

@@ -5,6 +5,9 @@
 
 #include "datapath/check.h"
 
+/* Requests handed to the provider in one call; a longer list takes several. */
+#define PV_WINDOW 64
+
 /* What newer libraries add to ibv_qp_ex, so that a build against older headers reaches it too. */
 struct pv_newer_qp_ex {
 	char older[offsetof(struct ibv_qp_ex, wr_abort)];
@@ -12,6 +15,36 @@ struct pv_newer_qp_ex {
 	void (*wr_atomic_write)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, const void *value);
 	void (*wr_flush)(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, size_t length, uint8_t type, uint8_t level);
 };
+
+static pv_inline void pv_build_common(const struct pv_request *request, uint64_t token, struct ibv_send_wr *wr)
+{
+	wr->wr_id = token;
+	wr->next = wr + 1;
+	wr->sg_list = request->sges;
+	wr->num_sge = request->num_sge;
+	wr->opcode = (enum ibv_wr_opcode)request->opcode;
+	wr->send_flags = request->flags;
+	wr->imm_data = request->imm;
+	wr->wr.rdma.remote_addr = request->remote_addr;
+	wr->wr.rdma.rkey = request->rkey;
+}
+
+static inline void pv_build_atomic(const struct pv_request *request, struct ibv_send_wr *wr)
+{
+	wr->wr.atomic.compare_add = request->compare_add;
+	wr->wr.atomic.swap = request->swap;
+	wr->wr.atomic.rkey = request->rkey;
+}
+
+/* After the provider refused a request: the queue ends at `head`.
+ * Without a bad_wr only the doorbell failed, and all the requests are in the queue. */
+static inline int pv_roll_back(struct pv_queue *queue, uint32_t head, struct pv_post_status *report)
+{
+	if (report->error == -1)
+		report->error = errno;
+	pv_store(queue->head, head);
+	return PV_PROVIDER;
+}
 
 /* Starts a request that has data. */
 static pv_inline void pv_wr_operation(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr, enum ibv_wr_opcode opcode)

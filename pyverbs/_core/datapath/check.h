@@ -27,9 +27,18 @@ struct pv_request {
 	struct ibv_sge *sges;
 	const struct pv_handle *ah;
 	const struct pv_wr_extra *extra;
-	uint32_t num_sge, opcode, flags, imm, rkey, remote_qpn, remote_qkey, remote_srqn;
+	uint32_t num_sge, opcode, flags, imm, rkey, remote_qpn;
+	union {
+		struct { uint32_t remote_qkey, remote_srqn; };
+		uint64_t dc_key;
+	};
 	uint8_t visibility;
+	uint8_t hints;		/* EFA's */
+	uint16_t stream;	/* a DC initiator's */
 };
+
+/* In place of an AH that a queue may not look at. It is of no domain, so the request is refused. */
+static const struct pv_handle pv_foreign_ah __attribute__((unused));
 
 /* Spelled out: for a memset of this size compilers choose `rep stos`, which costs as much as the rest of a post. */
 static pv_inline void pv_request_init(struct pv_request *request, uint64_t wr_id, struct ibv_sge *sges)
@@ -40,8 +49,9 @@ static pv_inline void pv_request_init(struct pv_request *request, uint64_t wr_id
 	request->ah = NULL;
 	request->extra = NULL;
 	request->num_sge = request->opcode = request->flags = request->imm = request->rkey = 0;
-	request->remote_qpn = request->remote_qkey = request->remote_srqn = 0;
+	request->dc_key = request->remote_qpn = 0;
 	request->visibility = PV_SHOWN;
+	request->stream = request->hints = 0;
 }
 
 struct pv_post_status {
@@ -69,6 +79,7 @@ struct pv_post_status {
 #define PV_WRITES (PV_BIT(RDMA_WRITE) | PV_BIT(RDMA_WRITE_WITH_IMM))
 #define PV_ATOMICS (PV_BIT(ATOMIC_CMP_AND_SWP) | PV_BIT(ATOMIC_FETCH_AND_ADD))
 #define PV_FETCHES (PV_BIT(RDMA_READ) | PV_ATOMICS)
+#define PV_PLAIN (PV_SENDS | PV_WRITES | PV_BIT(RDMA_READ))
 #define PV_BINDS (PV_BIT(BIND_MW) | 1u << PV_WR_BIND_TYPE_1)
 #define PV_WINDOWS (PV_BINDS | PV_BIT(LOCAL_INV) | PV_BIT(SEND_WITH_INV))
 #define PV_NEED_EXTRA (PV_BINDS | PV_BIT(TSO))
@@ -76,7 +87,7 @@ struct pv_post_status {
 #define PV_BUILDER_ONLY (1u << PV_WR_FLUSH | 1u << PV_WR_ATOMIC_WRITE)
 #define PV_UNCHAINED (1u << PV_WR_BIND_TYPE_1 | PV_BUILDER_ONLY)
 
-static inline uint32_t pv_opcodes(enum ibv_qp_type type, uint64_t send_ops, bool tso)
+static inline uint32_t pv_opcodes(int type, uint64_t send_ops, bool tso)
 {
 	uint32_t asked = (send_ops & PV_EX_WITH_ATOMIC_WRITE ? 1u << PV_WR_ATOMIC_WRITE : 0) |
 			 (send_ops & PV_EX_WITH_FLUSH ? 1u << PV_WR_FLUSH : 0);
@@ -91,6 +102,10 @@ static inline uint32_t pv_opcodes(enum ibv_qp_type type, uint64_t send_ops, bool
 		return PV_SENDS | (tso ? PV_BIT(TSO) : 0);
 	case IBV_QPT_RAW_PACKET:
 		return PV_BIT(SEND) | (tso ? PV_BIT(TSO) : 0);
+	case PV_QPT_SRD:
+		return PV_PLAIN & send_ops;
+	case PV_QPT_DCI:
+		return (PV_SENDS | PV_WRITES | PV_FETCHES | PV_BIT(SEND_WITH_INV)) & send_ops;
 	default:
 		return 0;
 	}
@@ -99,21 +114,28 @@ static inline uint32_t pv_opcodes(enum ibv_qp_type type, uint64_t send_ops, bool
 /* The bits of send_ops are those of the opcodes, up to TSO's. */
 #define PV_SEND_OPS (2 * PV_BIT(TSO) - 1)
 
-static inline uint64_t pv_every_send_op(enum ibv_qp_type type, bool atomics)
+static inline uint64_t pv_send_ops(uint32_t opcodes, bool atomics)
 {
-	return pv_opcodes(type, 0, false) & PV_SEND_OPS & (atomics ? ~0u : ~PV_ATOMICS);
+	return (opcodes & PV_SEND_OPS & (atomics ? ~0u : ~PV_ATOMICS)) | (opcodes >> PV_WR_FLUSH & 1 ? PV_EX_WITH_FLUSH : 0) |
+	       (opcodes >> PV_WR_ATOMIC_WRITE & 1 ? PV_EX_WITH_ATOMIC_WRITE : 0);
+}
+
+static inline uint64_t pv_every_send_op(int type, bool atomics)
+{
+	return pv_send_ops(pv_opcodes(type, PV_SEND_OPS, false), atomics);
 }
 
 /* Call once the queue's other fields are set. */
-static inline void pv_choose_paths(struct pv_queue *queue, uint64_t send_ops)
+static inline void pv_choose_paths(struct pv_queue *queue, uint64_t send_ops, bool inline_writes)
 {
 	uint32_t wr_opcodes = (send_ops & PV_SEND_OPS) | PV_BUILDER_ONLY;
 
 	if (queue->xrc)	/* mlx5's have no place for the number of the SRQ */
 		wr_opcodes &= ~(PV_BIT(BIND_MW) | PV_BIT(LOCAL_INV));
 	queue->wr_opcodes = queue->qp_ex ? queue->opcodes & wr_opcodes : 0;
-	queue->plain_opcodes = queue->datagram || queue->xrc || queue->unordered || !queue->max_sge ? 0 :
-			       queue->opcodes & (PV_SENDS | PV_WRITES | PV_BIT(RDMA_READ));
+	queue->plain_opcodes = queue->datagram || queue->addressed || queue->xrc || queue->unordered || !queue->max_sge ?
+			       0 : queue->opcodes & PV_PLAIN;
+	queue->inline_opcodes = inline_writes ? ~PV_FETCHES : PV_SENDS;
 }
 
 static const uint8_t pv_wc_opcodes[32] = {
@@ -187,7 +209,37 @@ static pv_inline int pv_check_opcode(struct pv_queue *queue, const struct pv_req
 		return PV_BAD_OPCODE;
 	if (pv_unlikely(request->num_sge > (request->opcode == IBV_WR_RDMA_READ ? queue->max_read_sge : queue->max_sge)))
 		return PV_TOO_MANY_SGES;
+	if (pv_unlikely(queue->any_order)) {
+		if (request->flags & ~(IBV_SEND_SIGNALED | IBV_SEND_INLINE))
+			return PV_BAD_FLAG;
+		if (PV_WRITES >> request->opcode & 1 && request->num_sge > queue->max_read_sge)
+			return PV_TOO_MANY_SGES;
+	}
 	return pv_unlikely(PV_NEED_EXTRA >> request->opcode & 1) ? pv_check_extra(queue, request) : PV_OK;
+}
+
+static pv_inline uint32_t pv_longest(const struct pv_queue *queue, uint32_t opcode)
+{
+	return queue->addressed && PV_SENDS >> opcode & 1 ? queue->max_send : queue->max_message;
+}
+
+/* The record of the MR, if this is the commonest request: one of `opcodes` with one buffer, in an MR that the queue has
+ * used before. NULL for any other, and for one at fault. */
+static pv_inline struct pv_use *pv_plain_use(const struct pv_queue *queue, const struct pv_request *request,
+					     uint32_t opcodes)
+{
+	const uint32_t opcode = request->opcode;
+
+	if (pv_unlikely(request->num_sge != 1 || opcode >= 32 || !(opcodes >> opcode & 1) || request->flags & IBV_SEND_INLINE))
+		return NULL;
+
+	const struct ibv_sge *sge = request->sges;
+	struct pv_use *use = pv_find_use(queue, sge->lkey);
+
+	if (pv_unlikely(!use || !pv_covers(&use->span, sge->addr, sge->length) ||
+			(opcode == IBV_WR_RDMA_READ && (!use->span.writable || use->span.foreign))))
+		return NULL;
+	return use;
 }
 
 static pv_inline int pv_check_size(const struct pv_queue *queue, const struct pv_request *request)
@@ -200,9 +252,10 @@ static pv_inline int pv_check_size(const struct pv_queue *queue, const struct pv
 			return PV_SHORT_ATOMIC;
 		total += request->sges[i].length;
 	}
-	if (request->flags & IBV_SEND_INLINE && pv_unlikely(PV_FETCHES >> request->opcode & 1 || total > queue->max_inline))
+	if (request->flags & IBV_SEND_INLINE &&
+	    pv_unlikely(!(queue->inline_opcodes >> request->opcode & 1) || total > queue->max_inline))
 		return PV_BAD_INLINE;
-	return pv_unlikely(total > queue->max_message) ? PV_TOO_LONG : PV_OK;
+	return pv_unlikely(total > pv_longest(queue, request->opcode)) ? PV_TOO_LONG : PV_OK;
 }
 
 /* Checks a request, none of whose SGEs is empty. With `note`, it then has the slot at `sequence`. */
@@ -212,20 +265,19 @@ pv_check_request(struct pv_queue *queue, const struct pv_request *request, uint3
 {
 	const bool written = receive || PV_FETCHES >> (request->opcode & 31) & 1;
 	const bool copied = !receive && request->flags & IBV_SEND_INLINE;
-	struct pv_use **slot_uses = receive && queue->srq ? pv_slot_uses(queue, sequence) : NULL, *ah = NULL;
+	struct pv_use **slot_uses = note && queue->slot_uses ? pv_slot_uses(queue, sequence) : NULL, *ah = NULL;
 	int outcome = !receive ? pv_check_opcode(queue, request) : request->num_sge > queue->max_sge ? PV_TOO_MANY_SGES : 0;
 
 	if (pv_unlikely(outcome))
 		return outcome;
-	if (!receive && queue->datagram && !(ah = pv_use_handle(queue, request->ah)))
+	if (!receive && (queue->addressed ? request->ah || !queue->peer.ah : queue->datagram) &&
+	    !(ah = pv_use_handle(queue, request->ah)))
 		return PV_BAD_ADDRESS;
 
 	/* Reported last: an SGE outside its MR is the likelier cause of a wrong size. */
 	const int size_fault = receive ? PV_OK : pv_check_size(queue, request);
 
 	note &= !size_fault;
-	if (slot_uses)
-		memset(slot_uses, 0, queue->max_sge * sizeof(*slot_uses));
 	if (key_check != PV_HELD_BUFFER && !(copied && key_check == PV_OWN_INLINE))
 		for (uint32_t i = 0; i < request->num_sge; i++) {
 			struct pv_use *use;
@@ -235,15 +287,19 @@ pv_check_request(struct pv_queue *queue, const struct pv_request *request, uint3
 				report->sge = i;
 				return outcome;
 			}
-			if (slot_uses)
-				slot_uses[i] = use;
+			if (use && slot_uses)
+				*slot_uses++ = use;
 			else if (use && note)
 				use->last = sequence;
 		}
 	if (note) {
 		*pv_slot(queue, sequence) = pv_slot_of(request, receive);
-		if (ah)
+		if (ah && slot_uses)
+			*slot_uses++ = ah;
+		else if (ah)
 			ah->last = sequence;
+		if (slot_uses)
+			*slot_uses = NULL;
 	}
 	return size_fault;
 }

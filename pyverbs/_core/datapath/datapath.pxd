@@ -1,8 +1,9 @@
 # The C headers of this folder, where each name is explained.
 
-from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libibverbs cimport *
 from pyverbs._core.base.base cimport pthread_mutex_t, pv_handle, pv_lock, pv_verbs
+from pyverbs._core.providers.vendors cimport pv_efadv_cq, pv_efadv_qp, pv_mlx5dv_qp_ex
 
 cdef extern from "datapath/keys.h" nogil:
     struct pv_span:
@@ -24,6 +25,9 @@ cdef extern from "datapath/keys.h" nogil:
     bint pv_is_registered(pv_keys *keys, uint64_t address, uint64_t length)
 
 cdef extern from "datapath/queue.h" nogil:
+    enum:
+        PV_QPT_SRD, PV_QPT_DCI, PV_QPT_DCT, PV_ANY_RKEY
+
     struct pv_cq
     struct pv_link
 
@@ -42,11 +46,16 @@ cdef extern from "datapath/queue.h" nogil:
         pv_keys *keys
         uint32_t depth, max_sge, max_read_sge, max_inline, max_message, opcodes, srqn
         bint receives, datagram, xrc, signals_all, probe_slot, scatters, unordered, needs_sge, wr_lists_broken
-        uint32_t raw_qp_num
+        bint any_order, addressed
+        uint32_t raw_qp_num, max_send, inline_opcodes
+        ibv_sge no_data
+        pv_mlx5dv_qp_ex *dci
+        pv_efadv_qp *efa_qp
+        int32_t *cq_room
         pv_queue *partner
         pv_lock lock
         uint8_t first_error
-        uint32_t resets
+        uint32_t resets, hidden_failures
         ibv_wc hidden_failure
         pv_link **released
 
@@ -55,6 +64,7 @@ cdef extern from "datapath/queue.h" nogil:
     uint32_t pv_in_flight(const pv_queue *queue)
     bint pv_will_drain(const pv_queue *queue)
     bint pv_probing(const pv_queue *queue)
+    bint pv_hidden_failed(const pv_queue *queue, uint32_t before)
     bint pv_take_activity(pv_queue *queue)
 
 cdef extern from "datapath/post.h" nogil:
@@ -78,6 +88,11 @@ cdef extern from "datapath/post.h" nogil:
         const pv_handle *ah
         const pv_wr_extra *extra
         uint32_t num_sge, opcode, flags, imm, rkey, remote_qpn, remote_qkey, remote_srqn
+        uint64_t dc_key
+        uint8_t hints
+        uint16_t stream
+
+    const pv_handle pv_foreign_ah
 
     struct pv_post_status:
         uint32_t posted, sge
@@ -85,8 +100,11 @@ cdef extern from "datapath/post.h" nogil:
 
     uint32_t pv_opcodes(int qp_type, uint64_t send_ops, bint tso)
     void pv_request_init(pv_request *request, uint64_t wr_id, ibv_sge *sges)
+    uint64_t pv_send_ops(uint32_t opcodes, bint atomics)
     uint64_t pv_every_send_op(int qp_type, bint atomics)
-    void pv_choose_paths(pv_queue *queue, uint64_t send_ops)
+    void pv_choose_paths(pv_queue *queue, uint64_t send_ops, bint inline_writes)
+    uint32_t pv_longest(const pv_queue *queue, uint32_t opcode)
+    void pv_set_peer(pv_queue *queue, ibv_ah *ah, uint32_t qpn, uint64_t key)
     int pv_post(pv_queue *queue, const pv_request *requests, uint32_t count, pv_key_check key_check,
                 pv_post_status *report)
     int pv_post_one_send(pv_queue *queue, const pv_request *request, pv_key_check key_check, pv_post_status *report)
@@ -130,12 +148,17 @@ cdef extern from "datapath/poll.h" nogil:
         ibv_wc_tm_info tm
         uint32_t flow_tag
         uint16_t cvlan
+        ibv_gid sgid
+        bint has_sgid, unsolicited
 
     struct pv_backlog:
         void *entries
 
     struct pv_cq:
-        bint has_tags, probes_waiting
+        bint has_tags, has_strays, probes_waiting
+        pv_efadv_cq *efa_cq
+        uint64_t efa_flags
+        int32_t room
         ibv_cq_ex *ex
         uint64_t wc_flags
         pv_handle *handle
@@ -156,6 +179,8 @@ cdef extern from "datapath/poll.h" nogil:
     void pv_detach_srq(pv_device *device, pv_queue *queue)
     void pv_drain_closing(pv_cq *cq, pv_queue *queue)
     void pv_drain(pv_cq *cq, pv_queue *queue)
+    void pv_discard_flushes(pv_queue *queue)
+    void pv_await_flush(pv_queue *queue)
     void pv_clear_resets(pv_cq *cq)
     void pv_forget_failures(pv_cq *cq, uint32_t qp_num)
     void pv_reset_queue(pv_cq *cq, pv_queue *queue, bint detach)
@@ -192,9 +217,9 @@ cdef extern from "datapath/chain.h" nogil:
 cdef extern from "datapath/transfer.h" nogil:
     struct pv_transfer:
         const pv_request *requests
-        uint32_t count, posted, last, fault, resets
+        uint32_t count, posted, fault, resets, failures
 
-    void pv_leave_transfer(pv_queue *queue, pv_cq *cq, const pv_transfer *transfer)
+    void pv_leave_transfer(pv_queue *queue, pv_cq *cq, pv_transfer *transfer)
     int pv_run_transfer(pv_queue *queue, pv_cq *cq, pv_transfer *transfer, pv_wait *wait, pv_post_status *report)
 
 cdef extern from "datapath/pages.h" nogil:

@@ -16,7 +16,7 @@ static inline bool pv_hold(struct pv_use *use, void *keep)
 		uint32_t last = pv_pending(queue, use->last) ? use->last : queue->head - 1;
 
 		use->keep = keep;
-		pv_link_add(&queue->held[queue->srq ? 0 : last & queue->mask], &use->link);
+		pv_link_add(&queue->held[pv_pooled(queue) ? 0 : last & queue->mask], &use->link);
 		queue->num_held++;
 	}
 	if (queue->cq)

@@ -1,6 +1,6 @@
 /* Moving lists of pages, in chunks that any thread may post and reap. Needs no GIL.
  *
- * The requests are hidden, as a transfer's are. A chunk is over once the queue's tail has passed it, so nothing depends
+ * The requests are hidden, as a transfer's are. A chunk is over once its last slot is free, so nothing depends
  * on who polls, nor on the order in which the device completes requests. */
 #ifndef PV_PAGES_H
 #define PV_PAGES_H
@@ -8,8 +8,7 @@
 #include "datapath/chain.h"
 #include "datapath/transfer.h"
 
-/* These bound what is in flight, and so how long a cancellation takes and how long other work waits behind it. */
-#define PV_CHUNKS 8
+/* With PV_CHUNKS this bounds what is in flight, and so how long a cancellation takes and other work waits behind it. */
 #define PV_CHUNK_BYTES (2u << 20)
 
 #define PV_DRAINED 1
@@ -35,7 +34,7 @@ struct pv_page_transfer {
 	uint64_t requests;
 	struct { uint64_t position; uint32_t last; } chunks[PV_CHUNKS];
 	uint32_t oldest, newest;
-	uint32_t resets, waiters;
+	uint32_t resets, failures, waiters;
 	bool reads_behind, cancelled;
 	int result;		/* 0 while it runs; PV_DRAINED, PV_FAILED or an outcome */
 	struct pv_post_status report;
@@ -47,6 +46,7 @@ static inline void pv_init_pages(struct pv_page_transfer *t, struct pv_queue *qu
 {
 	t->queue = queue;
 	t->resets = queue->resets;
+	t->failures = queue->hidden_failures;
 	t->request = (struct pv_request){ .wr_id = (uintptr_t)t, .opcode = opcode, .sges = &t->sge, .num_sge = 1,
 					  .visibility = PV_HIDDEN };
 }
@@ -90,9 +90,10 @@ static inline int pv_check_array(struct pv_page_transfer *t, uint32_t sequence)
 	return pv_check_request(t->queue, &t->request, sequence, PV_KNOWN_KEY, false, true, &t->report);
 }
 
-/* Writes up to `most` requests, of `bytes` at most, and moves past them. Returns their number, or an outcome. */
+/* Writes up to `most` requests, of `bytes` at most, and moves past them. Returns their number, or an outcome.
+ * Those for an `addressed` queue get their slots and checks later. */
 static pv_inline int pv_build_chunk(struct pv_page_transfer *t, struct pv_chain_entry *restrict entries, uint32_t most,
-				    uint64_t bytes)
+				    uint64_t bytes, bool addressed)
 {
 	const struct pv_run *run = t->run, *end = t->end;
 	const struct pv_slot slot = pv_slot_of(&t->request, false);
@@ -126,7 +127,8 @@ static pv_inline int pv_build_chunk(struct pv_page_transfer *t, struct pv_chain_
 			entry->wr.send_flags = entry->wr.imm_data = 0;
 			entry->wr.wr.rdma.remote_addr = array.remote + run->remote * array.page_size + within;
 			entry->wr.wr.rdma.rkey = array.rkey;
-			slots[sequence & mask] = slot;
+			if (!addressed)
+				slots[sequence & mask] = slot;
 			if (pv_unlikely(length > left)) {
 				within += length = left;
 			} else {
@@ -136,7 +138,7 @@ static pv_inline int pv_build_chunk(struct pv_page_transfer *t, struct pv_chain_
 			entry->sge.length = length;
 			left -= length;
 		} while (++sequence != head + most && left && run != end);
-		if ((outcome = pv_check_array(t, sequence - 1)))
+		if ((outcome = !addressed ? pv_check_array(t, sequence - 1) : pv_state(array.mr) ? PV_UNKNOWN_KEY : PV_OK))
 			return outcome;
 	}
 	t->run = run;
@@ -144,6 +146,13 @@ static pv_inline int pv_build_chunk(struct pv_page_transfer *t, struct pv_chain_
 	t->posted += bytes - left;
 	t->requests += sequence - head;
 	return sequence - head;
+}
+
+static inline int pv_add_chunk(struct pv_page_transfer *t, uint32_t last)
+{
+	t->chunks[t->newest % PV_CHUNKS].position = t->posted;
+	t->chunks[t->newest++ % PV_CHUNKS].last = last;
+	return 1;
 }
 
 /* Signals the last of `count` requests, or a read behind them, and posts them. Holds the queue's lock. */
@@ -154,7 +163,7 @@ static pv_inline int pv_submit_chunk(struct pv_page_transfer *t, struct pv_chain
 	struct ibv_send_wr *bad = NULL;
 
 	if (t->reads_behind) {	/* quirk: completes_when_sent */
-		const struct pv_request read = { .wr_id = t->request.wr_id, .opcode = IBV_WR_RDMA_READ, .rkey = pv_no_data.lkey,
+		const struct pv_request read = { .wr_id = t->request.wr_id, .opcode = IBV_WR_RDMA_READ, .rkey = PV_ANY_RKEY,
 						 .flags = IBV_SEND_SIGNALED, .visibility = PV_HIDDEN };
 
 		*pv_slot(queue, head + count) = pv_slot_of(&read, false);
@@ -177,9 +186,38 @@ static pv_inline int pv_submit_chunk(struct pv_page_transfer *t, struct pv_chain
 	}
 	if (pv_unlikely(t->report.error))
 		return pv_roll_back(queue, head + (bad ? pv_container(bad, pv_chain_entry, wr) - entries : count), &t->report);
-	t->chunks[t->newest % PV_CHUNKS].position = t->posted;
-	t->chunks[t->newest++ % PV_CHUNKS].last = head + count - 1;
-	return 1;
+	return pv_add_chunk(t, head + count - 1);
+}
+
+/* Both of those for an addressed queue. Returns as pv_post_chunk(). */
+static pv_noinline int pv_post_addressed_chunk(struct pv_page_transfer *t, uint32_t most, uint64_t bytes)
+{
+	const struct pv_page_transfer before = { .array = t->array, .run = t->run, .within = t->within, .posted = t->posted,
+						 .requests = t->requests };
+	struct pv_chain_entry entries[PV_WINDOW];
+	struct pv_request requests[PV_WINDOW];
+	int count = pv_build_chunk(t, entries, most, bytes, true), outcome;
+
+	if (count <= 0)
+		return count;
+	for (int i = 0; i < count; i++) {
+		requests[i] = t->request;
+		requests[i].sges = &entries[i].sge;
+		requests[i].remote_addr = entries[i].wr.wr.rdma.remote_addr;
+		requests[i].rkey = entries[i].wr.wr.rdma.rkey;
+	}
+	requests[count - 1].flags = IBV_SEND_SIGNALED;
+	if (!(outcome = pv_post_addressed(t->queue, requests, count, PV_KNOWN_KEY, &t->report)))
+		return pv_add_chunk(t, t->report.last);
+	t->sge = entries[t->report.posted].sge;
+	if (outcome != PV_CQ_FULL)
+		return outcome;
+	t->array = before.array;
+	t->run = before.run;
+	t->within = before.within;
+	t->posted = before.posted;
+	t->requests = before.requests;
+	return 0;
 }
 
 /* Returns 1 if it posted a chunk, 0 if the queue has no room for a whole one, or an outcome. */
@@ -195,9 +233,11 @@ static pv_noinline int pv_post_chunk(struct pv_page_transfer *t)
 		return result;
 	if (pv_room(queue) < most) {
 		result = pv_will_drain(queue) || pv_room(queue) >= most ? 0 : PV_FULL_UNSIGNALED;
+	} else if (queue->addressed) {
+		result = pv_post_addressed_chunk(t, most, bytes);
 	} else {
 		pv_limit_uses(queue);
-		if ((result = pv_build_chunk(t, entries, most - t->reads_behind, bytes)) > 0)
+		if ((result = pv_build_chunk(t, entries, most - t->reads_behind, bytes, false)) > 0)
 			result = pv_submit_chunk(t, entries, result);
 	}
 	pv_spin_unlock(&queue->lock);
@@ -220,7 +260,7 @@ static inline int pv_step_pages_locked(struct pv_page_transfer *t)
 		return outcome;
 	if (pv_load(queue->resets) != t->resets)
 		return PV_NOT_READY;
-	if (pv_load(queue->hidden_failure.status))
+	if (pv_hidden_failed(queue, t->failures))
 		return PV_FAILED;
 	if (oldest != t->oldest)
 		t->completed = t->chunks[(oldest - 1) % PV_CHUNKS].position;

@@ -7,6 +7,7 @@
 #include "datapath/retire.h"
 
 #define PV_DRAIN_STEP 16
+#define PV_FLUSH_NS 10000000
 #define PV_KEPT_BACKLOG 256	/* entries; an empty backlog that is larger gives its memory back */
 
 struct pv_completion {
@@ -33,6 +34,10 @@ struct pv_cq {
 	struct ibv_cq_ex *ex;		/* the same CQ, if it was created as an extended one */
 	uint64_t wc_flags;
 	bool has_tags;			/* mlx5 reports tag operations only to the extended calls */
+	bool has_strays;		/* a poll fails, once, on a completion that a destroyed QP has left */
+	struct pv_efadv_cq *efa_cq;	/* if it records more, which `efa_flags` say */
+	uint64_t efa_flags;
+	int32_t room;			/* spare entries that no request has taken: see pv_take_cq_room() */
 	bool probes_waiting;		/* so a wait comes back sooner, to post them */
 	struct pv_event_state event_state;
 
@@ -113,6 +118,63 @@ static pv_inline void pv_clear_wcs(struct ibv_wc *wcs, int count)
 	}
 }
 
+static pv_noinline bool pv_backlog_grow(struct pv_backlog *backlog, size_t count)
+{
+	size_t held = backlog->end - backlog->start, size = 2 * (held + count);
+	struct pv_completion *entries = malloc(size * sizeof(*entries));
+
+	if (!entries)
+		return false;
+	if (held)
+		memcpy(entries, backlog->entries + backlog->start, held * sizeof(*entries));
+	free(backlog->entries);
+	*backlog = (struct pv_backlog){ entries, 0, held, size };
+	return true;
+}
+
+static pv_inline bool pv_backlog_reserve(struct pv_backlog *backlog, size_t count)
+{
+	return backlog->size - backlog->end >= count || pv_backlog_grow(backlog, count);
+}
+
+static inline size_t pv_backlog_size(const struct pv_backlog *backlog) { return backlog->end - backlog->start; }
+
+/* Adds completions, for which there is room, behind the first `held`: ahead of any that pv_postpone() has just added. */
+static pv_inline void pv_backlog_insert(struct pv_backlog *backlog, size_t held, const struct ibv_wc *wcs, int count,
+					const struct pv_extras *extras)
+{
+	struct pv_completion *place = backlog->entries + backlog->start + held;
+
+	if (pv_unlikely(pv_backlog_size(backlog) > held))
+		memmove(place + count, place, (pv_backlog_size(backlog) - held) * sizeof(*place));
+	for (int i = 0; i < count; i++)
+		place[i] = (struct pv_completion){ wcs[i], *extras };
+	backlog->end += count;
+}
+
+/* Leaves a completion for the next poll, and as much room as a drain in progress has counted on. */
+static pv_noinline void pv_postpone(struct pv_cq *cq, const struct ibv_wc *wc)
+{
+	if (pv_backlog_reserve(&cq->backlog, 1 + PV_DRAIN_STEP))
+		cq->backlog.entries[cq->backlog.end++] = (struct pv_completion){ .wc = *wc };
+	else
+		pv_store(cq->event_state.fault, IBV_EVENT_CQ_ERR + 1);
+}
+
+static pv_inline bool pv_retire_any(struct pv_cq *cq, struct pv_queue *queue, struct ibv_wc *wc)
+{
+	struct ibv_wc second;
+	int shown;
+
+	if (!queue)
+		return pv_retire_other(cq->device, wc);
+	if (!queue->any_order)
+		return pv_retire(queue, wc);
+	if (pv_unlikely((shown = pv_retire_pooled(queue, wc, &second)) > 1))
+		pv_postpone(cq, &second);
+	return shown;
+}
+
 /* Retires completions of any kind, and closes the gaps that those not the caller's leave. Returns how many are left. */
 static pv_noinline int pv_retire_each(struct pv_cq *cq, struct ibv_wc *wcs, int count)
 {
@@ -127,7 +189,7 @@ static pv_noinline int pv_retire_each(struct pv_cq *cq, struct ibv_wc *wcs, int 
 			i += run - 1;
 			continue;
 		}
-		if (queue ? !pv_retire(queue, &wcs[i]) : !pv_retire_other(cq->device, &wcs[i]))
+		if (!pv_retire_any(cq, queue, &wcs[i]))
 			continue;
 		if (kept != i)
 			wcs[kept] = wcs[i];
@@ -153,12 +215,15 @@ static pv_inline void pv_count_streak(struct pv_cq *cq, int count, bool emptied)
 static pv_inline int pv_reap(struct pv_cq *cq, struct ibv_wc *wcs, int max, bool *emptied, struct pv_extras *extras)
 {
 	const bool extended = extras && cq->ex;
-	int count = extended ? pv_read_extended(cq->ex, cq->wc_flags, wcs, extras) : ibv_poll_cq(cq->cq, max, wcs);
+	int count = extended ? pv_read_extended(cq->ex, cq->wc_flags, cq->efa_cq, cq->efa_flags, wcs, extras) :
+			       ibv_poll_cq(cq->cq, max, wcs);
 	int kept = 0;
 
 	*emptied = count < (extended ? 1 : max);
-	if (pv_unlikely(count < 0))
-		return -1;
+	if (pv_unlikely(count < 0)) {
+		*emptied = !cq->has_strays || count != -EINVAL;
+		return -*emptied;
+	}
 	if (count) {
 		struct pv_queue *queue = pv_table_find(&cq->table, pv_token_index(wcs->wr_id));
 
@@ -175,25 +240,6 @@ static inline int pv_cq_fault(const struct pv_cq *cq)
 	if (pv_unlikely(pv_load(cq->device->gone)))
 		return PV_DEVICE_GONE;
 	return pv_unlikely(pv_load(cq->event_state.fault)) ? PV_OVERRUN : PV_OK;
-}
-
-static pv_noinline bool pv_backlog_grow(struct pv_backlog *backlog, size_t count)
-{
-	size_t held = backlog->end - backlog->start, size = 2 * (held + count);
-	struct pv_completion *entries = malloc(size * sizeof(*entries));
-
-	if (!entries)
-		return false;
-	if (held)
-		memcpy(entries, backlog->entries + backlog->start, held * sizeof(*entries));
-	free(backlog->entries);
-	*backlog = (struct pv_backlog){ entries, 0, held, size };
-	return true;
-}
-
-static pv_inline bool pv_backlog_reserve(struct pv_backlog *backlog, size_t count)
-{
-	return backlog->size - backlog->end >= count || pv_backlog_grow(backlog, count);
 }
 
 static inline void pv_clear_resets(struct pv_cq *cq)
@@ -261,7 +307,7 @@ static pv_noinline int pv_poll_on(struct pv_cq *cq, struct ibv_wc *wcs, int coun
 	int more = 0;
 
 	if (cq->backlog.end)
-		count = pv_backlog_take(cq, wcs, max, extras ? extras : &ignored);
+		count += pv_backlog_take(cq, wcs + count, max - count, extras ? extras : &ignored);
 	if (cq->has_tags && !extras)
 		extras = &ignored;
 	while (count < max && !emptied && (more = pv_reap(cq, wcs + count, max - count, &emptied, extras)) >= 0)
@@ -324,6 +370,7 @@ static pv_noinline int pv_drain_some(struct pv_cq *cq, int max)
 {
 	struct pv_backlog *backlog = &cq->backlog;
 	struct pv_extras extras = { 0 };
+	const size_t held = pv_backlog_size(backlog);
 	struct ibv_wc wcs[PV_DRAIN_STEP];
 	bool emptied;
 	int count;
@@ -332,8 +379,8 @@ static pv_noinline int pv_drain_some(struct pv_cq *cq, int max)
 		return PV_NO_MEMORY;
 	pv_clear_wcs(wcs, max);
 	count = pv_reap(cq, wcs, max, &emptied, &extras);
-	for (int i = 0; i < count; i++)
-		backlog->entries[backlog->end++] = (struct pv_completion){ wcs[i], extras };
+	if (count > 0)
+		pv_backlog_insert(backlog, held, wcs, count, &extras);
 	return count < 0 ? PV_PROVIDER : !emptied;
 }
 
@@ -378,6 +425,28 @@ static inline void pv_drain_closing(struct pv_cq *cq, struct pv_queue *queue)
 	pv_spin_lock(&cq->lock);
 	pv_drain_locked(cq, queue);
 	pv_spin_unlock(&cq->lock);
+}
+
+static inline void pv_discard_flushes(struct pv_queue *queue)
+{
+	pv_spin_lock(&queue->cq->lock);
+	queue->discards = true;
+	pv_spin_unlock(&queue->cq->lock);
+}
+
+/* Once the QP is in the error state: takes its flushed requests from the CQ, giving the device a moment. */
+static inline void pv_await_flush(struct pv_queue *queue)
+{
+	const int64_t end = pv_now() + PV_FLUSH_NS;
+
+	for (bool busy = true; busy && pv_now() < end;) {
+		pv_spin_lock(&queue->cq->lock);
+		pv_drain_locked(queue->cq, queue);
+		busy = pv_pool_busy(queue);
+		pv_spin_unlock(&queue->cq->lock);
+		if (busy)
+			nanosleep(&(struct timespec){ .tv_nsec = PV_FLUSH_NS / 100 }, NULL);
+	}
 }
 
 /* After a reset. Programs that recover a QP that way expect to find none of its failures in the CQ, as on mlx5. */

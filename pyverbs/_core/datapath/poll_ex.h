@@ -3,15 +3,19 @@
 #ifndef PV_POLL_EX_H
 #define PV_POLL_EX_H
 
-#include <stdbool.h>
-#include <infiniband/verbs.h>
+#include <stdlib.h>
+#include "providers/vendors.h"
 
 /* What an extended completion has beyond an ibv_wc. */
 struct pv_extras {
 	uint64_t timestamp, wallclock;
-	struct ibv_wc_tm_info tm;
+	union {
+		struct ibv_wc_tm_info tm;
+		union ibv_gid sgid;	/* EFA's, as are the last two */
+	};
 	uint32_t flow_tag;
 	uint16_t cvlan;
+	bool has_sgid, unsolicited;
 };
 
 /* Each flag, the provider's function that reads its value, where we keep that, and when the value means anything. */
@@ -32,12 +36,13 @@ static inline uint64_t pv_readable(const struct ibv_cq_ex *cq)
 }
 
 /* As ibv_poll_cq() for one completion. `flags` are among pv_readable(). */
-static inline int pv_read_extended(struct ibv_cq_ex *cq, uint64_t flags, struct ibv_wc *wc, struct pv_extras *extras)
+static inline int pv_read_extended(struct ibv_cq_ex *cq, uint64_t flags, struct pv_efadv_cq *efa, uint64_t efa_flags,
+				   struct ibv_wc *wc, struct pv_extras *extras)
 {
 	int error = ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 });
 
 	if (error)
-		return error == ENOENT ? 0 : -1;
+		return error == ENOENT ? 0 : -abs(error);
 	*wc = (struct ibv_wc){ .wr_id = cq->wr_id, .status = cq->status };
 	*extras = (struct pv_extras){ 0 };
 	if (flags & IBV_WC_EX_WITH_QP_NUM)
@@ -54,6 +59,8 @@ static inline int pv_read_extended(struct ibv_cq_ex *cq, uint64_t flags, struct 
 		PV_READERS(PV_READ)
 		if (flags & IBV_WC_EX_WITH_TM_INFO && received)
 			ibv_wc_read_tm_info(cq, &extras->tm);
+		extras->has_sgid = efa_flags & PV_EFA_WC_SGID && received && !efa->wc_read_sgid(efa, &extras->sgid);
+		extras->unsolicited = efa_flags & PV_EFA_WC_UNSOLICITED && received && efa->wc_is_unsolicited(efa);
 	}
 	ibv_end_poll(cq);
 	return 1;

@@ -2,10 +2,7 @@
 #ifndef PV_POST_H
 #define PV_POST_H
 
-#include "datapath/builder.h"
-
-/* Requests handed to the provider in one call; a longer list takes several. */
-#define PV_WINDOW 64
+#include "datapath/addressed.h"
 
 static inline struct ibv_mw_bind_info pv_bind_info(const struct pv_wr_extra *extra)
 {
@@ -25,9 +22,6 @@ static inline void pv_build_extra(const struct pv_request *request, struct ibv_s
 	}
 }
 
-/* Some providers read the first SGE of a request that has none, and some refuse key 0 even for no bytes. */
-static struct ibv_sge pv_no_data = { .lkey = 1 };
-
 /* Where requests overtake reads, a fence keeps them behind in the two cases that need it: a completion must speak for
  * an unsignaled read before it, and the ring has room for only so many slots that are done. */
 static pv_noinline uint32_t pv_fence(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence)
@@ -45,32 +39,12 @@ static pv_noinline uint32_t pv_fence(struct pv_queue *queue, const struct pv_req
 	return request->flags;
 }
 
-static pv_inline void pv_build_common(const struct pv_request *request, uint64_t token, struct ibv_send_wr *wr)
-{
-	wr->wr_id = token;
-	wr->next = wr + 1;
-	wr->sg_list = request->sges;
-	wr->num_sge = request->num_sge;
-	wr->opcode = (enum ibv_wr_opcode)request->opcode;
-	wr->send_flags = request->flags;
-	wr->imm_data = request->imm;
-	wr->wr.rdma.remote_addr = request->remote_addr;
-	wr->wr.rdma.rkey = request->rkey;
-}
-
-static inline void pv_build_atomic(const struct pv_request *request, struct ibv_send_wr *wr)
-{
-	wr->wr.atomic.compare_add = request->compare_add;
-	wr->wr.atomic.swap = request->swap;
-	wr->wr.atomic.rkey = request->rkey;
-}
-
 static pv_inline void pv_build_send(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence,
 				    struct ibv_send_wr *wr)
 {
 	pv_build_common(request, queue->token | sequence, wr);
 	if (!request->num_sge) {
-		wr->sg_list = &pv_no_data;
+		wr->sg_list = &queue->no_data;
 		wr->num_sge = queue->needs_sge && request->opcode == IBV_WR_RDMA_READ;
 	}
 	if (pv_unlikely(queue->unordered))
@@ -88,30 +62,22 @@ static pv_inline void pv_build_send(struct pv_queue *queue, const struct pv_requ
 	}
 }
 
-static pv_inline struct ibv_recv_wr pv_build_receive(const struct pv_queue *queue, const struct pv_request *request,
+static pv_inline struct ibv_recv_wr pv_build_receive(struct pv_queue *queue, const struct pv_request *request,
 						     uint32_t sequence, struct ibv_recv_wr *next)
 {
 	if (pv_unlikely(!request->num_sge))
-		return (struct ibv_recv_wr){ queue->token | sequence, next, &pv_no_data, queue->needs_sge && queue->max_sge };
+		return (struct ibv_recv_wr){ queue->token | sequence, next, &queue->no_data,
+					     queue->needs_sge && queue->max_sge };
 	return (struct ibv_recv_wr){ queue->token | sequence, next, request->sges, request->num_sge };
 }
 
-/* pv_check_request() and pv_build_send() for the commonest request: a send, write or read of one buffer, in an MR that
- * the queue has used before. Returns false for any other, and for one at fault. */
+/* pv_check_request() and pv_build_send() for the commonest request. Returns false for any other, and for one at fault. */
 static pv_inline bool pv_build_plain(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence,
 				     struct ibv_send_wr *wr)
 {
-	const uint32_t opcode = request->opcode;
+	struct pv_use *use = pv_plain_use(queue, request, queue->plain_opcodes);
 
-	if (pv_unlikely(request->num_sge != 1 || opcode >= 32 || !(queue->plain_opcodes >> opcode & 1) ||
-			request->flags & IBV_SEND_INLINE))
-		return false;
-
-	const struct ibv_sge *sge = request->sges;
-	struct pv_use *use = pv_find_use(queue, sge->lkey);
-
-	if (pv_unlikely(!use || !pv_covers(&use->span, sge->addr, sge->length) || sge->length > queue->max_message ||
-			(opcode == IBV_WR_RDMA_READ && (!use->span.writable || use->span.foreign))))
+	if (pv_unlikely(!use || request->sges->length > queue->max_message))
 		return false;
 	pv_build_common(request, queue->token | sequence, wr);
 	use->last = sequence;
@@ -126,13 +92,10 @@ static inline void pv_srq_take(struct pv_queue *srq, uint32_t count)
 {
 	while (count--) {
 		uint32_t sequence = srq->spare[--srq->num_spare];
-		struct pv_use **uses = pv_slot_uses(srq, sequence);
 
 		pv_slot(srq, sequence)->sequence = sequence;
 		pv_slot(srq, sequence)->live = true;
-		for (uint32_t i = 0; i < srq->max_sge; i++)
-			if (uses[i])
-				uses[i]->count++;
+		pv_count_uses(srq, sequence, 1);
 	}
 }
 
@@ -159,16 +122,6 @@ static inline uint32_t pv_room(const struct pv_queue *queue)
 	return room <= queue->mask + 1 - span ? room : queue->mask + 1 - span;
 }
 
-/* After the provider refused a request: the queue ends at `head`.
- * Without a bad_wr only the doorbell failed, and all the requests are in the queue. */
-static inline int pv_roll_back(struct pv_queue *queue, uint32_t head, struct pv_post_status *report)
-{
-	if (report->error == -1)
-		report->error = errno;
-	pv_store(queue->head, head);
-	return PV_PROVIDER;
-}
-
 /* Posts up to PV_WINDOW requests, stopping at the first that is at fault. */
 static pv_inline int
 pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32_t count, enum pv_key_check key_check,
@@ -180,6 +133,8 @@ pv_post_window(struct pv_queue *queue, const struct pv_request *requests, uint32
 	bool shared = receive && queue->srq, unchained = false;
 	int outcome = PV_OK;
 
+	if (pv_unlikely(receive ? queue->any_order : queue->addressed))
+		return (receive ? pv_post_pooled_receives : pv_post_addressed)(queue, requests, count, key_check, report);
 	pv_limit_uses(queue);
 	for (n = 0; n < count && !unchained; n++) {
 		const struct pv_request *request = &requests[n];
@@ -319,6 +274,15 @@ pv_post_other_send(struct pv_queue *queue, const struct pv_request *request, enu
 	return pv_post_window(queue, request, 1, key_check, false, report);
 }
 
+static pv_noinline int
+pv_post_one_addressed(struct pv_queue *queue, const struct pv_request *request, enum pv_key_check key_check,
+		      struct pv_post_status *report)
+{
+	const int outcome = pv_post_addressed_as(queue, request, 1, key_check, report);
+
+	return pv_unlikely(outcome == PV_FULL) ? pv_post_other_send(queue, request, key_check, report) : outcome;
+}
+
 static pv_inline int
 pv_post_one_send(struct pv_queue *queue, const struct pv_request *request, enum pv_key_check key_check,
 		 struct pv_post_status *report)
@@ -332,7 +296,7 @@ pv_post_one_send(struct pv_queue *queue, const struct pv_request *request, enum 
 	const uint32_t head = queue->head;
 
 	if (pv_unlikely(head - pv_load(queue->tail) >= queue->depth || !pv_build_plain(queue, request, head, &wr))) {
-		outcome = pv_post_other_send(queue, request, key_check, report);
+		outcome = (queue->addressed ? pv_post_one_addressed : pv_post_other_send)(queue, request, key_check, report);
 		pv_spin_unlock(&queue->lock);
 		return outcome;
 	}
@@ -379,7 +343,7 @@ static pv_noinline int pv_post(struct pv_queue *queue, const struct pv_request *
  * Returns whether the probe went out. */
 static inline bool pv_post_probe(struct pv_queue *queue)
 {
-	const struct pv_request probe = { .opcode = IBV_WR_RDMA_WRITE, .flags = IBV_SEND_SIGNALED, .rkey = pv_no_data.lkey,
+	const struct pv_request probe = { .opcode = IBV_WR_RDMA_WRITE, .flags = IBV_SEND_SIGNALED, .rkey = PV_ANY_RKEY,
 					  .visibility = PV_HIDDEN };
 	struct ibv_send_wr *bad, wr;
 	bool posted = false;

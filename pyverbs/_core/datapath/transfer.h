@@ -8,6 +8,7 @@
 #include "datapath/post.h"
 #include "datapath/wait.h"
 
+#define PV_CHUNKS 8			/* in flight, where each must be looked at */
 #define PV_TRANSFER_SPIN_NS 1000000	/* without a completion, before it naps between polls */
 
 /* Between polls, `idle` nanoseconds after the last completion. */
@@ -20,10 +21,18 @@ static inline void pv_pause(int64_t idle)
 struct pv_transfer {
 	const struct pv_request *requests;
 	uint32_t count, posted;
-	uint32_t last;		/* the sequence number of the last one posted */
 	uint32_t fault;		/* the index of the request that was refused */
-	uint32_t resets;	/* the queue's, at the start */
+	uint32_t resets, failures;	/* the queue's, at the start */
+	uint32_t lasts[PV_CHUNKS];	/* the sequence number of each chunk's last request; in a ring, of the newest only */
+	uint32_t oldest, newest;
 };
+
+static inline bool pv_transfer_pending(const struct pv_queue *queue, struct pv_transfer *transfer)
+{
+	while (transfer->oldest != transfer->newest && !pv_pending(queue, transfer->lasts[transfer->oldest % PV_CHUNKS]))
+		transfer->oldest++;
+	return transfer->oldest != transfer->newest;
+}
 
 /* Posts the next requests, of which only the last is signaled, if there is room. Returns an outcome. */
 static inline int pv_transfer_post(struct pv_queue *queue, struct pv_transfer *transfer, uint32_t window,
@@ -32,10 +41,10 @@ static inline int pv_transfer_post(struct pv_queue *queue, struct pv_transfer *t
 	struct pv_request chunk[PV_WINDOW];
 	uint32_t count = pv_min(transfer->count - transfer->posted, pv_min(PV_WINDOW, (window + 3) / 4));
 	uint32_t used = pv_in_flight(queue);
-	bool ours = transfer->posted && pv_pending(queue, transfer->last);
+	bool ours = pv_transfer_pending(queue, transfer);
 	int outcome;
 
-	if (ours && used + count > window)
+	if (ours && (used + count > window || transfer->newest - transfer->oldest == PV_CHUNKS))
 		return PV_OK;
 	if (used + count > queue->depth)	/* the caller's own requests, which may never be signaled */
 		count = 1;
@@ -47,8 +56,13 @@ static inline int pv_transfer_post(struct pv_queue *queue, struct pv_transfer *t
 	outcome = pv_post_whole(queue, chunk, count, PV_KNOWN_KEY, report, &transfer->fault);
 	transfer->fault += transfer->posted;
 	transfer->posted += report->posted;
-	if (report->posted)
-		transfer->last = report->last;
+	if (report->posted) {
+		if (!queue->any_order)
+			transfer->oldest = transfer->newest;
+		transfer->lasts[transfer->newest++ % PV_CHUNKS] = report->last;
+	}
+	if (outcome == PV_CQ_FULL)
+		return PV_OK;
 	if (outcome != PV_FULL || !queue->depth)
 		return outcome;
 	return pv_will_drain(queue) || pv_in_flight(queue) < queue->depth ? PV_OK : PV_FULL_UNSIGNALED;
@@ -73,15 +87,29 @@ static inline uint32_t pv_transfer_window(const struct pv_queue *queue, struct p
 	return room > 0 ? pv_min(queue->depth, room) : 1;
 }
 
+static inline void pv_show_failure(struct pv_slot *slot)
+{
+	if (slot->visibility == PV_HIDDEN)
+		slot->visibility = PV_SHOWN_IF_FAILED;
+}
+
 /* Nobody waits for the transfer any longer, so a failure must show in the CQ. */
-static inline void pv_leave_transfer(struct pv_queue *queue, struct pv_cq *cq, const struct pv_transfer *transfer)
+static inline void pv_leave_transfer(struct pv_queue *queue, struct pv_cq *cq, struct pv_transfer *transfer)
 {
 	if (pv_state(queue->handle))
 		return;
 	pv_spin_lock(&cq->lock);
-	for (uint32_t at = queue->tail; pv_pending(queue, transfer->last) && at != transfer->last + 1; at++)
-		if (pv_slot(queue, at)->visibility == PV_HIDDEN && !(pv_probing(queue) && at == queue->probe))
-			pv_slot(queue, at)->visibility = PV_SHOWN_IF_FAILED;
+	for (; pv_transfer_pending(queue, transfer); transfer->oldest++) {
+		const uint32_t last = transfer->lasts[transfer->oldest % PV_CHUNKS];
+
+		if (queue->any_order)
+			for (const struct pv_member *member = pv_member(queue, last); member; member = member->previous)
+				pv_show_failure(pv_member_slot(queue, member));
+		else
+			for (uint32_t at = queue->tail; at != last + 1; at++)
+				if (!pv_probing(queue) || at != queue->probe)
+					pv_show_failure(pv_slot(queue, at));
+	}
 	pv_spin_unlock(&cq->lock);
 }
 
@@ -104,12 +132,12 @@ static inline int pv_run_transfer(struct pv_queue *queue, struct pv_cq *cq, stru
 		bool pending;
 
 		pv_drain(cq, queue);
-		pending = posted && pv_pending(queue, transfer->last);
+		pending = pv_transfer_pending(queue, transfer);
 		if ((outcome = pv_state(queue->handle)))
 			return outcome;
 		if (pv_load(queue->resets) != transfer->resets)
 			return PV_NOT_READY;
-		if (posted < transfer->count && !pv_load(queue->hidden_failure.status))
+		if (posted < transfer->count && !pv_hidden_failed(queue, transfer->failures))
 			outcome = pv_transfer_post(queue, transfer, window ? window : 1, report);
 		else if (!pending)
 			return 1;

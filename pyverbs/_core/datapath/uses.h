@@ -13,7 +13,8 @@ struct pv_use {
 	struct pv_entry entry;	/* in the queue's table, by local key or by pv_handle_id() */
 	struct pv_span span;
 	uint32_t last;		/* in a ring: the sequence number of the newest request to name it */
-	uint32_t count;		/* in an SRQ: the requests in flight that name it */
+	uint32_t count, over;	/* in a pool: the requests that have named it, and those of them that have completed */
+	bool tagged;		/* a tag's memory is held until its SRQ is closed */
 	struct pv_queue *queue;
 	struct pv_link link;	/* in the object's list; once that has gone, in the queue's `held`; then in `released` */
 	void *keep;		/* from then on: the Python object that it keeps alive */
@@ -93,7 +94,9 @@ static inline bool pv_in_use(const struct pv_use *use)
 	const struct pv_queue *queue = use->queue;
 	uint32_t tail = pv_load(queue->tail);
 
-	return queue->srq ? use->count : queue->head != tail && use->last - tail <= queue->mask;
+	if (pv_pooled(queue))
+		return use->tagged || use->count != pv_load(use->over);
+	return queue->head != tail && use->last - tail <= queue->mask;
 }
 
 /* Keeps the table in proportion to the requests in flight, however many MRs the queue goes through. */
@@ -133,6 +136,24 @@ static inline void pv_release(struct pv_use *use)
 	while (!__atomic_compare_exchange_n(released, &use->link.next, &use->link, true, __ATOMIC_RELEASE,
 					    __ATOMIC_RELAXED))
 		continue;
+}
+
+/* In a pool, a request's uses are counted as it is posted, and again under the lock that retires it. */
+static pv_inline void pv_count_uses(const struct pv_queue *pool, uint32_t sequence, int step)
+{
+	for (struct pv_use **uses = pv_slot_uses(pool, sequence); *uses; uses++)
+		(*uses)->count += step;
+}
+
+static pv_inline void pv_drop_uses(const struct pv_queue *pool, uint32_t sequence)
+{
+	for (struct pv_use **uses = pv_slot_uses(pool, sequence), *use; (use = *uses); uses++) {
+		const bool held = use->keep;	/* first: a post may free one that is idle */
+
+		pv_store(use->over, use->over + 1);
+		if (pv_unlikely(held) && !pv_in_use(use))
+			pv_release(use);
+	}
 }
 
 static inline void pv_release_all(struct pv_link **held)

@@ -18,6 +18,9 @@ cdef class ContextResource(Resource):
     cdef str name
     cdef DeviceAttr limits  # as they were at the opening
     cdef object quirks  # see providers/quirks.py
+    cdef pv_vendor vendor
+    cdef bint is_efa, is_mlx5  # its provider is that vendor's library
+    cdef pv_efadv_device_attr efa
     cdef bint has_foreign_memory  # an MR of a dma-buf or of device memory has been made
     cdef ibv_cq *spacer  # see the quirk unusable_offset
     cdef list spare_channels  # see channel.pyx
@@ -78,7 +81,7 @@ cdef int start_context(ContextResource res) except -1:
     res.quirks = quirks.of_device(res.limits.vendor_id, iwarp, res.name)
     if "unusable_offset" in res.quirks:
         res.spacer = res.verbs.ibv_create_cq(res.device.context, 32768, NULL, NULL, 0)
-    return 0
+    return open_vendor(res)
 
 
 cdef Owner open_by_name(object name):

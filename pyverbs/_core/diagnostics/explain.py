@@ -168,6 +168,8 @@ def access_fault(context: Any, access: int, code: int) -> str | None:
         return f"access has bits that mean nothing ({unknown:#x}); use the IBV_ACCESS_* flags"
     if code in (errno.EINVAL, errno.EOPNOTSUPP) and access & e.IBV_ACCESS_REMOTE_ATOMIC:
         return None if context.query_device().atomic_caps else "the device lacks atomics; do not ask for them"
+    if code == errno.EOPNOTSUPP and "srd_only" in context.quirks:
+        return "EFA takes only local writes, remote reads and, on all but the older adapters, remote writes"
     return None
 
 
@@ -202,6 +204,8 @@ def cq_fault(context: Any, entries: int, vector: int, code: int) -> str | None:
 def bad_qp_type(qp_type: int) -> PyverbsRDMAError:
     code = errno.EOPNOTSUPP if qp_type in list(e.ibv_qp_type) else errno.EINVAL
     cause = f"qp_type is {name_of(e.ibv_qp_type, qp_type)}; this package makes RC, UC, UD, XRC and raw packet QPs"
+    if qp_type == e.IBV_QPT_DRIVER:
+        cause += ", SRD on EFA, and DC through mlx5dv"
     return failure("create QP", code, cause)
 
 
@@ -271,6 +275,19 @@ def post_refusal(qp: Any, opcode: int | None, code: int) -> tuple[type[PyverbsRD
     ):
         return NotConnectedError, errno.ENOTCONN, "the connection has ended; poll the CQ for what came before that"
     return PyverbsRDMAError, code, "the provider refused it; check its flags and SGEs against its opcode"
+
+
+def not_on_srd(opcode: int) -> str:
+    if opcode in (e.IBV_WR_RDMA_WRITE, e.IBV_WR_RDMA_WRITE_WITH_IMM):
+        return (
+            "this EFA adapter has no RDMA write, or this host's libefa is from before rdma-core 46; upgrade that, or "
+            "let the peer read"
+        )
+    if opcode == e.IBV_WR_RDMA_READ:
+        return "this EFA adapter has no RDMA read; send the data"
+    if opcode in _ATOMICS:
+        return "EFA has no atomics; let the memory's owner do it, on a message"
+    return f"EFA has no {name_of(e.ibv_wr_opcode, opcode)}; it sends, writes and reads"
 
 
 def cannot_modify(context: Any, qp_type: int, state: int, attr: Any, mask: int, code: int) -> PyverbsRDMAError:

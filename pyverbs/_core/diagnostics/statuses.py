@@ -57,6 +57,16 @@ _CAUSES: dict[int, tuple[int, str]] = {
     ),
     e.IBV_WC_RNR_RETRY_EXC_ERR: (errno.ENOBUFS, "the peer had no receive posted; post it earlier, or raise rnr_retry"),
 }
+# EFA says more in vendor_err, and an older libefa has no status for some of these.
+_GONE = "the peer does not answer; it has died, or its address is wrong, or the security group does not let EFA through"
+_EFA_CAUSES: dict[int, tuple[int, str]] = {
+    7: _CAUSES[e.IBV_WC_REM_ACCESS_ERR],
+    9: (errno.ECONNREFUSED, "the peer has no such QP; it has died or closed it, or its QP number or Q_Key is wrong"),
+    13: (errno.ETIMEDOUT, _GONE),
+    14: (errno.ENOTCONN, "the peer does not know this host; on EFA both sides call connect() before a read or a write"),
+    15: (errno.EHOSTUNREACH, _GONE),
+}
+_EFA_PEER_LOST = 9, 13, 15
 _OTHER = (errno.EIO, "the device reports a fault; see dmesg, and the vendor's manual for vendor_err")
 
 _EVENTS: dict[int, str] = {
@@ -75,7 +85,10 @@ def error_for(wc: Completion, origin: Origin) -> CompletionError:
     status = wc.status if origin.first_status is None else origin.first_status
     code, cause = _CAUSES.get(status, _OTHER)
     kind = PeerLostError if status == e.IBV_WC_RETRY_EXC_ERR else CompletionError
-    if origin.first_status is not None:
+    if "srd_only" in origin.quirks and wc.vendor_err in _EFA_CAUSES:
+        code, cause = _EFA_CAUSES[wc.vendor_err]
+        kind = PeerLostError if wc.vendor_err in _EFA_PEER_LOST else CompletionError
+    elif origin.first_status is not None:
         cause = f"an earlier request broke the QP, because {cause}"
     elif origin.event in _EVENTS:
         cause = _EVENTS[origin.event]

@@ -167,13 +167,14 @@ cdef class PD(Handle):
                   source_qpn=None):
         """Returns a QP, ready for endpoint() and connect(). Receives complete on `recv_cq`, or else on `cq`.
 
-        By default it is RC, and a request takes up to 4 buffers, and 64 bytes inline if the device can do that.
+        By default it is RC, or on EFA SRD, and a request takes up to 4 buffers and 64 bytes inline, if the device can.
         The arguments after `srq` are extensions; one that is given and not supported raises UnsupportedError.
         """
         self.live()
         if qp_type is None:
             qp_type = (IBV_QPT_XRC_RECV if xrcd is not None else IBV_QPT_RAW_PACKET if rx_hash is not None else
-                       IBV_QPT_UD if source_qpn is not None else IBV_QPT_RC)
+                       IBV_QPT_UD if source_qpn is not None else
+                       IBV_QPT_DRIVER if self.context.res().is_efa else IBV_QPT_RC)
         if xrcd is None and rx_hash is None:
             expect(cq, CQ, "cq")
         limits = self.context.res().limits

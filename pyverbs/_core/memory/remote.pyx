@@ -3,8 +3,8 @@
 cdef object REMOTE_FORMAT = struct.Struct(">cBQQI")  # b"R", version, address, length, key
 
 
-cdef tuple unpack_value(object data, object form, bytes tag, str kind):
-    """Reads the byte form of a RemoteBuffer or an Endpoint, and returns what follows its tag and version."""
+cdef tuple unpack_value(object data, object form, bytes tag, str kind, int newest=1):
+    """Reads the byte form of a RemoteBuffer or an Endpoint, and returns its version and what follows."""
     cdef bytes raw
     with buffers.view_of(data) as view:
         if view.nbytes > 1024:
@@ -12,11 +12,11 @@ cdef tuple unpack_value(object data, object form, bytes tag, str kind):
         raw = view.tobytes()
     if raw and raw[:1] != tag:
         raise ArgumentError(f"these are not the bytes of {kind}; pass what its to_bytes() returned")
-    if len(raw) > 1 and raw[1] != 1:
-        raise ArgumentError(f"this is version {raw[1]} of {kind}, and only 1 is understood; upgrade pyverbs-ng")
+    if len(raw) > 1 and not 1 <= raw[1] <= newest:
+        raise ArgumentError(f"this is version {raw[1]} of {kind}, and the newest known is {newest}; upgrade pyverbs-ng")
     if len(raw) != form.size:
         raise ArgumentError(f"the bytes of {kind} are {form.size} long, not {len(raw)}")
-    return form.unpack(raw)[2:]
+    return form.unpack(raw)[1:]
 
 
 @cython.final
@@ -53,7 +53,7 @@ cdef class RemoteBuffer(PyverbsObject):
 
     @classmethod
     def from_bytes(cls, data):
-        return cls(*unpack_value(data, REMOTE_FORMAT, b"R", "a RemoteBuffer"))
+        return cls(*unpack_value(data, REMOTE_FORMAT, b"R", "a RemoteBuffer")[1:])
 
     def __reduce__(self):
         return RemoteBuffer, (self.addr, self.length, self.rkey)

@@ -54,8 +54,18 @@ TABLE = {
         "then shares the caller's slots.",
     ),
     "no_empty_queues": Quirk(
-        "iwarp",
-        "A QP with no room for sends, or for receives, is refused. It is made with one slot.",
+        "iwarp efa",
+        "A QP with no room for sends, or for receives, is refused, and libefa divides by max_recv_sge. It is made "
+        "with one slot.",
+    ),
+    "srd_only": Quirk(
+        "efa",
+        "There is no RC, no RDMA CM and no atomic. pd.create_qp() makes an SRD QP, and connect() an address handle, "
+        "without which the adapter refuses a peer's reads and writes.",
+    ),
+    "queries_little": Quirk(
+        "efa",
+        "A query is refused if it names an attribute that EFA lacks. qp.query() leaves those out.",
     ),
     "no_resize_cq": Quirk(
         "siw cxgb4 erdma mana efa",
@@ -121,6 +131,21 @@ TABLE = {
         "A read with no SGE uses that of an earlier request, and a receive with none is refused. Both are given an "
         "empty one.",
     ),
+    "one_valid_sge": Quirk(
+        "efa",
+        "A read or a write has one buffer, whose key must be valid even for no bytes, and a receive with none never "
+        "completes. Each QP registers a byte of its own for those.",
+    ),
+    "short_receives": Quirk(
+        "efa",
+        "libefa 44 keeps the low 16 bits of a receive's length, so one of 64 KiB is empty. Longer buffers are posted "
+        "as 65,535 bytes, which any message fits.",
+    ),
+    "signals_all": Quirk(
+        "efa",
+        "An unsignaled request is refused. It is posted signaled and its success is hidden, the next signaled one "
+        "completes only after it, and each CQ has 1,024 more entries for those.",
+    ),
     "no_immediate": Quirk(
         "siw",
         "Sends and writes carry no immediate data, and other iWARP devices have it for writes at most. Posting one "
@@ -152,6 +177,16 @@ TABLE = {
         "iwarp",
         "A send or a write may complete ahead of an earlier read. Each request keeps its slot and its buffers until "
         "its own completion, and one that must speak for an unsignaled read is fenced.",
+    ),
+    "any_order": Quirk(
+        "efa",
+        "Requests complete in any order, a read is reported as a send, and a peer's refusal leaves the QP working. "
+        "Each request keeps its slot and its buffers until its own completion, which gets the right opcode.",
+    ),
+    "leaves_completions": Quirk(
+        "efa",
+        "A QP that is reset or destroyed leaves its completions in the CQ, where they fail a poll or are taken for "
+        "those of the next QP with its number. Its requests are flushed and dropped first.",
     ),
     "completes_when_sent": Quirk(
         "iwarp",

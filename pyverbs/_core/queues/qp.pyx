@@ -4,7 +4,7 @@
 cdef class QP(QueueHandle):
     """A queue pair: QP(pd, QPInitAttr) or QP(ctx, QPInitAttrEx). pd.create_qp() is the short way to make one.
 
-    Given `qp_attr`, a UD or raw packet QP is brought to RTS, and any other to INIT.
+    Given `qp_attr`, a UD, SRD or raw packet QP is brought to RTS, and any other to INIT.
     With hold_gil=True, posts keep the GIL, which is faster beside a busy Python thread.
     """
     cdef readonly Context context
@@ -28,13 +28,16 @@ cdef class QP(QueueHandle):
         self.create(creator, init_attr, hold_gil, False, False)
         if qp_attr is not None:
             try:
-                self.advance(qp_attr, IBV_QPS_RTS if self.qp_type in (IBV_QPT_UD, IBV_QPT_RAW_PACKET) else IBV_QPS_INIT)
+                unconnected = self.res().transport in (IBV_QPT_UD, IBV_QPT_RAW_PACKET, PV_QPT_SRD)
+                self.advance(qp_attr, IBV_QPS_RTS if unconnected else IBV_QPS_INIT)
             except BaseException:
                 self.resource.close()
                 raise
 
-    cdef int create(self, Handle creator, QPInitAttr attr, bint hold_gil, bint exact, bint wants_inline) except -1:
+    cdef int create(self, Handle creator, QPInitAttr attr, bint hold_gil, bint exact, bint wants_inline,
+                    Struct vendor=None) except -1:
         cdef QPInitAttrEx plan = plan_qp(creator, attr)
+        plan.vendor = vendor
         creator.live()
         cdef Context context = (<PD>creator).context if isinstance(creator, PD) else <Context>creator
         cdef Owner owner = create_planned_qp(context, plan, exact, wants_inline)
@@ -61,7 +64,7 @@ cdef class QP(QueueHandle):
 
     cdef str describe(self):
         peer = "" if self.path_state.peer is None else f" to QP {self.path_state.peer.qp_num}"
-        return (f"{self.qp_num} {names.qp_type_to_str(self.qp_type)} {transitions.state_name(self.qp_state)}{peer} "
+        return (f"{self.qp_num} {self.transport} {transitions.state_name(self.qp_state)}{peer} "
                 f"on {self.context.name!r}")
 
     @property
@@ -71,6 +74,27 @@ cdef class QP(QueueHandle):
     @property
     def qp_type(self):
         return self.res().sends.c.qp.qp_type
+
+    @property
+    def transport(self):
+        """The name of the QP's type, as in "RC"; for IBV_QPT_DRIVER it is "SRD", "DCI" or "DCT"."""
+        return transport_name(self.res().transport)
+
+    @property
+    def ordered(self):
+        """False on EFA, where requests are carried out, and complete, in any order."""
+        return not self.res().sends.c.any_order
+
+    @property
+    def send_ops(self):
+        """The operations that this QP can post, as IBV_QP_EX_WITH_* bits. On EFA they depend on the adapter."""
+        cdef QPResource res = self.res()
+        return pv_send_ops(res.sends.c.opcodes, res.context.limits.c.device.atomic_cap)
+
+    @property
+    def max_rdma_size(self):
+        """The most bytes in one read or write, once the QP has a port. A send's limit is the port's max_msg_sz."""
+        return self.res().sends.c.max_message
 
     @property
     def qp_state(self):
@@ -105,7 +129,9 @@ cdef class QP(QueueHandle):
         if state != IBV_QPS_INIT and self.qp_state != state - 1:
             self.advance(attr, state - 1)
         (<QPAttr>attr).c.qp.qp_state = state
-        return modify_qp(self, <QPAttr>attr, transitions.required(self.qp_type, state - 1, state))
+        cdef QPResource res = self.res()
+        return modify_qp(self, <QPAttr>attr, transitions.required(res.transport, state - 1, state)
+                         | optional_attributes(res, <QPAttr>attr, state))
 
     def to_init(self, qp_attr):
         """Moves from RESET to INIT, where receives can be posted."""
@@ -120,16 +146,18 @@ cdef class QP(QueueHandle):
         self.advance(qp_attr, IBV_QPS_RTS)
 
     def endpoint(self, *, port=None, gid_index=None, qkey=None, pkey_index=None, toward=None):
-        """Returns what the peer passes to its connect(). A UD QP is ready for use after this.
+        """Returns what the peer passes to its connect(). A UD QP or a DC target is ready for use after this.
 
         On a RoCE port with several addresses, `toward` is the peer's (text, a GID or its Endpoint), and chooses ours.
         """
+        if self.res().transport == PV_QPT_DCI:
+            raise ArgumentError("nothing can be sent to a DC initiator; use a target, from create_dct()")
         return own_endpoint(self, port, gid_index, qkey, pkey_index, gids_of(toward))
 
     def connect(self, endpoint, *, port=None, gid_index=None, mtu=None, sl=0, traffic_class=0, hop_limit=64,
                 timeout=16, retry_cnt=6, rnr_retry=7, min_rnr_timer=12, keepalive=1.0, grace=5.0, pkey_index=None,
                 ece=None):
-        """Connects to the QP whose endpoint() this is. For UD, sets where send() goes by default.
+        """Connects to the QP whose endpoint() this is. For UD, SRD and DC, sets where requests go without to=.
 
         `mtu` is in bytes; `timeout`, `retry_cnt`, `rnr_retry` and `min_rnr_timer` are coded as in C. While cq.wait()
         waits for a receive, an RC peer that has been silent for `keepalive` seconds is probed (None: never);
@@ -139,10 +167,7 @@ cdef class QP(QueueHandle):
         expect(endpoint, Endpoint, "endpoint")
         if ece is not None and not isinstance(ece, bool):
             expect(ece, ECE, "ece")
-        attr = QPAttr()
-        attr.timeout = as_uint(timeout, 31, "timeout")
-        attr.retry_cnt, attr.rnr_retry = as_uint(retry_cnt, 7, "retry_cnt"), as_uint(rnr_retry, 7, "rnr_retry")
-        attr.min_rnr_timer = as_uint(min_rnr_timer, 31, "min_rnr_timer")
+        attr = retry_options(timeout, retry_cnt, rnr_retry, min_rnr_timer)
         attr.ah_attr = AHAttr(sl=as_uint(sl, 15, "sl"),
                               gr=GlobalRoute(hop_limit=hop_limit, traffic_class=traffic_class))
         cdef int64_t interval = as_nanoseconds(keepalive, "keepalive"), delay = as_nanoseconds(grace, "grace")
@@ -272,7 +297,9 @@ cdef class QP(QueueHandle):
 
     def send(self, local, *, wr_id=0, imm=None, bint signaled=True, bint inline=False, bint solicited=False,
              bint fence=False, to=None, bint wait=False, timeout=None):
-        """Posts a send. With inline=True the data is copied at once, and may be any buffer. `to` is for UD.
+        """Posts a send. With inline=True the data is copied at once, and may be any buffer.
+
+        `to` is the peer's Endpoint, on UD, SRD and a DC initiator; by default it is the one last given to connect().
 
         With wait=True, as on the four calls below, it returns once the request has completed here, and raises
         CompletionError if that failed. Other completions stay in the CQ. After `timeout` seconds it raises
@@ -289,7 +316,7 @@ cdef class QP(QueueHandle):
         set_options(&wr, imm, IBV_WR_SEND_WITH_IMM, inline, solicited)
         if self.datagram or to is not None:
             with cython.critical_section(big_lock):
-                _ah = address_datagram(self, &wr.request, to)
+                _ah = address_request(self, &wr.request, to)
         if bare:
             _held = gather_bare(&wr, local)
         else:
@@ -297,10 +324,10 @@ cdef class QP(QueueHandle):
         post_one(self, &wr.request, PV_HELD_BUFFER if bare else PV_KNOWN_KEY, span)
 
     def write(self, local, remote, *, wr_id=0, imm=None, bint signaled=True, bint inline=False,
-              bint solicited=False, bint fence=False, bint wait=False, timeout=None):
+              bint solicited=False, bint fence=False, to=None, bint wait=False, timeout=None):
         """Posts a write of `local` to the start of `remote`. With `imm`, it completes one of the peer's receives."""
         without_big_lock()
-        if self.checker is not None:
+        if self.checker is not None and to is None:
             return self.checker.write(local, remote, wr_id=wr_id, imm=imm, signaled=signaled, inline=inline,
                                       solicited=solicited, fence=fence, wait=wait, timeout=timeout)
         cdef StackWR wr
@@ -308,6 +335,7 @@ cdef class QP(QueueHandle):
         cdef bint bare = inline and is_bare_buffer(local)
         init_wr(&wr, IBV_WR_RDMA_WRITE, wr_id, signaled, fence)
         set_options(&wr, imm, IBV_WR_RDMA_WRITE_WITH_IMM, inline, solicited)
+        _ah = address_if_given(self, &wr.request, to)
         if bare:
             _held = gather_bare(&wr, local)
         else:
@@ -315,44 +343,48 @@ cdef class QP(QueueHandle):
         set_remote(&wr, remote)
         post_one(self, &wr.request, PV_HELD_BUFFER if bare else PV_KNOWN_KEY, span)
 
-    def read(self, local, remote, *, wr_id=0, bint signaled=True, bint fence=False, bint wait=False, timeout=None):
+    def read(self, local, remote, *, wr_id=0, bint signaled=True, bint fence=False, to=None, bint wait=False,
+             timeout=None):
         """Posts a read that fills `local` from the start of `remote`."""
         without_big_lock()
-        if self.checker is not None:
+        if self.checker is not None and to is None:
             return self.checker.read(local, remote, wr_id=wr_id, signaled=signaled, fence=fence, wait=wait,
                                      timeout=timeout)
         cdef StackWR wr
         cdef int64_t span = wait_span(wait, timeout, signaled)
         init_wr(&wr, IBV_WR_RDMA_READ, wr_id, signaled, fence)
+        _ah = address_if_given(self, &wr.request, to)
         gather(&wr, local, None)
         set_remote(&wr, remote)
         post_one(self, &wr.request, PV_KNOWN_KEY, span)
 
-    def fetch_add(self, local, remote, add=1, *, wr_id=0, bint signaled=True, bint fence=False, bint wait=False,
-                  timeout=None):
+    def fetch_add(self, local, remote, add=1, *, wr_id=0, bint signaled=True, bint fence=False, to=None,
+                  bint wait=False, timeout=None):
         """Posts an atomic add to the first 8 bytes of `remote`. The old value comes to the 8 bytes of `local`.
 
         With wait=True it is returned too, as an unsigned number.
         """
         without_big_lock()
-        if self.checker is not None:
+        if self.checker is not None and to is None:
             return self.checker.fetch_add(local, remote, add, wr_id=wr_id, signaled=signaled, fence=fence, wait=wait,
                                           timeout=timeout)
         cdef StackWR wr
         cdef int64_t span = wait_span(wait, timeout, signaled)
         init_wr(&wr, IBV_WR_ATOMIC_FETCH_AND_ADD, wr_id, signaled, fence)
         wr.request.compare_add = as_operand(add, "add")
+        _ah = address_if_given(self, &wr.request, to)
         return post_atomic(self, &wr, local, remote, span)
 
     def compare_swap(self, local, remote, compare, swap, *, wr_id=0, bint signaled=True, bint fence=False,
-                     bint wait=False, timeout=None):
+                     to=None, bint wait=False, timeout=None):
         """Posts an atomic that stores `swap` in `remote` if it holds `compare`. The old value is as fetch_add()'s."""
         without_big_lock()
-        if self.checker is not None:
+        if self.checker is not None and to is None:
             return self.checker.compare_swap(local, remote, compare, swap, wr_id=wr_id, signaled=signaled,
                                              fence=fence, wait=wait, timeout=timeout)
         cdef StackWR wr
         cdef int64_t span = wait_span(wait, timeout, signaled)
         init_wr(&wr, IBV_WR_ATOMIC_CMP_AND_SWP, wr_id, signaled, fence)
         wr.request.compare_add, wr.request.swap = as_operand(compare, "compare"), as_operand(swap, "swap")
+        _ah = address_if_given(self, &wr.request, to)
         return post_atomic(self, &wr, local, remote, span)

@@ -81,6 +81,8 @@ cdef class QPInitAttrEx(QPInitAttr):
     cdef XRCD xrc_domain
     cdef RwqIndTable table
     cdef RxHashConf hashing
+    cdef Struct vendor  # this and the next are set only in the copy that creation works on
+    cdef int transport
 
     def __init__(self, qp_type=IBV_QPT_UD, qp_context=None, scq=None, rcq=None, srq=None, cap=None, sq_sig_all=0,
                  comp_mask=0, pd=None, xrcd=None, create_flags=0, max_tso_header=0, source_qpn=0, hash_conf=None,
@@ -159,6 +161,7 @@ cdef QPInitAttrEx extended_copy(QPInitAttr attr):
         source = <QPInitAttrEx>attr
         copy.domain, copy.xrc_domain = source.domain, source.xrc_domain
         copy.table, copy.hashing = source.table, source.hashing
+        copy.vendor, copy.transport = source.vendor, source.transport
     else:
         copy.c.init.comp_mask = IBV_QP_INIT_ATTR_PD
     return copy

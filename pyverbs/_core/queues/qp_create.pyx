@@ -3,7 +3,8 @@
 cdef enum:
     DEFAULT_INLINE = 64
 
-cdef tuple QP_TYPES = (IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_RAW_PACKET, IBV_QPT_XRC_SEND, IBV_QPT_XRC_RECV)
+cdef tuple QP_TYPES = (IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_RAW_PACKET, IBV_QPT_XRC_SEND, IBV_QPT_XRC_RECV,
+                       IBV_QPT_DRIVER)
 
 
 cdef QPInitAttrEx plan_qp(Handle creator, QPInitAttr attr):
@@ -55,12 +56,14 @@ cdef Owner try_qp(ContextResource context, QPInitAttrEx plan, bint exact, bint s
     """Returns None, with the errno in `failure`, if the device refuses. Writes the sizes given back to `plan`."""
     cdef QPResource res = QPResource.__new__(QPResource)
     cdef ibv_qp_init_attr_ex init = plan.c.init
+    cdef Struct own = own_attributes(plan.vendor, Struct, "the vendor's attributes")
     cdef bytes key = plan.hashing.key or b"" if plan.hashing is not None else None
     cdef int error
     parents = tuple([same_context(part, context) for part in (
         plan.domain, plan.xrc_domain, plan.sends, plan.receives, plan.shared, plan.table) if part is not None])
     res.context, res.exact, res.sends.c.probe_slot = context, exact, spare_slot
-    res.can_probe = exact and init.qp_type == IBV_QPT_RC
+    res.can_probe, res.transport, res.peers = exact and init.qp_type == IBV_QPT_RC, plan.transport, {}
+    res.sends.c.addressed = context.is_efa or plan.transport == PV_QPT_DCI
     res.pd = None if plan.domain is None else plan.domain.res()
     res.sends.cq = None if plan.sends is None else plan.sends.res()
     res.receives.cq = None if plan.receives is None else plan.receives.res()
@@ -78,27 +81,29 @@ cdef Owner try_qp(ContextResource context, QPInitAttrEx plan, bint exact, bint s
     init.srq, init.rwq_ind_tbl = <ibv_srq *>object_of(plan.shared), <ibv_rwq_ind_table *>object_of(plan.table)
     init.cap.max_send_wr += spare_slot
     cdef bint unasked = not init.send_ops_flags
-    if builder and wants_every_operation(context, plan, exact):
+    if res.sends.c.addressed or builder and wants_every_operation(context, plan, exact):
         init.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS
-        init.send_ops_flags |= pv_every_send_op(init.qp_type, context.limits.c.device.atomic_cap)
+        init.send_ops_flags |= every_operation(context, plan.transport)
     if "no_empty_queues" in context.quirks:
         init.cap.max_send_wr, init.cap.max_recv_wr = max(init.cap.max_send_wr, 1), max(init.cap.max_recv_wr, 1)
-    cdef bint stop_scatter = not res.scatters and plan.table is None and quirks.scatters(context.quirks) and load_mlx5()
+        init.cap.max_recv_sge = max(init.cap.max_recv_sge, <uint32_t>context.is_efa)
+    if context.is_mlx5 and plan.table is None and quirks.scatters(context.quirks):
+        settle_scatter(res, &own.c.mlx5_qp)
+    if context.is_efa:
+        res.register_no_data(plan.domain)
     with nogil:
-        error = pv_enter(&res.handle) or pv_created(
-            &res.handle, create_qp_without_scatter(context.device.context, &init) if stop_scatter else
-            res.verbs.ibv_create_qp(init.pd, <ibv_qp_init_attr *>&init) if init.comp_mask == IBV_QP_INIT_ATTR_PD else
-            pv_create_qp_ex(context.device.context, &init))
+        error = pv_enter(&res.handle) or pv_created(&res.handle, create_any_qp(res, &init, &own.c))
     failure[0] = res.failed(error)
-    if error == c.EOPNOTSUPP and unasked and init.send_ops_flags:  # an older provider
+    if error == c.EOPNOTSUPP and unasked and init.send_ops_flags and not res.sends.c.addressed:  # an older provider
         return try_qp(context, plan, exact, spare_slot, failure, False)
     if error:
         return None
     if exact:
         init.cap.max_send_wr, init.cap.max_recv_wr = plan.c.init.cap.max_send_wr, plan.c.init.cap.max_recv_wr
     res.check_open()
-    res.start(&init, plan.sends is not None, plan.receives is not None and plan.shared is None)
-    if not unasked and res.sends.c.qp_ex == NULL:  # the provider ignored them
+    res.start(&init, &own.c, plan.sends is not None and plan.transport != PV_QPT_DCT,
+              plan.receives is not None and plan.shared is None and plan.transport != PV_QPT_DCI)
+    if (not unasked or res.sends.c.addressed) and res.sends.c.qp_ex == NULL:  # the provider ignored them
         failure[0] = c.EOPNOTSUPP
         return None
     plan.c.init.cap = init.cap
@@ -127,6 +132,21 @@ cdef str refused_extensions(ContextResource context, QPInitAttrEx plan):
         return None
     alone = [name for name, (flags, ops, tso) in trials.items() if not accepts(context, plan, flags, ops, tso)]
     return ", ".join(alone) or f"{', '.join(trials)} together"
+
+
+cdef str refused_vendor_options(ContextResource context, QPInitAttrEx plan):
+    """The same for the optional part of a vendor's attributes."""
+    cdef QPInitAttrEx trial = extended_copy(plan)
+    cdef int error
+    if plan.vendor is None:
+        return None
+    trial.vendor = None if context.is_efa else same_bytes(Struct, plan.vendor)
+    if context.is_mlx5:
+        trial.vendor.c.mlx5_qp.comp_mask &= MLX5_QP_DC
+        trial.vendor.c.mlx5_qp.create_flags = 0
+    if try_qp(context, trial, False, False, &error) is None:
+        return None
+    return "these flags, sl or wr_flags" if context.is_efa else "these create_flags or dci_streams"
 
 
 cdef bint accepts_sizes(ContextResource context, QPInitAttrEx plan, dict sizes) except -1:
@@ -160,17 +180,23 @@ cdef Owner create_planned_qp(Context context, QPInitAttrEx plan, bint exact, bin
     cdef ContextResource device = context.res()
     cdef int error = 0
     cdef Owner owner
+    cdef uint32_t most_inline = min(device.efa.inline_buf_size, DEFAULT_INLINE) if device.is_efa else DEFAULT_INLINE
+    plan.transport = transport_of(device, plan)
+    if plan.transport == PV_QPT_DCI:
+        plan.c.init.cap.max_recv_wr = plan.c.init.cap.max_recv_sge = 0
     check_qp_sizes(device, &plan.c.init.cap)
     wants_inline = wants_inline and plan.sends is not None and "ignores_inline" not in device.quirks
-    for inline_size in [DEFAULT_INLINE, 0] if wants_inline else [plan.max_inline_data]:  # no query tells the limit
+    for inline_size in [most_inline, 0] if wants_inline else [plan.max_inline_data]:  # no query tells the limit
         plan.max_inline_data = inline_size
         for spare_slot in [True, False] if exact and plan.c.init.qp_type == IBV_QPT_RC else [False]:
             owner = try_qp(device, plan, exact, spare_slot, &error)
             if owner is not None:
                 return owner
-    kind = f"{names.qp_type_to_str(plan.qp_type)} QPs"
+    kind = f"{transport_name(plan.transport)} QPs"
     if error in (c.EINVAL, c.EOPNOTSUPP, c.ENOSYS) and (culprits := refused_extensions(device, plan)):
         raise refused(device, "create QP", c.EOPNOTSUPP, f"{culprits} on {kind}")
+    if error in (c.EINVAL, c.EOPNOTSUPP) and (culprits := refused_vendor_options(device, plan)):
+        raise explain.failure("create QP", error, f"the device or its library does not take {culprits} on {kind}")
     cause = explain.qp_fault(context, plan, error)
     if cause is None and error in (c.EINVAL, c.ENOMEM):
         cause = refused_size(device, plan) or explain.smallest_qp_fault(context, kind, error)

@@ -42,11 +42,19 @@ cdef int query_qp(QP qp, ibv_qp_attr *attr, int mask, ibv_qp_init_attr_ex *init)
     cdef QPResource res = qp.res()
     # With this bit libibverbs would store the wrong state, where other threads' posts read it.
     cdef int unsafe = IBV_QP_STATE if "query_omits_state" in res.context.quirks else 0
+    cdef bint answered = res.transport != PV_QPT_DCT  # which answers only in RTR, and only some
     try:
-        res.query(attr, mask & ~unsafe, init)
+        if res.context.is_efa:  # quirk: queries_little
+            res.query(attr, mask & transitions.efa_queries(res.context.efa.device_caps & EFA_HAS_RNR_RETRY), init)
+            attr.port_num, init.sq_sig_all = qp.path_state.given.port_num, res.sends.c.signals_all
+        elif answered:
+            res.query(attr, mask & ~unsafe, init)
     except UnsupportedError:
         if "no_query_qp" not in res.context.quirks:
             raise
+        answered = False
+    if not answered:
+        res.check_open()
         attr[0] = qp.path_state.given
         attr.qp_state = attr.cur_qp_state = known_state(res)
         attr.cap = init.cap = ibv_qp_cap(
@@ -76,15 +84,30 @@ cdef int modify_qp(QP qp, QPAttr given, uint32_t mask) except -1:
     if error and qp.ind_table is not None:
         raise explain.failure("modify QP", error, "an RSS QP has no state of its own; modify its WQs")
     if error:
-        raise explain.cannot_modify(qp.context, qp.qp_type, qp.query(IBV_QP_STATE)[0].qp_state, given, mask, error)
+        raise explain.cannot_modify(qp.context, res.transport, qp.query(IBV_QP_STATE)[0].qp_state, given, mask, error)
     if mask & IBV_QP_STATE and attr.qp_state == IBV_QPS_RESET:
         qp.path_state, res.peer, res.stopped = PathState.__new__(PathState), None, False
         return 0
     res.stopped |= mask & IBV_QP_STATE and attr.qp_state == IBV_QPS_ERR
     remember(&qp.path_state.given, &attr, mask)
+    if res.transport == PV_QPT_DCT and attr.qp_state == IBV_QPS_RTR:
+        res.check_open()
+        res.take_number()
     if mask & IBV_QP_PORT:
         port = qp.context.query_port(attr.port_num)
         res.sends.c.max_message = (names.mtu_to_str(port.active_mtu) if qp.datagram else port.max_msg_sz) or UINT32_MAX
+        res.sends.c.max_send = res.sends.c.max_message
+        if res.transport == PV_QPT_SRD:
+            res.sends.c.max_message = max(res.context.efa.max_rdma_size, res.sends.c.max_send)
+    return 0
+
+
+cdef int optional_attributes(QPResource res, QPAttr attr, int state) noexcept:
+    """What a move sets beyond what it needs, if `attr` has a value for it."""
+    if res.transport == PV_QPT_DCI and state == IBV_QPS_RTR and attr.c.qp.ah_attr.port_num:
+        return IBV_QP_AV
+    if res.transport == PV_QPT_SRD and state == IBV_QPS_RTS and res.context.efa.device_caps & EFA_HAS_RNR_RETRY:
+        return IBV_QP_RNR_RETRY if attr.c.qp.rnr_retry else 0
     return 0
 
 

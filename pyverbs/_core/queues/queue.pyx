@@ -8,7 +8,8 @@ cdef class Queue:
     cdef CQResource cq  # None for an SRQ, and for a queue that this type of QP lacks
 
     def __cinit__(self):
-        self.c.max_message = UINT32_MAX
+        self.c.max_message = self.c.max_send = UINT32_MAX
+        self.c.no_data.lkey = PV_ANY_RKEY
 
     def __dealloc__(self):
         pv_queue_free(&self.c)
@@ -58,8 +59,10 @@ cdef class QueueResource(Resource):
         self.receives.c.receives = True
 
     cdef Owner link(self, str kind, tuple parents):
-        self.scatters = quirks.scatters(self.context.quirks) and not (self.context.has_foreign_memory and load_mlx5())
+        self.scatters = quirks.scatters(self.context.quirks) and not (
+            self.context.has_foreign_memory and self.context.is_mlx5)
         self.sends.c.unordered = "overtakes_reads" in self.context.quirks
+        self.sends.c.any_order = self.receives.c.any_order = self.context.is_efa and kind == "QP"
         self.sends.c.needs_sge = self.receives.c.needs_sge = "needs_sge" in self.context.quirks
         self.sends.c.wr_lists_broken = "wr_lists_broken" in self.context.quirks
         if kind == "QP" and "refuses_posts_when_broken" in self.context.quirks:
@@ -70,7 +73,7 @@ cdef class QueueResource(Resource):
         """Call with the queue's C object set, and with no Python run since the resource was seen open."""
         queue.c.depth, queue.c.max_sge, queue.c.keys = depth, max_sge, self.pd.keys
         queue.c.cq, queue.c.released = NULL if queue.cq is None else &queue.cq.c, &self.context.device.released
-        queue.c.scatters = self.scatters
+        queue.c.scatters, queue.c.cq_room = self.scatters, NULL if queue.cq is None else &queue.cq.c.room
         if not pv_queue_allocate(&queue.c) or not (
                 pv_attach_srq(&self.context.device, &queue.c) if queue.c.srq != NULL else
                 pv_attach(&queue.cq.c, &queue.c)):

@@ -5,9 +5,6 @@
 
 #include "datapath/post.h"
 
-/* In a use's count, which then never falls to 0: a tag's memory is held until the SRQ is closed. */
-#define PV_TAGGED 0x80000000u
-
 /* Posts a chain of `count` operations that lie in an array. */
 static inline int pv_post_tags(struct pv_queue *queue, struct ibv_ops_wr *ops, uint32_t count, struct pv_post_status *report)
 {
@@ -22,7 +19,7 @@ static inline int pv_post_tags(struct pv_queue *queue, struct ibv_ops_wr *ops, u
 
 			outcome = pv_check_sge(queue, &ops[i].tm.add.sg_list[k], PV_KNOWN_KEY, true, false, &use);
 			if (!outcome)
-				use->count |= PV_TAGGED;
+				use->tagged = true;
 		}
 	if (!outcome && (report->error = ibv_post_srq_ops(queue->srq, ops, &bad)))
 		outcome = PV_PROVIDER;

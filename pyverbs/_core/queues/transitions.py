@@ -2,6 +2,8 @@
 
 from pyverbs import libibverbs_enums as e
 
+SRD, DCI, DCT = 0x100, 0x101, 0x102  # the kinds of IBV_QPT_DRIVER, as datapath/queue.h numbers them
+
 _PATH = e.IBV_QP_AV | e.IBV_QP_PATH_MTU | e.IBV_QP_DEST_QPN | e.IBV_QP_RQ_PSN
 _RETRIES = e.IBV_QP_TIMEOUT | e.IBV_QP_RETRY_CNT | e.IBV_QP_RNR_RETRY | e.IBV_QP_MAX_QP_RD_ATOMIC
 _RESPONDER = e.IBV_QP_MAX_DEST_RD_ATOMIC | e.IBV_QP_MIN_RNR_TIMER
@@ -39,15 +41,36 @@ for _state in range(e.IBV_QPS_RESET, e.IBV_QPS_ERR + 1):
     if _state != e.IBV_QPS_RESET:
         _MOVES[_state, e.IBV_QPS_ERR] = (_NONE, _NONE)
 
+# DC's masks are RC's, less these; a target stops at RTR.
+_NOT_IN = {
+    DCI: e.IBV_QP_ACCESS_FLAGS | e.IBV_QP_AV | e.IBV_QP_DEST_QPN | e.IBV_QP_RQ_PSN | _RESPONDER,
+    DCT: e.IBV_QP_DEST_QPN | e.IBV_QP_RQ_PSN | e.IBV_QP_MAX_DEST_RD_ATOMIC,
+}
+_ALSO_ALLOWED: dict[tuple[int, int], int] = {
+    (SRD, e.IBV_QPS_RTS): e.IBV_QP_RNR_RETRY,
+    (DCI, e.IBV_QPS_RTR): e.IBV_QP_AV | e.IBV_QP_PKEY_INDEX,
+    (DCI, e.IBV_QPS_RTS): e.IBV_QP_MIN_RNR_TIMER,
+}
+
+
+def efa_queries(rnr_retry: bool) -> int:
+    """EFA refuses a query that asks for any other attribute."""
+    return (
+        e.IBV_QP_STATE | _PORT | e.IBV_QP_QKEY | e.IBV_QP_SQ_PSN | e.IBV_QP_CAP | e.IBV_QP_RNR_RETRY * bool(rnr_retry)
+    )
+
 
 def state_name(state: int) -> str:
     return next((known.name.removeprefix("IBV_QPS_") for known in e.ibv_qp_state if known == state), str(state))
 
 
 def _masks(qp_type: int, current: int, target: int) -> tuple[int, int]:
-    """Returns the required attributes and the optional ones. XRC and raw packet QPs vary on RC and UD."""
-    column = {e.IBV_QPT_UD: 0, e.IBV_QPT_RAW_PACKET: 0, e.IBV_QPT_UC: 1}.get(e.ibv_qp_type(qp_type), 2)
+    """Returns the required attributes and the optional ones. The other types vary on RC and UD."""
+    column = 0 if qp_type in (e.IBV_QPT_UD, e.IBV_QPT_RAW_PACKET, SRD) else 1 if qp_type == e.IBV_QPT_UC else 2
     needed, allowed = (masks[column] for masks in _MOVES[current, target])
+    if qp_type in _NOT_IN:
+        needed, allowed = needed & ~_NOT_IN[qp_type], allowed & _PORT * (qp_type == DCI)
+    allowed |= _ALSO_ALLOWED.get((qp_type, target), 0)
     if qp_type == e.IBV_QPT_RAW_PACKET:
         return needed & e.IBV_QP_PORT, allowed & e.IBV_QP_PORT | (e.IBV_QP_RATE_LIMIT if target == e.IBV_QPS_RTS else 0)
     if qp_type == e.IBV_QPT_XRC_SEND:
@@ -63,6 +86,8 @@ def required(qp_type: int, current: int, target: int) -> int:
 
 def fault(qp_type: int, current: int, target: int, mask: int) -> str | None:
     """Says what the state machine has against a move, or None if it allows it."""
+    if qp_type == DCT and (target > e.IBV_QPS_RTR or target != current + 1):
+        return "a DC target goes to INIT, then to RTR, and stays there"
     if (current, target) not in _MOVES:
         reachable = ", ".join(state_name(to) for start, to in _MOVES if start == current)
         return f"there is no such move; from {state_name(current)} a QP can go to {reachable}"

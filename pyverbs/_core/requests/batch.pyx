@@ -12,7 +12,7 @@ cdef class Batch(PyverbsObject):
     cdef uint32_t count, posting
     cdef list regions  # without repeats
     cdef dict seen  # the same, by id
-    cdef dict destinations  # by index, for the datagrams that have their own
+    cdef dict destinations  # by index, for the requests that have their own
     cdef Blocks blocks  # if it was filled from arrays, and nothing was added
     cdef pv_chain chain
     cdef bint changed  # since the chain was written
@@ -139,6 +139,13 @@ cdef class SendBatch(Batch):
             self.chain.slots = <pv_slot *>allocate(self.capacity, sizeof(pv_slot))
             self.chain.entries = <pv_chain_entry *>allocate(self.capacity, sizeof(pv_chain_entry))
 
+    cdef int add_to(self, StackWR *wr, list regions, object to) except -1:
+        optional(to, Endpoint, "to")
+        position = self.add(wr, regions)
+        if to is not None:
+            self.destinations[position] = to
+        return 0
+
     def fill_writes(self, local, remote, local_offsets, remote_offsets, lengths, *, wr_ids=None, signaled=True):
         """Replaces the contents by one write for each block. A refusal leaves the batch as it was.
 
@@ -159,45 +166,41 @@ cdef class SendBatch(Batch):
              bint fence=False, to=None):
         cdef StackWR wr
         cdef list regions = []
-        if to is not None:
-            expect(to, Endpoint, "to")
         init_wr(&wr, IBV_WR_SEND, wr_id, signaled, fence)
         set_options(&wr, imm, IBV_WR_SEND_WITH_IMM, inline, solicited)
         gather(&wr, local, regions)
-        position = self.add(&wr, regions)
-        if to is not None:
-            self.destinations[position] = to
+        self.add_to(&wr, regions, to)
 
     def write(self, local, remote, *, wr_id=0, imm=None, bint signaled=True, bint inline=False,
-              bint solicited=False, bint fence=False):
+              bint solicited=False, bint fence=False, to=None):
         cdef StackWR wr
         cdef list regions = []
         init_wr(&wr, IBV_WR_RDMA_WRITE, wr_id, signaled, fence)
         set_options(&wr, imm, IBV_WR_RDMA_WRITE_WITH_IMM, inline, solicited)
         gather(&wr, local, regions)
         set_remote(&wr, remote)
-        self.add(&wr, regions)
+        self.add_to(&wr, regions, to)
 
-    def read(self, local, remote, *, wr_id=0, bint signaled=True, bint fence=False):
+    def read(self, local, remote, *, wr_id=0, bint signaled=True, bint fence=False, to=None):
         cdef StackWR wr
         cdef list regions = []
         init_wr(&wr, IBV_WR_RDMA_READ, wr_id, signaled, fence)
         gather(&wr, local, regions)
         set_remote(&wr, remote)
-        self.add(&wr, regions)
+        self.add_to(&wr, regions, to)
 
-    def fetch_add(self, local, remote, add=1, *, wr_id=0, bint signaled=True, bint fence=False):
+    def fetch_add(self, local, remote, add=1, *, wr_id=0, bint signaled=True, bint fence=False, to=None):
         cdef StackWR wr
         cdef list regions = []
         init_wr(&wr, IBV_WR_ATOMIC_FETCH_AND_ADD, wr_id, signaled, fence)
         wr.request.compare_add = as_operand(add, "add")
         set_atomic_buffers(&wr, local, remote, regions)
-        self.add(&wr, regions)
+        self.add_to(&wr, regions, to)
 
-    def compare_swap(self, local, remote, compare, swap, *, wr_id=0, bint signaled=True, bint fence=False):
+    def compare_swap(self, local, remote, compare, swap, *, wr_id=0, bint signaled=True, bint fence=False, to=None):
         cdef StackWR wr
         cdef list regions = []
         init_wr(&wr, IBV_WR_ATOMIC_CMP_AND_SWP, wr_id, signaled, fence)
         wr.request.compare_add, wr.request.swap = as_operand(compare, "compare"), as_operand(swap, "swap")
         set_atomic_buffers(&wr, local, remote, regions)
-        self.add(&wr, regions)
+        self.add_to(&wr, regions, to)

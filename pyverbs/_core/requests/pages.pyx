@@ -115,8 +115,8 @@ cdef class PageTransfer:
         self.qp, self.queue = <QP>qp, res.sends
         pv_init_pages(&self.c, &self.queue.c, IBV_WR_RDMA_READ if read else IBV_WR_RDMA_WRITE)
         self.c.reads_behind = not read and self.queue.c.unordered and "completes_when_sent" in res.context.quirks
-        if self.queue.cq is None or self.qp.datagram or self.queue.c.xrc or self.queue.c.depth < 2:
-            raise ArgumentError("pages move through an RC or UC QP whose max_send_wr is 2 or more")
+        if self.queue.c.cq == NULL or self.qp.datagram or self.queue.c.xrc or self.queue.c.depth < 2:
+            raise ArgumentError("pages move through an RC, UC, SRD or DCI QP whose max_send_wr is 2 or more")
         if not <size_t>PyTuple_GET_SIZE(mrs) == <size_t>PyTuple_GET_SIZE(remotes) == listed.num_arrays:
             raise ArgumentError(f"mrs and remotes must each have one item for each of the {listed.num_arrays} arrays")
         self.c.stop = listed.nbytes if stop is None else as_uint(stop, listed.nbytes, "stop")

@@ -157,8 +157,10 @@ cdef int post_chain(QueueHandle target, bint receive, WorkRequest head, object b
             if extras is not None:
                 addresses.append(request.ah)
                 extras.append(request.extra)
-                if request.ah is not None and in_domain(request.ah, target):
-                    requests[i].ah = &request.ah.resource.handle
+                if request.ah is not None:
+                    requests[i].ah = &pv_foreign_ah
+                    if in_domain(request.ah, target):
+                        requests[i].ah = &request.ah.resource.handle
                 extra = request.extra
                 if extra is not None and in_domain(extra.mw, target) and in_domain(extra.mr, target):
                     requests[i].extra = &extra.c
@@ -188,7 +190,7 @@ cdef int post_batch(QueueHandle target, bint receive, Batch batch) except -1:
     batch.posting += 1
     try:
         if not receive and (target.datagram or batch.destinations):
-            return post_datagrams(<QP>target, batch, count)
+            return post_to_each(<QP>target, batch, count)
         if batch.posting == 1 and target.sends is not None and batch.has_chain():
             return post_prebuilt(target, batch, count)
         return post(target, receive, batch.requests, count, PV_KNOWN_KEY)
@@ -212,13 +214,16 @@ cdef int run_transfer(QP qp, Batch batch, int64_t span) except -1:
     cdef Queue queue = qp.res().sends
     cdef pv_wait wait = pv_wait(span, 0, 0, 0)
     cdef pv_post_status report
+    cdef pv_transfer transfer
     cdef int result = 0
-    if queue.cq is None or qp.datagram or batch.destinations:
+    if queue.c.cq == NULL or qp.datagram or batch.destinations:
         raise ArgumentError("transfer() is for a connected QP with a send queue, and requests without to=")
     if queue.c.qp.state < IBV_QPS_RTS:
         ready_after_all(qp, False)
     batch.check_regions()
-    cdef pv_transfer transfer = pv_transfer(batch.requests, batch.count, 0, 0, 0, queue.c.resets)
+    memset(&transfer, 0, sizeof(transfer))
+    transfer.requests, transfer.count = batch.requests, batch.count
+    transfer.resets, transfer.failures = queue.c.resets, queue.c.hidden_failures
     batch.posting += 1
     try:
         while transfer.count and not result:
@@ -235,7 +240,7 @@ cdef int run_transfer(QP qp, Batch batch, int64_t span) except -1:
             report.posted = transfer.posted
             raise post_error(qp, &queue.c, result, &batch.requests[min(transfer.fault, transfer.count - 1)], &report,
                              transfer.count)
-        if result and queue.c.hidden_failure.status:
+        if result and pv_hidden_failed(&queue.c, transfer.failures):
             raise queue.cq.completion_error(wc_of(&queue.c.hidden_failure))
     except PyverbsRDMAError as error:
         error.posted = transfer.posted
@@ -247,14 +252,14 @@ cdef int run_transfer(QP qp, Batch batch, int64_t span) except -1:
     return 0
 
 
-cdef int post_datagrams(QP qp, Batch batch, uint32_t count) except -1:
+cdef int post_to_each(QP qp, Batch batch, uint32_t count) except -1:
     """A batch belongs to no QP, so its destinations become AHs only now, in a copy."""
     cdef pv_request *requests = <pv_request *>allocate(count, sizeof(pv_request))
     cdef list addresses = []
     try:
         for i in range(count):
             requests[i] = batch.requests[i]
-            addresses.append(address_datagram(qp, &requests[i], batch.destinations.get(i)))
+            addresses.append(address_request(qp, &requests[i], batch.destinations.get(i)))
         return post(qp, False, requests, count, PV_KNOWN_KEY)
     finally:
         free(requests)

@@ -8,6 +8,7 @@ import pytest
 
 import pyverbs
 from pyverbs._core.providers.quirks import TABLE, VENDORS, of_device
+from tests.core.providers import test_srd
 from tests.support.interpreters import ROOT
 
 VENDOR_IDS = {name: number for number, name in VENDORS.items()}
@@ -55,8 +56,8 @@ def run(request, run_on_null):
 
 
 def test_every_row_has_its_test_and_known_providers():
-    """The null device has no ibv_wr_*(), so soft-RoCE itself judges one row: see test_accounting.py."""
-    assert {f"test_{row}" for row in TABLE} - set(globals()) == {"test_wr_lists_broken"}
+    """The null device has no ibv_wr_*(), so libefa judges EFA's own rows, and soft-RoCE one: see test_accounting.py."""
+    assert {f"test_{row}" for row in TABLE} - {*globals(), *vars(test_srd)} == {"test_wr_lists_broken"}
     assert {name for row in TABLE.values() for name in row.providers.split()} <= {*VENDOR_IDS, "iwarp"}
 
 
