@@ -11,7 +11,14 @@ _DEPTH = 128
 
 
 class Side:
-    """A QP with a PD and a CQ of its own, and a registered buffer that its peer may use in every way."""
+    """A QP with a PD and a CQ of its own, and a registered buffer that its peer may use in every way.
+
+    Attributes:
+        qp, cq, pd: Its own. The CQ takes both sends and receives.
+        buffer: A bytearray, which starts as zeros.
+        mr: The buffer, registered for remote writes, reads and, if the device has them, atomics.
+        remote: The RemoteBuffer by which the other side reaches it.
+    """
 
     def __init__(self, context: pyverbs.Context, size: int, **options: Any) -> None:
         options = {"max_send_wr": _DEPTH, "max_recv_wr": _DEPTH, **options}

@@ -30,6 +30,10 @@ def is_ours(thing):
     return getattr(thing, "__module__", "").startswith(("pyverbs", "pytest_pyverbs"))
 
 
+def is_compiled(thing):
+    return vars(verbs).get(thing.__name__) is thing and thing.__name__ in COMPILED
+
+
 def offered():
     """Each public class and function, once."""
     found = {}
@@ -58,16 +62,15 @@ def members(kind):
     """Methods, properties and the fields of compiled classes. A Python class's plain fields show their types."""
     for owner in filter(is_ours, kind.__mro__):
         for name, member in vars(owner).items():
-            compiled = owner.__module__ == verbs.__name__ and hasattr(member, "__get__")
             code = inspect.isfunction(member) or isinstance(
                 member, property | functools.cached_property | classmethod | staticmethod
             )
-            if name[0] != "_" and (code or compiled) and type(member).__name__ != "Alias":
+            if name[0] != "_" and (code or is_compiled(owner)):
                 yield owner, name
 
 
 def file_of(thing):
-    if thing.__module__ == verbs.__name__:
+    if is_compiled(thing):
         return COMPILED[thing.__name__].file.relative_to(ROOT)
     return Path(sys.modules[thing.__module__].__file__).relative_to(Path(pyverbs.__file__).parents[1])
 

@@ -123,7 +123,15 @@ class WaitTimeoutError(PyverbsRDMAError, TimeoutError):
 
 
 class CompletionError(PyverbsRDMAError):
-    """A request completed with an error."""
+    """A request completed with an error.
+
+    Attributes:
+        status: How it failed, as an IBV_WC_*.
+        wr_id: The number that the request was posted with.
+        opcode: What kind of request it was, as an IBV_WC_* opcode.
+        qp_num: The number of our QP that it was on.
+        vendor_err: The device's own code for the failure.
+    """
 
     status: int
     wr_id: int

@@ -16,7 +16,19 @@ from pyverbs.dat.provider import Provider
 
 @dataclass(frozen=True)
 class IAAttributes:
-    """An adapter's limits and extensions, from ia.query()."""
+    """An adapter's limits and extensions, from ia.query().
+
+    Attributes:
+        adapter_name: The name that the IA was opened by.
+        device, port, address: The RDMA device behind it, that device's port, and its IP address if it has one.
+        max_eps, max_evds, max_lmrs, max_pzs, max_rmrs: How many of those objects the device can hold.
+        max_dto_per_ep: The most transfers in flight on one queue of an endpoint.
+        max_rdma_read_per_ep_in, max_rdma_read_per_ep_out: The most reads in flight, from the peer and to it.
+        max_evd_qlen: The most events in one dispatcher.
+        max_iov_segments_per_dto: The most segments in one transfer.
+        max_lmr_block_size, max_message_size, max_private_data_size: Limits in bytes.
+        extensions: The (major, minor) of each extension, by name.
+    """
 
     adapter_name: str
     device: str

@@ -22,7 +22,11 @@ cdef bytes as_gid(object value, str name):
 
 
 cdef class GID(PyverbsObject):
-    """A port's 128-bit address. Made from its text, an IPv4 or IPv6 address, or 16 bytes."""
+    """A port's 128-bit address. Made from its text, an IPv4 or IPv6 address, or 16 bytes.
+
+    Attributes:
+        global_: The GID itself, so that C's `gid.global.subnet_prefix` ports as `gid.global_.subnet_prefix`.
+    """
     cdef ibv_gid c
 
     def __init__(self, val=None):

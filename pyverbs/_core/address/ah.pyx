@@ -21,6 +21,10 @@ cdef class AH(Handle):
     """Where a datagram goes: AH(pd, attr=...), or AH(pd, wc=..., grh=..., port_num=...) to answer one.
 
     `grh` is a GRH, a buffer that starts with the 40 bytes received, or their address within an MR of `pd`.
+
+    Attributes:
+        pd: The PD whose QPs may send with it.
+        context: The device of that PD.
     """
     cdef readonly PD pd
     cdef str destination

@@ -24,9 +24,16 @@ cdef uint16_t as_mtu(object value) except 0:
 cdef class Endpoint(PyverbsObject):
     """All that a peer needs to reach a QP. qp.endpoint() gives one; make one by hand for a peer in C.
 
-    `mtu` is in bytes, `max_rd_atomic` is how many reads and atomics the QP serves at once, and `alt_gid` is the
-    port's address in the other IP family. `transport` is "SRD" or "DC" for those two, which are both of type
-    IBV_QPT_DRIVER; a DC target has a `dc_key`, and neither a PSN nor a Q_Key.
+    Attributes:
+        SIZE: The length of what to_bytes() returns.
+        qp_num: The QP's number on its own device.
+        psn: The sequence number of the first packet that the QP will send.
+        qkey: What a datagram must carry for the QP to take it.
+        lid: Its port's address on InfiniBand; 0 elsewhere.
+        max_rd_atomic: How many reads and atomics the QP serves at once.
+        flags: Bit 0 says that it may be probed with empty writes, and bit 1 that it uses RoCE v1.
+        transport: "SRD" or "DC" for those two, which are both of type IBV_QPT_DRIVER; otherwise None.
+        dc_key: What a request must carry to reach a DC target, which has neither a PSN nor a Q_Key.
     """
     cdef readonly uint32_t qp_num, psn, qkey
     cdef readonly uint16_t lid
@@ -74,18 +81,22 @@ cdef class Endpoint(PyverbsObject):
 
     @property
     def gid(self):
+        """Its port's GID, or None. RoCE and EFA need one."""
         return None if self.first == NO_GID else GID(self.first)
 
     @property
     def alt_gid(self):
+        """The port's address in the other IP family, or None."""
         return None if self.second == NO_GID else GID(self.second)
 
     @property
     def mtu(self):
+        """The largest payload of a packet that its port takes, in bytes, or None if that is unknown."""
         return self.mtu_bytes or None
 
     @property
     def qp_type(self):
+        """Its IBV_QPT_*, which connect() checks against its own, or None if that is unknown."""
         return IBV_QPT_DRIVER if self.transport else self.kind or None
 
     cdef list gids(self):
@@ -97,6 +108,7 @@ cdef class Endpoint(PyverbsObject):
 
     @classmethod
     def from_bytes(cls, data):
+        """Reads what to_bytes() gave. Any other bytes, or a later version, raise ArgumentError."""
         version, code, flags, qp_num, psn, qkey, lid, mtu, max_rd_atomic, gid, alt_gid = unpack_value(
             data, ENDPOINT_FORMAT, b"E", "an Endpoint", 2)
         if version == 2 and code not in TRANSPORTS:

@@ -43,6 +43,12 @@ class ConnParam(Structure, PyverbsObject):
     """What connect() and accept() offer the peer.
 
     `resources` and `depth` count the reads and atomics in flight, from the peer and to it; 255 is the most possible.
+
+    Attributes:
+        flow_control: Whether this side offers end-to-end credits for its receives.
+        retry: How often a packet is sent again, 0 to 7, before the peer counts as lost. Only connect() sets it.
+        rnr_retry: How often the peer tries again when we have no receive posted: 0 to 6, or 7 for ever.
+        srq, qpn: For a QP that the id did not make: whether it has an SRQ, and its number.
     """
 
     resources = _Number(0xFF)
@@ -110,7 +116,13 @@ class ConnOptions:
 
 
 class JoinMCAttrEx(Structure, PyverbsObject):
-    """A multicast group, and how to join it."""
+    """A multicast group, and how to join it.
+
+    Attributes:
+        addr: An AddrInfo with the group's IP address.
+        comp_mask: RDMA_CM_JOIN_MC_ATTR_* bits, which say which of the other two count.
+        join_flags: RDMA_MC_JOIN_FLAG_FULLMEMBER, or RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER to receive nothing.
+    """
 
     addr = AddrInfo()
     comp_mask = _Number(0xFFFFFFFF)

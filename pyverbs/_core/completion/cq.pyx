@@ -122,6 +122,13 @@ cdef class CQ(Handle):
     """A queue with room for at least `cqe` completions.
 
     With hold_gil=True, poll() and poll_into() keep the GIL, which is faster beside a busy Python thread.
+
+    Attributes:
+        context: The device whose QPs may report to it.
+        comp_channel: The CompChannel that it was made with, or None.
+        cq_context: Any object of yours; the package only keeps it.
+        hold_gil: Whether polls keep the GIL, which is faster beside a busy Python thread.
+        channel: C's name for `comp_channel`.
     """
     cdef readonly Context context
     cdef readonly CompChannel comp_channel
@@ -192,6 +199,7 @@ cdef class CQ(Handle):
 
     @property
     def cqe(self):
+        """How many completions it holds, which may be more than was asked for. One more overruns it."""
         cdef CQResource res = self.res()
         return res.c.cq.cqe - res.spare
 

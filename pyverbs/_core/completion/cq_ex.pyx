@@ -2,7 +2,16 @@
 
 @cython.trashcan(True)  # cq_context can start a long chain
 cdef class CqInitAttrEx(Struct):
-    """What CQEX() is made from."""
+    """What CQEX() is made from.
+
+    Attributes:
+        cqe: The least number of completions that the CQ must hold.
+        comp_vector: The interrupt that its events use, below ctx.num_comp_vectors.
+        wc_flags: The fields that read_byte_len() and the like may ask for, as IBV_WC_EX_WITH_* bits.
+        comp_mask: IBV_CQ_INIT_ATTR_MASK_* bits, which say whether `flags` and `parent_domain` count.
+        flags: IBV_CREATE_CQ_ATTR_* bits.
+        cq_context: Any object of yours, which becomes the CQ's `cq_context`.
+    """
     cdef CompChannel channel
     cdef PD domain
     cdef public object cq_context
@@ -13,6 +22,7 @@ cdef class CqInitAttrEx(Struct):
 
     @property
     def comp_channel(self):
+        """The CompChannel for the CQ's events, or None."""
         return self.channel
 
     @comp_channel.setter
@@ -21,6 +31,7 @@ cdef class CqInitAttrEx(Struct):
 
     @property
     def parent_domain(self):
+        """The ParentDomain whose allocator gives the CQ its memory, or None."""
         return self.domain
 
     @parent_domain.setter
@@ -35,12 +46,21 @@ cdef class CqInitAttrEx(Struct):
 
 
 cdef class PollCqAttr(Struct):
-    """The argument of CQEX.start_poll(); no bit of its mask is defined."""
+    """The argument of CQEX.start_poll(); no bit of its mask is defined.
+
+    Attributes:
+        comp_mask: Must be 0.
+    """
     comp_mask = field(at(layout.poll.comp_mask))
 
 
 cdef class WcTmInfo(Struct):
-    """The tag of a matched receive."""
+    """The tag of a matched receive.
+
+    Attributes:
+        tag: The 64 bits that the sender put in its header.
+        priv: The 32 bits of that header that are the sender's own, and take no part in matching.
+    """
     tag = field(at(layout.tm.tag))
     priv = field(at(layout.tm.priv))
 
@@ -137,6 +157,7 @@ cdef class CQEX(CQ):
 
     @property
     def status(self):
+        """The IBV_WC_* outcome of the current completion, which start_poll() or poll_next() took."""
         self.live()
         return STATUSES.get(self.current.status, self.current.status)
 
@@ -146,6 +167,7 @@ cdef class CQEX(CQ):
 
     @property
     def wr_id(self):
+        """The number that was given to the request of the current completion."""
         self.live()
         return self.current.wr_id
 
@@ -154,42 +176,52 @@ cdef class CQEX(CQ):
         self.current.wr_id = as_u64(value, "wr_id")
 
     def read_opcode(self):
+        """Returns what the current completion is of, as an IBV_WC_* opcode."""
         self.require(0)
         return OPCODES.get(self.current.opcode, self.current.opcode)
 
     def read_vendor_err(self):
+        """Returns the device's own code for a failure."""
         self.require(0)
         return self.current.vendor_err
 
     def read_wc_flags(self):
+        """Returns IBV_WC_* bits, such as IBV_WC_WITH_IMM, that say what else the completion has."""
         self.require(0)
         return self.current.wc_flags
 
     def read_byte_len(self):
+        """Returns how many bytes were received or read. The CQ needs IBV_WC_EX_WITH_BYTE_LEN."""
         self.require(IBV_WC_EX_WITH_BYTE_LEN)
         return self.current.byte_len
 
     def read_imm_data(self):
+        """Returns the peer's 32 bits, in network byte order. The CQ needs IBV_WC_EX_WITH_IMM."""
         self.require(IBV_WC_EX_WITH_IMM)
         return self.current.imm_data
 
     def read_qp_num(self):
+        """Returns the number of our QP that the request was on. The CQ needs IBV_WC_EX_WITH_QP_NUM."""
         self.require(IBV_WC_EX_WITH_QP_NUM)
         return self.current.qp_num
 
     def read_src_qp(self):
+        """Returns the number of the QP that sent a datagram. The CQ needs IBV_WC_EX_WITH_SRC_QP."""
         self.require(IBV_WC_EX_WITH_SRC_QP)
         return self.current.src_qp
 
     def read_slid(self):
+        """Returns the LID that a datagram came from. The CQ needs IBV_WC_EX_WITH_SLID."""
         self.require(IBV_WC_EX_WITH_SLID)
         return self.current.slid
 
     def read_sl(self):
+        """Returns the service level that a datagram came on. The CQ needs IBV_WC_EX_WITH_SL."""
         self.require(IBV_WC_EX_WITH_SL)
         return self.current.sl
 
     def read_dlid_path_bits(self):
+        """Returns which of our port's LIDs a datagram came to. The CQ needs IBV_WC_EX_WITH_DLID_PATH_BITS."""
         self.require(IBV_WC_EX_WITH_DLID_PATH_BITS)
         return self.current.dlid_path_bits
 
@@ -199,18 +231,25 @@ cdef class CQEX(CQ):
         return self.extras.timestamp
 
     def read_completion_wallclock_ns(self):
+        """Returns when the request completed, in nanoseconds since 1970.
+
+        The CQ needs IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK.
+        """
         self.require(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
         return self.extras.wallclock
 
     def read_cvlan(self):
+        """Returns the VLAN tag that the device stripped from a packet. The CQ needs IBV_WC_EX_WITH_CVLAN."""
         self.require(IBV_WC_EX_WITH_CVLAN)
         return self.extras.cvlan
 
     def read_flow_tag(self):
+        """Returns the tag of the flow rule that took a packet. The CQ needs IBV_WC_EX_WITH_FLOW_TAG."""
         self.require(IBV_WC_EX_WITH_FLOW_TAG)
         return self.extras.flow_tag
 
     def read_tm_info(self):
+        """Returns the WcTmInfo of a tagged message. The CQ needs IBV_WC_EX_WITH_TM_INFO."""
         self.require(IBV_WC_EX_WITH_TM_INFO)
         cdef WcTmInfo info = WcTmInfo()
         info.c.tm = self.extras.tm

@@ -9,7 +9,11 @@ cdef object SUCCESS = STATUSES[IBV_WC_SUCCESS]
 
 
 cdef class WC(PyverbsObject):
-    """A work completion. A failed one still has its wr_id, opcode and qp_num."""
+    """A work completion. A failed one still has its wr_id, opcode and qp_num.
+
+    Attributes:
+        invalidated_rkey: C's name for `imm_data`, when `wc_flags` has IBV_WC_WITH_INV.
+    """
     cdef ibv_wc c
 
     invalidated_rkey = Alias("imm_data")

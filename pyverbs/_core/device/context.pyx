@@ -146,6 +146,7 @@ cdef class Context(Handle):
 
     @property
     def name(self):
+        """The device's name as a str, such as "mlx5_0"."""
         return self.res().name
 
     @property
@@ -161,10 +162,12 @@ cdef class Context(Handle):
 
     @property
     def cmd_fd(self):
+        """The descriptor for commands to the kernel, which the context owns. Context(cmd_fd=...) takes a duplicate."""
         return self.res().device.context.cmd_fd
 
     @property
     def num_comp_vectors(self):
+        """How many interrupts the device has for completions. A CQ's `comp_vector` must be below it."""
         return self.res().device.context.num_comp_vectors
 
     @property

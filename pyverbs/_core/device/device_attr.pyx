@@ -36,6 +36,9 @@ cdef class DeviceAttr(Struct):
         max_pkeys: The most partitions that a port can belong to.
         local_ca_ack_delay: The device may take 4.096 microseconds * 2 ** this to acknowledge a packet.
         phys_port_cnt: How many ports it has. They are numbered from 1.
+        fw_ver: C's name for `fw_version`.
+        atomic_cap: C's name for `atomic_caps`.
+        max_raw_ipv6_qp: C's name for `max_raw_ipv6_qps`.
     """
 
     fw_ver, atomic_cap, max_raw_ipv6_qp = Alias("fw_version"), Alias("atomic_caps"), Alias("max_raw_ipv6_qps")
@@ -108,6 +111,7 @@ cdef class ODPCaps(Struct):
         general_caps: IBV_ODP_SUPPORT, and IBV_ODP_SUPPORT_IMPLICIT if one MR can cover the whole address space.
         rc_odp_caps, uc_odp_caps, ud_odp_caps, xrc_odp_caps: The operations that this type of QP can do on them, as bits
             such as IBV_ODP_SUPPORT_WRITE.
+        per_transport_caps: This same object, since C nests the members for RC, UC and UD under that name.
     """
     per_transport_caps = Alias()
     general_caps = reported(at(layout.device_ex.odp_caps.general_caps))
@@ -300,6 +304,7 @@ cdef class GIDEntry(Struct):
         port_num: The port whose table it is in.
         gid_type: An IBV_GID_TYPE_*. A RoCE port often has each address twice, for versions 1 and 2.
         ndev_ifindex: The index of the network interface that has this address, or 0.
+        gid: The whole address, as a GID.
     """
 
     def __init__(self, subnet_prefix=0, interface_id=0, gid_index=0, port_num=0, gid_type=0, ndev_ifindex=0):

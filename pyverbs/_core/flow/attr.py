@@ -20,7 +20,15 @@ _MOST_SPECS = 255
 
 
 class FlowAttr(Record):
-    """A flow rule. Append its layers to `specs`: all of them count, whatever `num_of_specs` says."""
+    """A flow rule. Append its layers to `specs`: all of them count, whatever `num_of_specs` says.
+
+    Attributes:
+        type: IBV_FLOW_ATTR_NORMAL, or another IBV_FLOW_ATTR_* for what no rule takes, or for a copy of everything.
+        priority: Of the rules that match a packet, the one with the lowest number takes it.
+        port: The port whose packets it applies to, which must be the QP's.
+        flags: IBV_FLOW_ATTR_FLAGS_* bits.
+        comp_mask: Must be 0.
+    """
 
     comp_mask = Number(32)
     num_of_specs = Number(8)

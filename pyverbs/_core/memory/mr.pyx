@@ -79,6 +79,8 @@ cdef class MR(Handle):
 
     Attributes:
         pd: The PD whose QPs may use it.
+        context: The device of that PD.
+        addr: C's name for `buf`.
     """
     cdef readonly PD pd
     cdef list anchors

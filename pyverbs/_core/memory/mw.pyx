@@ -62,6 +62,7 @@ cdef class MW(Handle):
 
     Attributes:
         pd: The PD of the MRs that it can be bound to.
+        context: The device of that PD.
     """
     cdef readonly PD pd
 

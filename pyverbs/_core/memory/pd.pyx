@@ -63,6 +63,9 @@ cdef class PD(Handle):
 
     PD(ctx, handle=...) imports one from the context that `ctx` shares; closing it leaves the original alone.
     PD(cmid) stands for the id's own, in the same way.
+
+    Attributes:
+        context: The device that it is on.
     """
     cdef readonly Context context
 
@@ -110,6 +113,7 @@ cdef class PD(Handle):
 
     @property
     def handle(self):
+        """The kernel's number for it, by which a context that shares `cmd_fd` imports it."""
         return (<ibv_pd *>self.live().handle.object).handle
 
     @property

@@ -21,7 +21,14 @@ cdef tuple unpack_value(object data, object form, bytes tag, str kind, int newes
 
 @cython.final
 cdef class RemoteBuffer(PyverbsObject):
-    """A range of a peer's registered memory, from its mr.remote(). It slices by bytes."""
+    """A range of a peer's registered memory, from its mr.remote(). It slices by bytes.
+
+    Attributes:
+        SIZE: The length of what to_bytes() returns.
+        addr: The address of its first byte, as the peer's device knows it.
+        length: Its size in bytes. A request that is longer is refused before it is posted.
+        rkey: The key, which opens the peer's whole MR and not only this range.
+    """
     cdef readonly uint64_t addr, length
     cdef readonly uint32_t rkey
     cdef object origin  # the MR, in the process that has it
@@ -53,6 +60,7 @@ cdef class RemoteBuffer(PyverbsObject):
 
     @classmethod
     def from_bytes(cls, data):
+        """Reads what to_bytes() gave. Any other bytes, or a later version, raise ArgumentError."""
         return cls(*unpack_value(data, REMOTE_FORMAT, b"R", "a RemoteBuffer")[1:])
 
     def __reduce__(self):

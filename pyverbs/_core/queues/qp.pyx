@@ -6,6 +6,15 @@ cdef class QP(QueueHandle):
 
     Given `qp_attr`, a UD, SRD or raw packet QP is brought to RTS, and any other to INIT.
     With hold_gil=True, posts keep the GIL, which is faster beside a busy Python thread.
+
+    Attributes:
+        context: The device that it is on.
+        pd: The PD whose MRs it may use. An XRC receive QP has None.
+        send_cq, recv_cq: The CQ that this queue's completions go to, or None if the QP has no such queue.
+        srq: The SRQ that it takes its receives from, or None if it has its own.
+        ind_table: The RwqIndTable of an RSS QP, or else None.
+        qp_context: Any object of yours; the package only keeps it.
+        state: C's name for `qp_state`.
     """
     cdef readonly Context context
     cdef readonly PD pd
@@ -69,10 +78,12 @@ cdef class QP(QueueHandle):
 
     @property
     def qp_num(self):
+        """The number by which a peer addresses it, and completions name it."""
         return self.res().number
 
     @property
     def qp_type(self):
+        """Its IBV_QPT_*, such as IBV_QPT_RC."""
         return self.res().sends.c.qp.qp_type
 
     @property
@@ -108,6 +119,7 @@ cdef class QP(QueueHandle):
 
     @property
     def max_inline_data(self):
+        """The most bytes that a send or a write can carry inline, which may be more than was asked for."""
         return self.res().sends.c.max_inline
 
     def query(self, attr_mask):

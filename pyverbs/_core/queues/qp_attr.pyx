@@ -1,7 +1,15 @@
 # The attributes that QPs are created and modified with.
 
 cdef class QPCap(Struct):
-    """The sizes of a QP's queues."""
+    """The sizes of a QP's queues.
+
+    Attributes:
+        max_send_wr: The most sends, writes, reads and atomics in flight. An unsignaled one counts until a later one's
+            completion is polled.
+        max_recv_wr: The most receives posted. It is ignored with an SRQ.
+        max_send_sge, max_recv_sge: The most buffers in one request of that queue.
+        max_inline_data: The most bytes that a send or a write can carry inline.
+    """
 
     def __init__(self, max_send_wr=1, max_recv_wr=10, max_send_sge=1, max_recv_sge=1, max_inline_data=0):
         self.max_send_wr, self.max_recv_wr = max_send_wr, max_recv_wr
@@ -22,7 +30,15 @@ cdef QPCap cap_of(const ibv_qp_cap *source):
 
 @cython.trashcan(True)  # qp_context can start a long chain
 cdef class QPInitAttr(Struct):
-    """What a QP is created with. Creation writes back the sizes that the device gave."""
+    """What a QP is created with. Creation writes back the sizes that the device gave.
+
+    Attributes:
+        qp_type: An IBV_QPT_*. The default is UD, where that of pd.create_qp() is RC.
+        sq_sig_all: If set, every request of the send queue gives a completion, with or without IBV_SEND_SIGNALED.
+        max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data: That member of `cap`, which can be
+            changed in place here.
+        qp_context: Any object of yours, which becomes the QP's `qp_context`.
+    """
     cdef CQ sends, receives
     cdef SRQ shared
     cdef public object qp_context
@@ -35,6 +51,7 @@ cdef class QPInitAttr(Struct):
 
     @property
     def send_cq(self):
+        """The CQ for the completions of sends, writes, reads and atomics."""
         return self.sends
 
     @send_cq.setter
@@ -43,6 +60,7 @@ cdef class QPInitAttr(Struct):
 
     @property
     def recv_cq(self):
+        """The CQ for the completions of receives. It may be `send_cq`."""
         return self.receives
 
     @recv_cq.setter
@@ -51,6 +69,7 @@ cdef class QPInitAttr(Struct):
 
     @property
     def srq(self):
+        """The SRQ to take receives from, or None for a receive queue of its own."""
         return self.shared
 
     @srq.setter
@@ -59,6 +78,7 @@ cdef class QPInitAttr(Struct):
 
     @property
     def cap(self):
+        """A copy of the sizes, as a QPCap: change it, then assign it back."""
         return cap_of(&self.c.init.cap)
 
     @cap.setter
@@ -76,7 +96,15 @@ cdef class QPInitAttr(Struct):
 
 
 cdef class QPInitAttrEx(QPInitAttr):
-    """QPInitAttr with extensions. As in C, one counts only if its bit is in `comp_mask`."""
+    """QPInitAttr with extensions. As in C, one counts only if its bit is in `comp_mask`.
+
+    Attributes:
+        comp_mask: IBV_QP_INIT_ATTR_* bits.
+        create_flags: IBV_QP_CREATE_* bits.
+        max_tso_header: The most bytes of header in a wr_send_tso().
+        source_qpn: The number that a UD QP sends as, with IBV_QP_CREATE_SOURCE_QPN.
+        send_ops_flags: The operations that a QPEx will use, as IBV_QP_EX_WITH_* bits.
+    """
     cdef PD domain
     cdef XRCD xrc_domain
     cdef RwqIndTable table
@@ -106,6 +134,7 @@ cdef class QPInitAttrEx(QPInitAttr):
 
     @property
     def pd(self):
+        """The PD whose MRs the QP may use. Every type but IBV_QPT_XRC_RECV needs one."""
         return self.domain
 
     @pd.setter
@@ -114,6 +143,7 @@ cdef class QPInitAttrEx(QPInitAttr):
 
     @property
     def xrcd(self):
+        """The XRCD of an XRC receive QP, or None."""
         return self.xrc_domain
 
     @xrcd.setter
@@ -122,6 +152,7 @@ cdef class QPInitAttrEx(QPInitAttr):
 
     @property
     def ind_table(self):
+        """The RwqIndTable whose WQs an RSS QP spreads packets over, or None."""
         return self.table
 
     @ind_table.setter
@@ -130,6 +161,7 @@ cdef class QPInitAttrEx(QPInitAttr):
 
     @property
     def hash_conf(self):
+        """The RxHashConf by which an RSS QP chooses among them, or None."""
         return self.hashing
 
     @hash_conf.setter
@@ -143,9 +175,11 @@ cdef class QPInitAttrEx(QPInitAttr):
     send_ops_flags = field(at(layout.init.send_ops_flags))
 
     def mask_to_str(self, mask):
+        """Returns the IBV_QP_INIT_ATTR_* bits of `mask` without that prefix, as in "PD XRCD "."""
         return flag_words(enums.ibv_qp_init_attr_mask, as_u32(mask, "mask"), "IBV_QP_INIT_ATTR_")
 
     def flags_to_str(self, flags):
+        """Returns the IBV_QP_CREATE_* bits of `flags` without that prefix, as in "SCATTER_FCS "."""
         return flag_words(enums.ibv_qp_create_flags, as_u32(flags, "flags"), "IBV_QP_CREATE_")
 
 
@@ -168,7 +202,13 @@ cdef QPInitAttrEx extended_copy(QPInitAttr attr):
 
 
 cdef class ECE(Struct):
-    """Options of enhanced connection establishment."""
+    """Options of enhanced connection establishment.
+
+    Attributes:
+        vendor_id: The IEEE number of the vendor that defines `options`.
+        options: That vendor's bits, such as for congestion control. After qp.set_ece() they are those that it took.
+        comp_mask: Must be 0.
+    """
 
     def __init__(self, vendor_id=0, options=0, comp_mask=0):
         self.vendor_id, self.options, self.comp_mask = vendor_id, options, comp_mask
@@ -179,7 +219,14 @@ cdef class ECE(Struct):
 
 
 cdef class QPRateLimitAttr(Struct):
-    """A limit on a QP's sending, in kbit/s."""
+    """A limit on a QP's sending, in kbit/s.
+
+    Attributes:
+        rate_limit: The rate, within the device's `packet_pacing_caps`; 0 lifts the limit.
+        max_burst_sz: The most bytes sent back to back, or 0 for the device's choice.
+        typical_pkt_sz: The bytes of a usual packet, which the device paces by, or 0 for its own choice.
+        comp_mask: Must be 0.
+    """
 
     def __init__(self, rate_limit=0, max_burst_sz=0, typical_pkt_sz=0, comp_mask=0):
         self.rate_limit, self.max_burst_sz = rate_limit, max_burst_sz
@@ -192,13 +239,39 @@ cdef class QPRateLimitAttr(Struct):
 
 
 cdef class QPAttr(Struct):
-    """What qp.modify() sets and qp.query() returns."""
+    """What qp.modify() sets and qp.query() returns.
+
+    Attributes:
+        qp_state: The IBV_QPS_* to move to. The way up is RESET, INIT, RTR (it receives) and RTS (it also sends).
+        cur_qp_state: The state that the device should take the QP to be in, with IBV_QP_CUR_STATE.
+        path_mtu: The largest payload of a packet, as an IBV_MTU_*. Both ends need the same.
+        path_mig_state: An IBV_MIG_*: whether the alternate path is ready to take over.
+        qkey: The number that a datagram must carry for this UD QP to take it.
+        rq_psn: The 24-bit sequence number of the first packet that is expected: the peer's `sq_psn`.
+        sq_psn: The 24-bit sequence number of the first packet that is sent.
+        dest_qp_num: The `qp_num` of the peer.
+        qp_access_flags: What the peer may do through this QP, as IBV_ACCESS_REMOTE_* bits. The MR must allow it too.
+        pkey_index: The row of the port's P_Key table that has the QP's partition.
+        en_sqd_async_notify: If set, a move to SQD gives IBV_EVENT_SQ_DRAINED once the requests in flight have ended.
+        sq_draining: From qp.query() in SQD: whether some are still in flight.
+        max_rd_atomic: The most reads and atomics of ours in flight. Keep it within the peer's `max_dest_rd_atomic`.
+        max_dest_rd_atomic: The most reads and atomics of the peer's that are served at once.
+        min_rnr_timer: How long the peer waits to send again when we have no receive posted, coded: 1 is 0.01 ms, 12 is
+            0.64 ms, 31 is 492 ms, and 0 is 655 ms.
+        port_num: The port to use, counted from 1.
+        timeout: A packet is sent again after 4.096 microseconds * 2 ** timeout. 0 waits for ever.
+        retry_cnt: How often it is sent again, 0 to 7, before IBV_WC_RETRY_EXC_ERR.
+        rnr_retry: How often a send is tried again when the peer has no receive posted: 0 to 6, or 7 for ever.
+        alt_pkey_index, alt_port_num, alt_timeout: As the member without `alt_`, for the path of `alt_ah_attr`.
+        rate_limit: The most that it sends, in kbit/s; 0 for no limit.
+    """
 
     def __init__(self, qp_state=IBV_QPS_INIT, cur_qp_state=IBV_QPS_RESET, port_num=1, path_mtu=IBV_MTU_1024):
         self.qp_state, self.cur_qp_state, self.port_num, self.path_mtu = qp_state, cur_qp_state, port_num, path_mtu
 
     @property
     def cap(self):
+        """A copy of the queues' sizes, as a QPCap: change it, then assign it back."""
         return cap_of(&self.c.qp.cap)
 
     @cap.setter
@@ -208,6 +281,7 @@ cdef class QPAttr(Struct):
 
     @property
     def ah_attr(self):
+        """A copy of the path to the peer, as an AHAttr: change it, then assign it back."""
         return ah_attr_of(&self.c.qp.ah_attr)
 
     @ah_attr.setter
@@ -217,6 +291,7 @@ cdef class QPAttr(Struct):
 
     @property
     def alt_ah_attr(self):
+        """A copy of the path that takes over if that of `ah_attr` fails."""
         return ah_attr_of(&self.c.qp.alt_ah_attr)
 
     @alt_ah_attr.setter

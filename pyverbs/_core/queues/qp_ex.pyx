@@ -44,6 +44,9 @@ cdef list first_items(object items, object count, str name):
 cdef class QPEx(QP):
     """A QP that also takes requests piecewise: wr_start(), then for each request an operation and its setters,
     then wr_complete(). Each operation takes the `wr_id` and `wr_flags` that are set when it is called.
+
+    Attributes:
+        qp_base: This same object: in C, the plain QP inside the extended one.
     """
     cdef uint64_t next_id
     cdef uint32_t next_flags

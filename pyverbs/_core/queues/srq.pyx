@@ -128,6 +128,7 @@ cdef class SRQ(QueueHandle):
         pd: The PD that the MRs of its receives must be in.
         cq: For XRC and tag matching, where its receives complete. Otherwise None: they go to each QP's `recv_cq`.
         srq_context: Any object of yours; the package only keeps it.
+        context: The device that it is on.
     """
     cdef readonly PD pd
     cdef readonly CQ cq

@@ -91,6 +91,8 @@ cdef class WQ(QueueHandle):
         pd: The PD that the MRs of its receives must be in.
         cq: The CQ that its receives complete on.
         wq_context: Any object of yours; the package only keeps it.
+        context: The device that it is on.
+        wq_num: C's name for `wqn`.
     """
     cdef readonly PD pd
     cdef readonly CQ cq

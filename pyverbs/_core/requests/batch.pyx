@@ -5,7 +5,12 @@ cdef enum:
 
 
 cdef class Batch(PyverbsObject):
-    """Room for `capacity` requests, of up to `max_sge` buffers each. It keeps their MRs from being collected."""
+    """Room for `capacity` requests, of up to `max_sge` buffers each. It keeps their MRs from being collected.
+
+    Attributes:
+        capacity: The most requests that it holds; one more raises BoundsError. len() is how many it has.
+        max_sge: The most buffers in one of them.
+    """
     cdef pv_request *requests
     cdef ibv_sge *sges
     cdef readonly uint32_t capacity, max_sge
@@ -123,6 +128,7 @@ cdef class RecvBatch(Batch):
         self.fill(blocks_in(0, local, 0).changed(None, local_offsets, 0, lengths, wr_ids))
 
     def recv(self, local, *, wr_id=0):
+        """Adds a receive into an MR, a slice or a list of those. Nothing is posted until qp.post_recv(batch)."""
         cdef StackWR wr
         cdef list regions = []
         init_wr(&wr, 0, wr_id, False, False)
@@ -164,6 +170,7 @@ cdef class SendBatch(Batch):
 
     def send(self, local, *, wr_id=0, imm=None, bint signaled=True, bint inline=False, bint solicited=False,
              bint fence=False, to=None):
+        """Adds a message, as qp.send() would post it. Its bytes are read when the batch is posted, and not now."""
         cdef StackWR wr
         cdef list regions = []
         init_wr(&wr, IBV_WR_SEND, wr_id, signaled, fence)
@@ -173,6 +180,7 @@ cdef class SendBatch(Batch):
 
     def write(self, local, remote, *, wr_id=0, imm=None, bint signaled=True, bint inline=False,
               bint solicited=False, bint fence=False, to=None):
+        """Adds a write of `local` to the RemoteBuffer `remote`, with the options of qp.write()."""
         cdef StackWR wr
         cdef list regions = []
         init_wr(&wr, IBV_WR_RDMA_WRITE, wr_id, signaled, fence)
@@ -182,6 +190,7 @@ cdef class SendBatch(Batch):
         self.add_to(&wr, regions, to)
 
     def read(self, local, remote, *, wr_id=0, bint signaled=True, bint fence=False, to=None):
+        """Adds a read of the RemoteBuffer `remote` into `local`, with the options of qp.read()."""
         cdef StackWR wr
         cdef list regions = []
         init_wr(&wr, IBV_WR_RDMA_READ, wr_id, signaled, fence)
@@ -190,6 +199,7 @@ cdef class SendBatch(Batch):
         self.add_to(&wr, regions, to)
 
     def fetch_add(self, local, remote, add=1, *, wr_id=0, bint signaled=True, bint fence=False, to=None):
+        """Adds an atomic addition to the 8 bytes of `remote`. Their old value goes to `local`."""
         cdef StackWR wr
         cdef list regions = []
         init_wr(&wr, IBV_WR_ATOMIC_FETCH_AND_ADD, wr_id, signaled, fence)
@@ -198,6 +208,7 @@ cdef class SendBatch(Batch):
         self.add_to(&wr, regions, to)
 
     def compare_swap(self, local, remote, compare, swap, *, wr_id=0, bint signaled=True, bint fence=False, to=None):
+        """Adds an atomic that sets `remote` to `swap` if it equals `compare`. Its old value goes to `local`."""
         cdef StackWR wr
         cdef list regions = []
         init_wr(&wr, IBV_WR_ATOMIC_CMP_AND_SWP, wr_id, signaled, fence)

@@ -47,6 +47,9 @@ cdef class Pages:
 
     `sizes` is a tuple of each array's bytes a page. The arrays have `count` pages here and `remote_count` at the peer.
     len() is the number of runs in an array.
+
+    Attributes:
+        nbytes: The bytes of the listed pages, in all the arrays together.
     """
     cdef pv_run *runs
     cdef uint64_t *sizes
@@ -96,6 +99,9 @@ cdef class PageTransfer:
     `mrs` and `remotes` are tuples of an MR and a RemoteBuffer for each array (None for one without bytes). `start` and
     `stop` count the bytes of all the pages, array after array. Its completions never show in the CQ.
     If it fails, requests may be left in flight: close the QP before using the memory again.
+
+    Attributes:
+        start: How many bytes of the pages come before the first that this transfer moves.
     """
     cdef pv_page_transfer c
     cdef pv_paged_array *arrays

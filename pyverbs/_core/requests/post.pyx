@@ -6,7 +6,11 @@ cdef enum:
 
 
 cdef class QueueHandle(Handle):
-    """What requests are posted to: a QP, an SRQ or a WQ."""
+    """What requests are posted to: a QP, an SRQ or a WQ.
+
+    Attributes:
+        hold_gil: Whether posts keep the GIL, which is faster beside a busy Python thread.
+    """
     cdef Queue sends, receives
     cdef readonly bint hold_gil
     cdef bint datagram

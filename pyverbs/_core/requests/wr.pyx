@@ -214,7 +214,7 @@ cdef class SendWR(WorkRequest):
 
     @property
     def opcode(self):
-        """What to do, as an IBV_WR_*. Most need a set_*() call too, to name their target."""
+        """What to do, as an IBV_WR_*. Most need a target too, from set_wr_rdma() or the like."""
         return self.c.opcode
 
     @opcode.setter
