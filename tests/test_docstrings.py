@@ -1,5 +1,6 @@
 """Every public name explains itself. `python -m tests.test_docstrings` lists, by file, those that do not."""
 
+import ast
 import collections
 import enum
 import functools
@@ -11,13 +12,14 @@ import sys
 from pathlib import Path
 
 import pyverbs
+import pyverbs.dat
 from pyverbs._core import verbs
 from tests.support.interpreters import ROOT
 
 TOOL = runpy.run_path(str(ROOT / "tools/docstrings.py"))
 COMPILED = TOOL["definitions"](ROOT / "pyverbs/_core")
 # Of the other packages, only the root is public.
-NESTED = ["extensions.channel", "rdmav.deprecate"]
+NESTED = ["extensions.channel", "providers.efa.efadv", "providers.mlx5.mlx5dv", "rdmav.deprecate"]
 
 
 def modules():
@@ -86,6 +88,42 @@ def bare():
             if not explanation(owner, name):
                 found[str(file_of(owner))][f"{owner.__name__}.{name}"] = None
     return {file: list(names) for file, names in sorted(found.items())}
+
+
+def is_left_out(node):
+    """A vendor's verb that only raises. Its docstring is made at import, and its type says as much."""
+    return isinstance(node, ast.FunctionDef) and ast.unparse(node.returns) == "NoReturn"
+
+
+def said_in(body):
+    """The docstring of each name in a stub's body. That of a field is the string below it."""
+    found = {}
+    for node, following in zip(body, [*body[1:], None], strict=True):
+        if isinstance(node, ast.AnnAssign):
+            found[node.target.id] = following.value.value if isinstance(following, ast.Expr) else ""
+        elif isinstance(node, ast.ClassDef | ast.FunctionDef) and not is_left_out(node):
+            found[node.name] = ast.get_docstring(node) or ""
+    return {name: text for name, text in found.items() if name[0] != "_"}
+
+
+def test_every_public_name_explains_itself():
+    assert bare() == {}
+
+
+def test_a_name_that_does_not_is_found(monkeypatch):
+    monkeypatch.setattr(pyverbs.dat.IA.query, "__doc__", None)
+    monkeypatch.setattr(pyverbs.dat.LengthError, "__doc__", None)
+    assert bare() == {"pyverbs/dat/errors.py": ["LengthError"], "pyverbs/dat/ia.py": ["IA.query"]}
+
+
+def test_the_installed_stub_says_what_help_says():
+    stub = ast.parse(TOOL["documented"](ROOT / "pyverbs/_core/verbs.pyi")).body
+    classes = {node.name: node.body for node in stub if isinstance(node, ast.ClassDef)}
+    summaries = said_in(stub)
+    for thing in filter(is_compiled, offered()):
+        assert summaries[thing.__name__].split() == thing.__doc__.partition("Attributes:")[0].split(), thing
+        for name, text in said_in(classes.get(thing.__name__, [ast.Pass()])).items():
+            assert text.split() == explanation(thing, name).split() != [], (thing, name)
 
 
 if __name__ == "__main__":
