@@ -84,6 +84,7 @@ plugins:
           options:
             allow_inspection: false
             docstring_options: { warn_unknown_params: false }
+            extensions: [tools/api_reference.py]
             filters: ["!^_", "!^logger$", "!^set_log_level$"]
             inherited_members: true
             members_order: source

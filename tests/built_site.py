@@ -18,6 +18,17 @@ def test_the_reference_has_every_public_class_and_function():
     ] == []
 
 
+def test_every_function_and_property_has_its_text():
+    bare = []
+    for page in (SITE / "reference/api").glob("*.html"):
+        entries = re.split(r'<h\d id="([\w.]+)" class="doc doc-heading"', page.read_text())
+        for name, entry in zip(entries[1::2], entries[2::2], strict=True):
+            head, _, text = entry.partition("doc-contents")
+            is_code = "doc-function-name" in head or "doc-label-property" in head or ".rdmav.rdmav_post_" in name
+            bare += [name] * (is_code and "<p>" not in text and "NoReturn" not in head)
+    assert bare == []
+
+
 def test_a_compiled_method_has_its_types_and_its_docstring():
     page = (SITE / "reference/api/requests.html").read_text()
     entry = page.partition('id="pyverbs.cq.CQ.poll_into"')[2].partition('id="pyverbs.cq.CQ.')[0]
