@@ -7,6 +7,7 @@ FUZZ_SECONDS ?= 600
 BIN := .venv/bin
 INSTALLED := .venv/installed
 QUICK_BUILD := .venv/quick-build
+ENGINES := build/engines/installed
 TEST_GROUPS := test mad guest bench
 SDIST = $$(echo $(CURDIR)/dist/*.tar.gz)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
@@ -66,9 +67,9 @@ demo: $(QUICK_BUILD)
 	@$(BIN)/pyverbs ping
 	@test -e $(INSTALLED) || echo 'These figures are from a quick build. `make setup demo` shows those of the optimised one.'
 
-test: test-guest test-iwarp test-host test-mlx5 test-installed test-sanitized test-free-threaded
+test: test-guest test-iwarp test-host test-integrations test-mlx5 test-installed test-sanitized test-free-threaded
 
-test-all: test test-guest-examples test-aarch64 test-pytorch test-rdma-core test-iwarp-all
+test-all: test test-guest-examples test-guest-dask test-aarch64 test-pytorch test-rdma-core test-iwarp-all
 
 .PHONY: test-pytorch
 test-pytorch: setup
@@ -81,8 +82,22 @@ test-packages: setup
 	@tools/packages.sh $(TEST_GROUPS)
 
 test-host: test-packages
-	$(BIN)/python -m pytest benchmarks -q --benchmark-disable
+	$(BIN)/python -m pytest benchmarks -q --benchmark-disable --ignore benchmarks/test_integrations.py
 	$(PYTEST) tests -q
+
+# Not in .venv, so that the other tests and the type checker show that they do without Ray, Dask and PyTorch.
+$(ENGINES): tests/integrations/requirements.txt | setup
+	@rm -rf $(@D)
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --target $(@D) --requirement $<
+	@touch $@
+
+.PHONY: test-integrations test-guest-dask
+test-integrations: test-packages $(ENGINES)
+	@tests/integrations/run $(BIN)/python -m pytest -q --benchmark-disable tests/integrations benchmarks/test_integrations.py \
+	$(call or_say,The tests of Ray and Dask were NOT run: no network namespace can be made here.)
+
+test-guest-dask: test-packages $(ENGINES)
+	tests/integrations/run-in-guest
 
 test-mlx5: test-packages
 	MOCK_LINK=ib tests/emulators/mlx5/run $(PYTEST) tests -q --device mlx5_0 -m device
@@ -179,12 +194,12 @@ lint: setup
 	$(BIN)/python tools/build_shm.py --out build/lint -- -Werror
 	$(BIN)/lint-imports --no-cache
 	@# import-linter reads only .py files.
-	! grep -rnE '(from|import) pyverbs\.(cli|connection|aio|dat|extensions|mad|rdmav|transfer)' pyverbs/_core --include='*.py[xi]'
+	! grep -rnE '(from|import) pyverbs\.(cli|connection|aio|dat|extensions|integrations|mad|rdmav|transfer)' pyverbs/_core --include='*.py[xi]'
 	$(BIN)/mypy --strict pyverbs pytest_pyverbs tools setup.py docs/examples
 	$(BIN)/python -m mypy.stubtest pyverbs._core.verbs pyverbs.connection.datapath.native \
 		--allowlist tools/stubtest-allowlist.txt --ignore-unused-allowlist
 
-bench: setup
+bench: setup $(ENGINES)
 	@tools/packages.sh test mad bench
 	test -d build/nixl || $(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target build/nixl nixl-cu12 || true
 	$(BIN)/python -m pytest benchmarks -q

@@ -22,6 +22,8 @@ nav:
       - Move data:
           - guide/connections.md
           - guide/transfer.md
+          - guide/ray.md
+          - guide/dask.md
           - guide/direct-path.md
           - guide/cython.md
       - Port a program:

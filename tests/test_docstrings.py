@@ -19,7 +19,7 @@ from tests.support.interpreters import ROOT
 TOOL = runpy.run_path(str(ROOT / "tools/docstrings.py"))
 COMPILED = TOOL["definitions"](ROOT / "pyverbs/_core")
 # Of the other packages, only the root is public.
-NESTED = ["extensions.channel", "providers.efa.efadv", "providers.mlx5.mlx5dv", "rdmav.deprecate"]
+NESTED = ["extensions.channel", "integrations.ray", "providers.efa.efadv", "providers.mlx5.mlx5dv", "rdmav.deprecate"]
 
 
 def modules():

@@ -140,6 +140,10 @@ class Listener(base.BaseListener):
 
     async def close(self) -> None:
         """Stops listening. Connections that accept() has returned stay open."""
+        self.abort()
+
+    def abort(self) -> None:
+        """As close(), but it is not awaited."""
         try:
             self._handshakes.wake()
             self._acceptor.close()
