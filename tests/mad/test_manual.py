@@ -5,7 +5,7 @@ import re
 from pyverbs.mad.fabric.health.findings import KINDS
 from tests.mad.simulator import ROOT
 
-PAGE = "".join(next(ROOT.glob(f"docs/**/{name}")).read_text() for name in ("fabric-check.md", "mad.md"))
+PAGE = "".join((ROOT / "docs/guide" / name).read_text() for name in ("fabric-check.md", "mad.md"))
 CHECK, FABRIC, AGENT = re.findall("(?s)<!-- on a simulated fabric -->\n```python\n(.*?)```", PAGE)
 
 
