@@ -22,30 +22,41 @@ static pv_inline bool pv_signaled(const struct pv_queue *queue, const struct pv_
 	return request->flags & IBV_SEND_SIGNALED || (queue->signals_all && request->visibility == PV_SHOWN);
 }
 
-/* pv_check_request() for the commonest request. Returns false for any other, and for one at fault. */
-static pv_inline bool pv_note_plain(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence)
+/* From here on `pooled` is the queue's any_order, as a constant: true on EFA, and false on a DC initiator. */
+static pv_inline uint32_t pv_sequence_at(const struct pv_queue *queue, uint32_t position, bool pooled)
+{
+	return pooled ? pv_pool_sequence(queue, position) : position;
+}
+
+/* Checks the commonest request, and gives it its slot. Returns false for any other, and for one at fault. */
+static pv_inline bool pv_note_plain(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence, bool pooled)
 {
 	struct pv_use *use = pv_plain_use(queue, request, queue->peer_opcodes);
 
-	if (pv_unlikely(!use || request->ah || request->flags & ~IBV_SEND_SIGNALED ||
-			request->sges->length > pv_longest(queue, request->opcode)))
+	if (pv_unlikely(!use || request->ah || request->hints || request->flags & ~IBV_SEND_SIGNALED ||
+			request->sges->length > (PV_SENDS >> request->opcode & 1 ? queue->max_send : queue->max_message)))
 		return false;
-	if (queue->any_order) {
-		struct pv_use **uses = pv_slot_uses(queue, sequence);
 
-		uses[0] = use;
-		uses[1] = NULL;
+	struct pv_slot slot = pv_slot_of(request, false);
+
+	if (pooled) {
+		slot.signaled = pv_signaled(queue, request);
+		pv_pool_take(queue, sequence, slot, use);
 	} else {
 		use->last = sequence;
+		*pv_slot(queue, sequence) = slot;
 	}
-	*pv_slot(queue, sequence) = pv_slot_of(request, false);
 	return true;
 }
 
 static pv_noinline int pv_note_other(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence,
 				     enum pv_key_check key_check, struct pv_post_status *report)
 {
-	return pv_check_request(queue, request, sequence, key_check, queue->receives, true, report);
+	const int outcome = pv_check_request(queue, request, sequence, key_check, queue->receives, true, report);
+
+	if (!outcome && queue->any_order)
+		pv_pool_take_noted(queue, sequence, queue->receives || pv_signaled(queue, request));
+	return outcome;
 }
 
 static inline bool pv_try_cq_room(struct pv_queue *queue, int32_t count)
@@ -69,79 +80,101 @@ static pv_noinline bool pv_take_cq_room(struct pv_queue *queue, int32_t count)
 	return pv_try_cq_room(queue, count);
 }
 
-static pv_noinline void pv_wr_other_data(const struct pv_queue *queue, const struct pv_request *request)
+static pv_inline void pv_wr_start_request(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr, bool pooled)
 {
-	struct ibv_send_wr wr;
-
-	pv_build_common(request, 0, &wr);
-	if (!request->num_sge)
-		wr.sg_list = (struct ibv_sge *)&queue->no_data;
-	pv_wr_data(queue->qp_ex, &wr);
+	qp->wr_id = wr->wr_id;
+	qp->wr_flags = wr->send_flags | (pooled ? IBV_SEND_SIGNALED : 0);
+	pv_wr_operation(qp, wr, wr->opcode);
 }
 
-static pv_inline void pv_wr_addressed(const struct pv_queue *queue, const struct pv_request *request, uint32_t sequence)
+static pv_inline void pv_wr_peer(const struct pv_queue *queue, const struct pv_peer *peer, bool pooled)
+{
+	if (pooled)
+		ibv_wr_set_ud_addr(queue->qp_ex, peer->ah, peer->qpn, peer->key);
+	else
+		queue->dci->wr_set_dc_addr(queue->dci, peer->ah, peer->qpn, peer->key);
+}
+
+/* Writes one that pv_note_plain() took into the provider's queue. */
+static pv_inline void pv_wr_to_peer(const struct pv_queue *queue, const struct pv_request *request, uint32_t sequence,
+				    bool pooled)
 {
 	struct ibv_qp_ex *qp = queue->qp_ex;
-	struct pv_peer peer = queue->peer;
 	struct ibv_send_wr wr;
 
-	pv_build_common(request, 0, &wr);
-	if (pv_unlikely(PV_ATOMICS >> request->opcode & 1))
+	pv_build_common(request, queue->token | sequence, &wr);
+	pv_wr_start_request(qp, &wr, pooled);
+	ibv_wr_set_sge(qp, request->sges->lkey, request->sges->addr, request->sges->length);
+	pv_wr_peer(queue, &queue->peer, pooled);
+}
+
+/* The same for any. */
+static pv_noinline void pv_wr_addressed(const struct pv_queue *queue, const struct pv_request *request, uint32_t sequence)
+{
+	struct pv_peer peer = queue->peer;
+	struct ibv_send_wr wr = { 0 };
+
+	pv_build_common(request, queue->token | sequence, &wr);
+	if (PV_ATOMICS >> request->opcode & 1)
 		pv_build_atomic(request, &wr);
-	qp->wr_id = queue->token | sequence;
-	qp->wr_flags = request->flags | (queue->any_order ? IBV_SEND_SIGNALED : 0);
-	pv_wr_operation(qp, &wr, wr.opcode);
-	if (pv_unlikely(request->num_sge != 1 || request->flags & IBV_SEND_INLINE || PV_ATOMICS >> request->opcode & 1))
-		pv_wr_other_data(queue, request);
-	else
-		ibv_wr_set_sge(qp, request->sges->lkey, request->sges->addr, request->sges->length);
-	if (pv_unlikely(request->hints) && queue->efa_qp)
+	if (!request->num_sge)
+		wr.sg_list = (struct ibv_sge *)&queue->no_data;
+	pv_wr_start_request(queue->qp_ex, &wr, queue->any_order);
+	pv_wr_data(queue->qp_ex, &wr);
+	if (request->hints && queue->efa_qp)
 		queue->efa_qp->wr_set_processing_hints(queue->efa_qp, request->hints);
 	if (request->ah)
 		peer = (struct pv_peer){ request->ah->object, queue->dci ? request->dc_key : request->remote_qkey,
 					 request->remote_qpn };
-	if (!queue->dci)
-		ibv_wr_set_ud_addr(qp, peer.ah, peer.qpn, peer.key);
-	else if (request->stream)
+	if (request->stream && queue->dci)
 		queue->dci->wr_set_dc_addr_stream(queue->dci, peer.ah, peer.qpn, peer.key, request->stream);
 	else
-		queue->dci->wr_set_dc_addr(queue->dci, peer.ah, peer.qpn, peer.key);
+		pv_wr_peer(queue, &peer, queue->any_order);
 }
 
 /* As pv_post_window(). The provider takes all that pass our checks, or none. */
 static pv_inline int pv_post_addressed_as(struct pv_queue *queue, const struct pv_request *requests, uint32_t count,
-					  enum pv_key_check key_check, struct pv_post_status *report)
+					  enum pv_key_check key_check, bool pooled, struct pv_post_status *report)
 {
 	const uint32_t head = queue->head, room = queue->depth - (head - pv_load(queue->tail));
 	uint32_t n, last = 0, unsignaled = 0;
 	int outcome = PV_OK;
+	bool plain = true;
 
 	pv_limit_uses(queue);
 	for (n = 0; n < count; n++) {
-		const uint32_t sequence = pv_sequence_at(queue, head + n);
+		const uint32_t sequence = pv_sequence_at(queue, head + n, pooled);
 
-		if (pv_unlikely(n == room))
+		if (pv_unlikely(n == room)) {
 			outcome = PV_FULL;
-		else if (!pv_note_plain(queue, &requests[n], sequence))
-			outcome = pv_note_other(queue, &requests[n], sequence, key_check, report);
-		if (pv_unlikely(outcome))
 			break;
-		unsignaled += queue->any_order && !pv_signaled(queue, &requests[n]);
+		}
+		if (pv_unlikely(!pv_note_plain(queue, &requests[n], sequence, pooled))) {
+			if ((outcome = pv_note_other(queue, &requests[n], sequence, key_check, report)))
+				break;
+			plain = false;
+		}
+		unsignaled += pooled && !pv_signaled(queue, &requests[n]);
+		last = sequence;
 	}
 	if (pv_unlikely(!n))
 		return outcome;
-	if (unsignaled && !pv_take_cq_room(queue, unsignaled))
+	if (pv_unlikely(unsignaled) && !pv_take_cq_room(queue, unsignaled)) {
+		pv_pool_untake(queue, head, head + n);
 		return PV_CQ_FULL;
-	ibv_wr_start(queue->qp_ex);
-	for (uint32_t i = 0; i < n; i++) {
-		last = pv_sequence_at(queue, head + i);
-		if (queue->any_order)
-			pv_pool_take(queue, last, pv_signaled(queue, &requests[i]));
-		pv_wr_addressed(queue, &requests[i], last);
 	}
 	pv_store(queue->head, head + n);
+	ibv_wr_start(queue->qp_ex);
+	for (uint32_t i = 0; i < n; i++) {
+		const uint32_t sequence = count == 1 ? last : pv_sequence_at(queue, head + i, pooled);
+
+		if (pv_unlikely(!plain))
+			pv_wr_addressed(queue, &requests[i], sequence);
+		else
+			pv_wr_to_peer(queue, &requests[i], sequence, pooled);
+	}
 	if (pv_unlikely(report->error = ibv_wr_complete(queue->qp_ex))) {
-		if (queue->any_order) {
+		if (pooled) {
 			pv_pool_untake(queue, head, head + n);
 			__atomic_fetch_add(queue->cq_room, unsignaled, __ATOMIC_RELAXED);
 		}
@@ -155,7 +188,8 @@ static pv_inline int pv_post_addressed_as(struct pv_queue *queue, const struct p
 static pv_noinline int pv_post_addressed(struct pv_queue *queue, const struct pv_request *requests, uint32_t count,
 					 enum pv_key_check key_check, struct pv_post_status *report)
 {
-	return pv_post_addressed_as(queue, requests, count, key_check, report);
+	return queue->any_order ? pv_post_addressed_as(queue, requests, count, key_check, true, report) :
+				  pv_post_addressed_as(queue, requests, count, key_check, false, report);
 }
 
 /* The same for EFA's receives. No message is as long as a buffer that is cut here; libefa 44 would drop its high bits. */
@@ -171,7 +205,7 @@ static pv_noinline int pv_post_pooled_receives(struct pv_queue *queue, const str
 	pv_limit_uses(queue);
 	for (n = 0; n < count; n++) {
 		const struct pv_request *request = &requests[n];
-		const uint32_t sequence = pv_sequence_at(queue, head + n);
+		const uint32_t sequence = pv_pool_sequence(queue, head + n);
 
 		if ((outcome = n == room ? PV_FULL : pv_note_other(queue, request, sequence, key_check, report)))
 			break;
@@ -182,7 +216,6 @@ static pv_noinline int pv_post_pooled_receives(struct pv_queue *queue, const str
 			if (sge->length > PV_LONGEST_EFA_RECEIVE)
 				sge->length = PV_LONGEST_EFA_RECEIVE;
 		}
-		pv_pool_take(queue, sequence, true);
 	}
 	if (!n)
 		return outcome;

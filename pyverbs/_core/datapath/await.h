@@ -14,6 +14,16 @@ static pv_noinline void pv_keep_completion(struct pv_cq *cq, struct ibv_wc *wc)
 		pv_backlog_insert(&cq->backlog, held, wc, 1, &(struct pv_extras){ 0 });
 }
 
+/* For the success of a send that is waited for. Returns false if that needs pv_keep_completion(). */
+static pv_inline bool pv_retire_awaited(struct pv_queue *queue, uint32_t sequence)
+{
+	if (pv_unlikely(queue->any_order))
+		return pv_pool_free_lone(queue, sequence);
+	__atomic_store_n(&queue->active, true, __ATOMIC_RELAXED);
+	pv_move_tail(queue, sequence + 1);
+	return true;
+}
+
 /* pv_poll_for(), with the likeliest case spelled out: the next completion is ours, and a success. */
 static pv_inline int pv_poll_awaited(struct pv_queue *queue, struct pv_waiter *waiter)
 {
@@ -27,9 +37,7 @@ static pv_inline int pv_poll_awaited(struct pv_queue *queue, struct pv_waiter *w
 	count = pv_backlog_reserve(&cq->backlog, 1) ? ibv_poll_cq(cq->cq, 1, &wc) : 0;
 	cq->streak += count > 0;
 	if (count > 0 && wc.wr_id == (queue->token | waiter->sequence) && !wc.status && !waiter->result &&
-	    queue->in_runs) {
-		__atomic_store_n(&queue->active, true, __ATOMIC_RELAXED);
-		pv_move_tail(queue, waiter->sequence + 1);
+	    pv_retire_awaited(queue, waiter->sequence)) {
 		pv_spin_unlock(&cq->lock);
 		waiter->wc.status = IBV_WC_SUCCESS;
 		return waiter->result = 1;

@@ -182,7 +182,8 @@ static pv_noinline int pv_retire_each(struct pv_cq *cq, struct ibv_wc *wcs, int 
 
 	for (int i = 0; i < count; i++) {
 		struct pv_queue *queue = pv_table_find(&cq->table, pv_token_index(wcs[i].wr_id));
-		int run = queue && kept == i && count - i > 1 ? pv_retire_run(queue, wcs + i, count - i) : 0;
+		int run = !queue || kept != i ? 0 : queue->any_order ? pv_retire_lone_run(queue, wcs + i, count - i) :
+			  count - i > 1 ? pv_retire_run(queue, wcs + i, count - i) : 0;
 
 		if (run) {
 			kept += run;

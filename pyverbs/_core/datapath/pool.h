@@ -21,26 +21,41 @@ static inline struct pv_slot *pv_member_slot(const struct pv_queue *queue, const
 }
 
 /* That of the request which will be posted at `position`. */
-static pv_inline uint32_t pv_sequence_at(const struct pv_queue *queue, uint32_t position)
+static pv_inline uint32_t pv_pool_sequence(const struct pv_queue *queue, uint32_t position)
 {
-	return queue->any_order ? queue->spare[position & queue->mask] : position;
+	return queue->spare[position & queue->mask];
 }
 
-/* Holds the queue's lock, and the slot is filled in. Call before the provider has the request. */
-static pv_inline void pv_pool_take(struct pv_queue *queue, uint32_t sequence, bool signaled)
+/* Holds the queue's lock. Call before the provider has the request, whose uses are `only` or else in its list. */
+static pv_inline void pv_pool_take(struct pv_queue *queue, uint32_t sequence, struct pv_slot slot, struct pv_use *only)
 {
-	struct pv_slot *slot = pv_slot(queue, sequence);
-	struct pv_member *member = pv_member(queue, sequence);
+	struct pv_member *member = pv_member(queue, sequence), *previous = queue->last_unsignaled;
+	struct pv_slot *place = pv_slot(queue, sequence);
 
-	pv_count_uses(queue, sequence, 1);
-	*member = (struct pv_member){ .previous = queue->last_unsignaled };
-	queue->last_unsignaled = signaled ? NULL : member;
-	pv_store(queue->num_unsignaled, signaled ? 0 : queue->num_unsignaled + 1);
-	if (pv_unlikely(!signaled) && slot->visibility == PV_SHOWN)
-		slot->visibility = PV_SHOWN_IF_FAILED;
-	slot->signaled = signaled;
-	slot->sequence = sequence;
-	pv_store(slot->live, true);
+	if (only)
+		only->count++;
+	else
+		pv_count_uses(queue, sequence, 1);
+	*member = (struct pv_member){ .only = only, .previous = previous };
+	if (pv_unlikely(!slot.signaled || previous)) {
+		queue->last_unsignaled = slot.signaled ? NULL : member;
+		pv_store(queue->num_unsignaled, slot.signaled ? 0 : queue->num_unsignaled + 1);
+		if (!slot.signaled && slot.visibility == PV_SHOWN)
+			slot.visibility = PV_SHOWN_IF_FAILED;
+	}
+	slot.sequence = sequence;
+	slot.live = true;
+	*place = slot;
+}
+
+/* The same once pv_check_request() has noted it. */
+static inline void pv_pool_take_noted(struct pv_queue *queue, uint32_t sequence, bool signaled)
+{
+	struct pv_use **uses = pv_slot_uses(queue, sequence);
+	struct pv_slot slot = *pv_slot(queue, sequence);
+
+	slot.signaled = signaled;
+	pv_pool_take(queue, sequence, slot, uses[0] && !uses[1] ? uses[0] : NULL);
 }
 
 /* Undoes that for the positions from `first` up to `end`, which the provider refused. */
@@ -48,29 +63,56 @@ static pv_noinline void pv_pool_untake(struct pv_queue *queue, uint32_t first, u
 {
 	uint32_t unsignaled = 0;
 
-	queue->last_unsignaled = pv_member(queue, pv_sequence_at(queue, first))->previous;
+	queue->last_unsignaled = pv_member(queue, pv_pool_sequence(queue, first))->previous;
 	for (const struct pv_member *member = queue->last_unsignaled; member; member = member->previous)
 		unsignaled++;
 	pv_store(queue->num_unsignaled, unsignaled);
 	for (; first != end; first++) {
-		pv_count_uses(queue, pv_sequence_at(queue, first), -1);
-		pv_store(pv_slot(queue, pv_sequence_at(queue, first))->live, false);
+		const uint32_t sequence = pv_pool_sequence(queue, first);
+		struct pv_use *only = pv_member(queue, sequence)->only;
+
+		if (only)
+			only->count--;
+		else
+			pv_count_uses(queue, sequence, -1);
+		pv_store(pv_slot(queue, sequence)->live, false);
 	}
 }
 
 /* From here on the CQ's lock is held. */
 static pv_inline void pv_pool_free(struct pv_queue *queue, struct pv_slot *slot)
 {
-	queue->spare[queue->tail & queue->mask] = slot->sequence + queue->mask + 1;
+	const uint32_t tail = queue->tail, mask = queue->mask;
+
+	queue->spare[tail & mask] = slot->sequence + mask + 1;
 	pv_store(slot->live, false);
-	pv_store(queue->tail, queue->tail + 1);
+	pv_store(queue->tail, tail + 1);
+}
+
+/* Retires the commonest request, which has succeeded: a signaled one that speaks for no other, and names one object.
+ * Returns false for any other. */
+static pv_inline bool pv_pool_free_lone(struct pv_queue *queue, uint32_t sequence)
+{
+	const struct pv_member *member = pv_member(queue, sequence);
+	struct pv_slot *slot = pv_slot(queue, sequence);
+
+	if (pv_unlikely(!member->only || member->previous || !slot->signaled))
+		return false;
+	pv_drop_use(member->only);
+	pv_pool_free(queue, slot);
+	return true;
 }
 
 /* The device is done with the request, and with its entry of the CQ. */
 static pv_inline void pv_pool_finish(struct pv_queue *queue, const struct pv_slot *slot)
 {
-	pv_member(queue, slot->sequence)->done = true;
-	pv_drop_uses(queue, slot->sequence);
+	struct pv_member *member = pv_member(queue, slot->sequence);
+
+	member->done = true;
+	if (member->only)
+		pv_drop_use(member->only);
+	else
+		pv_drop_uses(queue, slot->sequence);
 	if (pv_unlikely(!slot->signaled))
 		__atomic_fetch_add(queue->cq_room, 1, __ATOMIC_RELAXED);
 }

@@ -278,7 +278,8 @@ static pv_noinline int
 pv_post_one_addressed(struct pv_queue *queue, const struct pv_request *request, enum pv_key_check key_check,
 		      struct pv_post_status *report)
 {
-	const int outcome = pv_post_addressed_as(queue, request, 1, key_check, report);
+	const int outcome = queue->any_order ? pv_post_addressed_as(queue, request, 1, key_check, true, report) :
+					       pv_post_addressed_as(queue, request, 1, key_check, false, report);
 
 	return pv_unlikely(outcome == PV_FULL) ? pv_post_other_send(queue, request, key_check, report) : outcome;
 }

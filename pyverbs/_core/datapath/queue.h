@@ -44,8 +44,11 @@ struct pv_waiter {
 	struct ibv_wc wc;
 };
 
+struct pv_use;
+
 /* What else a slot has where requests complete in any order. */
 struct pv_member {
+	struct pv_use *only;		/* if it names just one object; its list of uses is then not read */
 	struct pv_member *previous;	/* the request before it, if that is unsignaled and still has its slot */
 	struct pv_member *leader;	/* the signaled request that has completed, and waits for this one */
 	uint32_t vendor_err;		/* this and the next are of its completion */
@@ -58,8 +61,6 @@ struct pv_peer {
 	uint64_t key;		/* a Q_Key, or a DC target's */
 	uint32_t qpn;
 };
-
-struct pv_use;
 
 struct pv_queue {
 	const struct pv_handle *handle;	/* of the one below that is set */

@@ -109,6 +109,26 @@ static pv_inline int pv_retire_run(struct pv_queue *queue, struct ibv_wc *wcs, u
 	return count;
 }
 
+/* pv_retire_run() for a pool. */
+static pv_inline int pv_retire_lone_run(struct pv_queue *queue, struct ibv_wc *wcs, int count)
+{
+	struct ibv_wc *wc = wcs;
+
+	for (; wc != wcs + count; wc++) {
+		const uint32_t sequence = (uint32_t)wc->wr_id;
+		const struct pv_slot *slot = pv_slot(queue, sequence);
+		const uint64_t wr_id = slot->wr_id;	/* first: once it is free, a post may take it */
+		const enum ibv_wc_opcode opcode = queue->receives ? wc->opcode : (enum ibv_wc_opcode)slot->wc_opcode;
+
+		if (pv_unlikely(wc->wr_id != (queue->token | slot->sequence) || wc->status | slot->visibility || !slot->live) ||
+		    !pv_pool_free_lone(queue, sequence))
+			break;
+		wc->wr_id = wr_id;
+		wc->opcode = opcode;
+	}
+	return wc - wcs;
+}
+
 /* Makes `wc` the completion of a request in a pool. Returns whether it shows in the CQ. */
 static pv_inline bool pv_report_pooled(struct pv_queue *queue, const struct pv_slot *slot, struct ibv_wc *wc)
 {

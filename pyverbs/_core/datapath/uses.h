@@ -145,15 +145,19 @@ static pv_inline void pv_count_uses(const struct pv_queue *pool, uint32_t sequen
 		(*uses)->count += step;
 }
 
+static pv_inline void pv_drop_use(struct pv_use *use)
+{
+	const bool held = use->keep;	/* first: a post may free one that is idle */
+
+	pv_store(use->over, use->over + 1);
+	if (pv_unlikely(held) && !pv_in_use(use))
+		pv_release(use);
+}
+
 static pv_inline void pv_drop_uses(const struct pv_queue *pool, uint32_t sequence)
 {
-	for (struct pv_use **uses = pv_slot_uses(pool, sequence), *use; (use = *uses); uses++) {
-		const bool held = use->keep;	/* first: a post may free one that is idle */
-
-		pv_store(use->over, use->over + 1);
-		if (pv_unlikely(held) && !pv_in_use(use))
-			pv_release(use);
-	}
+	for (struct pv_use **uses = pv_slot_uses(pool, sequence); *uses; uses++)
+		pv_drop_use(*uses);
 }
 
 static inline void pv_release_all(struct pv_link **held)
