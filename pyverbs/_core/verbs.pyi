@@ -1912,7 +1912,7 @@ def create_dci(
     cq: CQ,
     *,
     max_send_wr: _Int = 128,
-    max_send_sge: _Int = ...,
+    max_send_sge: _Int | None = None,
     max_inline_data: _Int | None = None,
     hold_gil: bool = False,
 ) -> Mlx5QP: ...

@@ -133,6 +133,8 @@ cdef AHAttr path_to(Context context, PathState state, Endpoint peer):
         path.is_global, path.sgid_index, path.dgid = 1, row.position, gid
         return path
     has_gid = peer.first != NO_GID
+    if not has_gid and context.res().is_efa:
+        raise ArgumentError("EFA reaches a peer by its GID, and the peer's endpoint has none; give it one")
     if has_gid and not port.lid and port.link_layer != IBV_LINK_LAYER_INFINIBAND:  # as on EFA
         path.is_global, path.sgid_index, path.dgid = 1, state.gid_index or 0, peer.first
         return path

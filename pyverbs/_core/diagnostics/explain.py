@@ -270,6 +270,9 @@ def post_refusal(qp: Any, opcode: int | None, code: int) -> tuple[type[PyverbsRD
         return UnsupportedError, errno.EOPNOTSUPP, "this iWARP device has no immediate data; put it in the message"
     if opcode in _ATOMICS and not qp.context.query_device().atomic_caps:
         return UnsupportedError, errno.EOPNOTSUPP, "the device lacks atomics"
+    if "srd_only" in quirks and qp.qp_state > e.IBV_QPS_SQD:
+        state = transitions.state_name(qp.qp_state)
+        return NotConnectedError, errno.ENOTCONN, f"the QP is in state {state}, where EFA takes no posts; make a new QP"
     if code == errno.ENOTCONN or (
         "refuses_posts_when_broken" in quirks and qp.query(e.IBV_QP_STATE)[0].qp_state > e.IBV_QPS_RTS
     ):
@@ -287,7 +290,7 @@ def not_on_srd(opcode: int) -> str:
         return "this EFA adapter has no RDMA read; send the data"
     if opcode in _ATOMICS:
         return "EFA has no atomics; let the memory's owner do it, on a message"
-    return f"EFA has no {name_of(e.ibv_wr_opcode, opcode)}; it sends, writes and reads"
+    return f"EFA has no opcode {name_of(e.ibv_wr_opcode, opcode)}; it sends, writes and reads"
 
 
 def cannot_modify(context: Any, qp_type: int, state: int, attr: Any, mask: int, code: int) -> PyverbsRDMAError:

@@ -234,9 +234,10 @@ cdef Mlx5QP create_dc(object pd, object cq, object srq, QPCap cap, Mlx5DVDCInitA
     return qp
 
 
-def create_dci(pd, cq, *, max_send_wr=128, max_send_sge=DEFAULT_SGES, max_inline_data=None, bint hold_gil=False):
+def create_dci(pd, cq, *, max_send_wr=128, max_send_sge=None, max_inline_data=None, bint hold_gil=False):
     """Returns a DC initiator: a QP that reaches any DC target, named by `to=` or else by its last connect()."""
-    cap = QPCap(max_send_wr, 0, max_send_sge, 0, 0 if max_inline_data is None else max_inline_data)
+    cap = QPCap(max_send_wr, 0, DEFAULT_SGES if max_send_sge is None else max_send_sge, 0,
+                0 if max_inline_data is None else max_inline_data)
     return create_dc(pd, cq, None, cap, Mlx5DVDCInitAttr(MLX5_DCI), hold_gil, max_inline_data is None)
 
 

@@ -1,7 +1,7 @@
 /* The ABI of libefa and libmlx5, as far as it is bound, and their functions as tables.
  *
  * It is written out here so that a build against any release's headers reaches the newest library.
- * tests/providers/test_abi.py holds it to the headers. */
+ * tests/core/providers/test_abi.py holds it to the headers. */
 #ifndef PV_VENDORS_H
 #define PV_VENDORS_H
 

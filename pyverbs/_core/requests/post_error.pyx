@@ -11,7 +11,10 @@ cdef object post_error(Handle target, const pv_queue *queue, int outcome, const 
     side = "recv" if queue.receives else "send"
     limit = f"max_{side}" if queue.qp else "max"
     kind = PyverbsRDMAError
-    if queue.keys == NULL:
+    if queue.keys == NULL and transport == (PV_QPT_DCI if queue.receives else PV_QPT_DCT):
+        cause = ("a DC initiator receives nothing; post to the SRQ of a target" if queue.receives else
+                 "a DC target only answers; send through an initiator, from create_dci()")
+    elif queue.keys == NULL:
         cause = f"this QP has no {side} queue{'; post to its SRQ or WQs' if queue.receives else ''}"
     elif outcome == PV_FULL or outcome == PV_PROVIDER and abs(report.error) == c.ENOMEM:  # an old librxe negates it
         kind, code = QueueFullError, c.ENOMEM
@@ -32,8 +35,6 @@ cdef object post_error(Handle target, const pv_queue *queue, int outcome, const 
         cause = ("EFA carries requests out in any order, so it has no fence; wait for the earlier ones to complete"
                  if request.flags & IBV_SEND_FENCE else
                  "EFA has no solicited events, nor any flag but signaled and inline; use immediate data as a mark")
-    elif outcome == PV_PROVIDER and queue.any_order and state > IBV_QPS_RTS:
-        cause = f"the QP is in state {transitions.state_name(state)}, where EFA takes no posts; make a new QP"
     elif outcome == PV_SHORT_ATOMIC:
         cause = "an atomic returns 8 bytes, and its SGE has fewer; make it 8 long"
     elif outcome == PV_SCATTERED:
@@ -60,8 +61,8 @@ cdef object post_error(Handle target, const pv_queue *queue, int outcome, const 
         cause = "a bind needs an open MW and an open MR of the QP's own PD; give it those with set_bind_wr()"
     elif outcome == PV_NO_MEMORY:
         code, cause = c.ENOMEM, "the process is out of memory"
-    elif outcome == PV_TOO_MANY_SGES and queue.any_order and request.num_sge <= queue.max_sge:
-        cause = f"it has {request.num_sge} SGEs and EFA reads and writes {queue.max_read_sge}; post one for each"
+    elif outcome == PV_TOO_MANY_SGES and queue.any_order and (fault := efa_sge_fault(<QP>target, queue, request)):
+        cause = fault
     elif outcome == PV_TOO_MANY_SGES and request.num_sge <= queue.max_sge:
         cause = (f"it has {request.num_sge} SGEs and this device reads into {queue.max_read_sge} at most (max_sge_rd); "
                  "post a read for each")
@@ -80,6 +81,15 @@ cdef object post_error(Handle target, const pv_queue *queue, int outcome, const 
     error = kind(f"Failed to post {side}{done}: {cause}", code)
     error.posted = report.posted
     return error
+
+
+cdef str efa_sge_fault(QP qp, const pv_queue *queue, const pv_request *request):
+    """None if a QP could be made that takes so many."""
+    cdef ContextResource context = qp.res().context
+    if not queue.receives and request.opcode not in (IBV_WR_SEND, IBV_WR_SEND_WITH_IMM):
+        return f"it has {request.num_sge} SGEs and EFA reads and writes {queue.max_read_sge}; post one for each"
+    most = context.efa.max_rq_sge if queue.receives else context.efa.max_sq_sge
+    return f"it has {request.num_sge} SGEs and EFA takes {most}; use fewer buffers" if request.num_sge > most else None
 
 
 cdef str size_fault(const pv_queue *queue, int outcome, const pv_request *request):
