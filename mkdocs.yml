@@ -34,6 +34,8 @@ nav:
           - guide/dat-extensions.md
       - Adapters and fabrics:
           - guide/providers.md
+          - guide/efa.md
+          - guide/mlx5.md
           - guide/extensions.md
           - guide/fabric-check.md
           - guide/mad.md
@@ -59,6 +61,7 @@ nav:
       - reference/api/requests.md
       - reference/api/errors.md
       - reference/api/flow.md
+      - reference/api/providers.md
       - reference/api/cm.md
       - reference/api/rdmav.md
       - reference/api/mad.md

@@ -1,6 +1,11 @@
+import os
+import subprocess
+from pathlib import Path
+
 import pytest
 
 from pyverbs import enums as e
+from tests.support.interpreters import ROOT
 from tests.support.pairs import Side, connect
 
 
@@ -32,3 +37,13 @@ def verb(request, srd):
     if not srd[0].qp.send_ops & getattr(e, f"IBV_QP_EX_WITH_RDMA_{request.param.upper()}"):
         pytest.skip(f"this EFA, or its libefa, lacks RDMA {request.param}")
     return request.param
+
+
+@pytest.fixture(scope="session")
+def headers():
+    """The include folder of rdma-core 65."""
+    found = subprocess.run([ROOT / "tools/conda.sh", "rdma-core=65"], capture_output=True, text=True, check=False)
+    if found.returncode == 69 and not os.getenv("CI"):
+        pytest.skip(found.stderr)
+    assert found.returncode == 0, found.stderr
+    return Path(found.stdout.strip(), "include")

@@ -8,6 +8,7 @@ import gc
 import pickle
 import random
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -217,6 +218,35 @@ def test_unsignaled_requests_never_overrun_a_small_cq(pd, verb):
         getattr(a.qp, verb)(a.mr[:8], b.remote)
 
 
+def test_unsignaled_requests_past_the_spare_entries_are_refused_until_some_complete(pd):
+    a, b = connect(Side(pd, cqe=1, max_send_wr=2048), Side(pd, cqe=2048, max_recv_wr=2048))
+    with pytest.raises(v.QueueFullError, match="spare entry of the CQ"):
+        for posted in range(2048):  # noqa: B007
+            a.qp.send(a.mr[:1], signaled=False)
+    for _ in range(posted + 2):
+        b.qp.recv(b.mr)
+    b.reap(posted)
+    a.qp.send(a.mr[:1], wait=True)
+    a.qp.send(a.mr[:1], signaled=False)
+    assert posted >= 1024 and b.reap(2) and is_quiet(a)
+
+
+def test_threads_share_a_qp(pd, verb):
+    a, b = connect(Side(pd), Side(pd))
+
+    def work(wr_id):
+        for _ in range(100):
+            dropped(pd, lambda mr: getattr(a.qp, verb)(mr, b.remote, signaled=False), 8)
+            getattr(a.qp, verb)(a.mr[:8], b.remote, wr_id=wr_id)
+            getattr(a.qp, verb)(a.mr[:8], b.remote, wait=True, timeout=PATIENCE)
+
+    with ThreadPoolExecutor(3) as pool:
+        jobs = pool.map(work, range(3))
+        seen = [wc.wr_id for wc in a.reap(300)]
+        list(jobs)
+    assert sorted(seen) == sorted([0, 1, 2] * 100) and is_quiet(a)
+
+
 def test_a_wait_that_times_out_leaves_the_request_holding_its_buffer(pd, srd):
     a, b = srd
     buffer = Buffer(b"late")
@@ -272,6 +302,21 @@ def test_one_valid_sge(srd, verb):
     assert b.reap()[0].imm == 3
     with pytest.raises(v.PyverbsRDMAError, match="2 SGEs and EFA reads and writes 1"):
         getattr(a.qp, verb)([a.mr[:4], a.mr[8:12]], b.remote)
+
+
+def test_other_mistakes_are_named(srd):
+    a, b = srd
+    with pytest.raises(v.PyverbsRDMAError, match=r"9 SGEs and EFA takes \d; use fewer"):
+        a.qp.send([a.mr[:1]] * 9)
+    with pytest.raises(v.UnsupportedError, match="EFA has no opcode 31"):
+        a.qp.post_send(v.SendWR(opcode=31))
+    with pytest.raises(v.ArgumentError, match="by its GID, and the peer's endpoint has none"):
+        a.qp.connect(v.Endpoint(1))
+    a.qp.modify(v.QPAttr(e.IBV_QPS_ERR), e.IBV_QP_STATE)
+    for post in (a.qp.send, a.qp.recv):
+        with pytest.raises(v.NotConnectedError, match="state ERR"):
+            post(a.mr[:1])
+    assert is_quiet(b)
 
 
 def test_short_receives(pd):
