@@ -280,7 +280,7 @@ def test_peers_that_are_not_ready_do_not_hide_a_dead_one(ctx, pd, need, signaled
         qp, peer = (pd.create_qp(each, max_send_wr=2, max_recv_wr=1) for each in (cq, far))
         ours, theirs = qp.endpoint(), peer.endpoint()
         qp.connect(theirs, grace=0, keepalive=0.05)
-        peer.connect(ours, min_rnr_timer=0)
+        peer.connect(ours, min_rnr_timer=27)  # 123 ms: soft-RoCE counts a wait past the ACK timeout as a retry
         qp.recv(mr, wr_id=number)
         pairs.append((qp, peer))
         if number < 20:
