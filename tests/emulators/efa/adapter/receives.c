@@ -17,7 +17,8 @@ static struct posted_receive take(struct work_queue *queue)
 
 	do {
 		next = ring[queue->taken++ % queue->size];
-		taken.id = next.id;
+		if (next.first)	/* the others have 0 */
+			taken.id = next.id;
 		taken.buffers[taken.count++] = (struct buffer){ next.length, next.key, next.address };
 	} while (!next.last && taken.count < RECEIVE_SGES && posted(queue));
 	return taken;
