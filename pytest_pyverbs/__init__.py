@@ -63,5 +63,5 @@ def rdma_pair_factory(rdma_context: "Context") -> Callable[..., "Pair"]:
 
 @pytest.fixture
 def rdma_pair(rdma_pair_factory: Callable[..., "Pair"]) -> "Pair":
-    """Two connected RC QPs, as `client, server`; each has .qp, .cq, .pd, .buffer, .mr, .remote and .wait()."""
+    """Two connected QPs, as `client, server`; each has .qp, .cq, .pd, .buffer, .mr, .remote and .wait()."""
     return rdma_pair_factory()

@@ -16,7 +16,7 @@ class Side:
     Attributes:
         qp, cq, pd: Its own. The CQ takes both sends and receives.
         buffer: A bytearray, which starts as zeros.
-        mr: The buffer, registered for remote writes, reads and, if the device has them, atomics.
+        mr: The buffer, registered for those of remote writes, reads and atomics that the device has.
         remote: The RemoteBuffer by which the other side reaches it.
     """
 
@@ -28,7 +28,8 @@ class Side:
         self.qp = self.pd.create_qp(self.cq, **options)
         self.buffer = bytearray(size)
         atomic = device.atomic_caps != e.IBV_ATOMIC_NONE
-        self.mr = self.pd.register(self.buffer, remote_write=True, remote_read=True, atomic=atomic)
+        write, read = (bool(self.qp.send_ops & op) for op in (e.IBV_QP_EX_WITH_RDMA_WRITE, e.IBV_QP_EX_WITH_RDMA_READ))
+        self.mr = self.pd.register(self.buffer, remote_write=write, remote_read=read, atomic=atomic)
         self.remote = self.mr.remote()
 
     def wait(self, timeout: float | None = 10, *, check: bool = True) -> pyverbs.WC:

@@ -2,6 +2,7 @@
 
 from pyverbs._core.cm.address import AddrInfo, format_address, lookup
 from pyverbs._core.cm.cmid import CMID, CMEvent, CMEventChannel, UDParam
+from pyverbs._core.cm.devices import has_cm, require_cm
 from pyverbs._core.cm.errors import AddressError, RefusedError, ResetError, UnreachableError
 from pyverbs._core.cm.params import ConnOptions, ConnParam, JoinMCAttrEx
 from pyverbs._support.deadline import Deadline
@@ -21,5 +22,7 @@ __all__ = [
     "UDParam",
     "UnreachableError",
     "format_address",
+    "has_cm",
     "lookup",
+    "require_cm",
 ]

@@ -29,6 +29,7 @@ from pyverbs.cmid import (
     RefusedError,
     UnreachableError,
     format_address,
+    require_cm,
 )
 from pyverbs.connection import greeting
 from pyverbs.connection.datapath.native import MOST_INLINE, RECV_DEPTH, SEND_DEPTH, RawConnection, Timer
@@ -116,7 +117,11 @@ class Dialer:
     """Tries each address in turn. If `persistent`, it asks again whenever the CM tires of a slow listener."""
 
     def __init__(self, addresses: list[Address], options: Options, persistent: bool) -> None:
-        self._channel = CMEventChannel()
+        try:
+            self._channel = CMEventChannel()
+        except PyverbsRDMAError:
+            require_cm("connect")
+            raise
         self._steps = _dial(self._channel, addresses, options, persistent)
 
     def fileno(self) -> int:
@@ -148,6 +153,7 @@ def _dial(
                 remaining.append(address)
             else:
                 failures.append(error)
+    require_cm("connect")
     # A host that answered says more than an address with no device.
     raise next((error for error in failures if isinstance(error, RefusedError | NoAnswerError)), failures[0])
 
@@ -218,6 +224,7 @@ class Acceptor:
         self._answered: OrderedDict[CMID, tuple[RawConnection, float]] = OrderedDict()
         self._outcomes: deque[RawConnection | PyverbsError] = deque()
         with contextlib.ExitStack() as undo, descriptor_errors("listen"):
+            require_cm("listen")  # the kernel would let it listen on "::", for nobody
             self._channel = undo.enter_context(CMEventChannel())
             self._timer, self._epoll = Timer(), undo.enter_context(select.epoll())
             for descriptor in (self._channel, self._timer):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from pyverbs.cmid import require_cm
 from pyverbs.dat._engine import naming, wire
 from pyverbs.dat._engine.adapter import Adapter
 from pyverbs.dat._engine.resource import Resource
@@ -70,6 +71,7 @@ class IA(Handle):
         with translated():
             self.context, bound_to = naming.open_adapter(name)
             try:
+                require_cm("open a DAT adapter", self.context.name)
                 adapter = Adapter(self, self.context, bound_to)
                 self.name, self.address = name or self.context.name, adapter.address
                 self.provider = Provider(self.context)

@@ -5,6 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 HERE = Path(__file__).parent
 MLX5 = str(HERE / "mlx5/run")
 EFA = str(HERE / "efa/run")
@@ -22,3 +24,12 @@ def emulator(run, stderr=None, **variables):
         environment = dict(line.split("=", 1) for line in holder.stdout.read().split("\0")[:-1])
         assert environment, f"{run} did not start"
         yield environment
+
+
+def rdma_core(release):
+    """The variables that put the EFA emulator over that release from conda-forge. Skips if it cannot be had."""
+    done = subprocess.run([HERE / "../../tools/conda.sh", f"rdma-core={release}"], capture_output=True, text=True)
+    if done.returncode == 69 and not os.environ.get("CI"):
+        pytest.skip(done.stderr)
+    assert not done.returncode, done.stderr
+    return {"MOCK_RDMA_CORE": release}

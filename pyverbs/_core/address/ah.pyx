@@ -62,6 +62,9 @@ cdef class AH(Handle):
         cdef int error = c.EINVAL
         if "cm_only" in res.pd.context.quirks:
             raise UnsupportedError("Failed to create AH: an iWARP device has no datagrams; use a connection")
+        if answer and "no_grh" in res.pd.context.quirks:
+            raise UnsupportedError("Failed to create AH: EFA does not say where a datagram came from; exchange "
+                                   "qp.endpoint() beforehand, and answer with to=")
         if has_port(res.pd.context, port if answer else path.port_num):
             with nogil:
                 error = pv_enter(&res.handle) or pv_created(

@@ -1,6 +1,11 @@
-"""The Context and the default PD that all ids on one device share."""
+"""The Context and the default PD that all ids on one device share, and the devices that can have no ids."""
 
-from pyverbs._core.verbs import PD, Context
+import os
+
+from pyverbs._core.verbs import PD, Context, get_device_list
+from pyverbs._support.errors import PyverbsError, UnsupportedError
+
+_CM_TRANSPORTS = (0, 1)  # InfiniBand, which RoCE counts as, and iWARP: the kernel's CM takes no other
 
 
 class SharedContext(Context):
@@ -15,6 +20,32 @@ class SharedPD(PD):
 
 _contexts: dict[str, SharedContext] = {}
 _domains: dict[str, SharedPD] = {}
+
+
+def has_cm(name: str) -> bool:
+    """Whether RDMA CM works with the device of this name. It does not with EFA."""
+    return name not in _without_cm(only=name)
+
+
+def require_cm(action: str, name: str | None = None) -> None:
+    """Raises UnsupportedError, with what to use, if RDMA CM works with none of the devices, or not with this one."""
+    if names := _without_cm(only=name):
+        raise UnsupportedError(
+            f"Failed to {action}: that needs RDMA CM and RC queue pairs, and {', '.join(names)}, like any EFA, has "
+            "neither. Use pyverbs.transfer, which meets over TCP, or exchange qp.endpoint() yourself and call "
+            "qp.connect() on both sides"
+        )
+
+
+def _without_cm(only: str | None) -> list[str]:
+    """The names of the devices, unless one of them has it."""
+    try:
+        devices = [device for device in get_device_list() if only in (None, os.fsdecode(device.name))]
+    except PyverbsError:  # the software device needs no list, and for any other the caller's next step says why
+        return []
+    if any(device.transport_type in _CM_TRANSPORTS for device in devices):
+        return []
+    return [os.fsdecode(device.name) for device in devices]
 
 
 def context_of(name: str) -> Context:

@@ -3,6 +3,7 @@
 import errno
 
 from pyverbs import librdmacm_enums as ce
+from pyverbs._core.cm.devices import require_cm
 from pyverbs._core.diagnostics import explain
 from pyverbs._support.errors import PyverbsRDMAError
 
@@ -40,6 +41,8 @@ _ADDRESS_FAULTS = {
 
 
 def address_failure(action: str, code: int) -> PyverbsRDMAError:
+    if code in (errno.ENODEV, errno.EADDRNOTAVAIL):
+        require_cm(action)
     if code in _ADDRESS_FAULTS:
         return AddressError(f"Failed to {action}: {_ADDRESS_FAULTS[code]}", code)
     return step_failure(action, code, "an id is bound or resolved only once, with addresses of one family")

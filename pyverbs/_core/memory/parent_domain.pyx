@@ -112,6 +112,7 @@ cdef class ParentDomain(PD):
         if res.failed(error):
             unprotected = mask & ~ALLOCATOR_MASK and error in (c.EINVAL, c.EOPNOTSUPP)
             raise refused(res.context, "allocate a parent domain", c.EOPNOTSUPP if unprotected else error,
-                          "unprotected memory for confidential guests" if unprotected else "parent domains")
+                          "unprotected memory for confidential guests" if unprotected else
+                          "parent domains" if res.allocator is None else "parent domains with an allocator")
         self.adopt(owner)
         self.context = context

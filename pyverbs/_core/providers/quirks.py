@@ -183,6 +183,11 @@ TABLE = {
         "Requests complete in any order, a read is reported as a send, and a peer's refusal leaves the QP working. "
         "Each request keeps its slot and its buffers until its own completion, which gets the right opcode.",
     ),
+    "no_grh": Quirk(
+        "efa",
+        "A datagram comes without its GRH, and an AH made from its completion leads nowhere. AH(wc=...) and "
+        "mad.redirect() raise UnsupportedError.",
+    ),
     "leaves_completions": Quirk(
         "efa",
         "A QP that is reset or destroyed leaves its completions in the CQ, where they fail a poll or are taken for "

@@ -268,6 +268,8 @@ def redirect(
         raise ArgumentTypeError(f"qp must be a pyverbs.QP, not {type(qp).__name__}")
     if qp.qp_type != e.IBV_QPT_UD:
         raise ArgumentError("MADs are datagrams; create the QP with qp_type=IBV_QPT_UD")
+    if "no_grh" in qp.context.quirks:
+        raise pyverbs.UnsupportedError("EFA does not say where a datagram came from, so an agent could not answer it")
     limits, pairs = check_options(limits, send_handler, recv_handler), rmpp_pairs(rmpp, None)
     with _attaching:
         if qp in _last_agents:

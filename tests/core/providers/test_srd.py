@@ -14,6 +14,7 @@ import pytest
 
 import pyverbs as v
 from pyverbs import enums as e
+from pyverbs import mad
 from pyverbs.pages import Pages, PageTransfer
 from tests.support.pairs import PATIENCE, Side, connect
 
@@ -404,3 +405,15 @@ def test_random_traffic_is_accounted_for(pd, verb, seed):
     while len(seen) < len(signaled | bad):
         reap()
     assert sorted(seen) == sorted(signaled | bad) and is_quiet(a)
+
+
+def test_no_grh(pd):
+    a = Side(pd, qp_type=e.IBV_QPT_UD)
+    own = a.qp.endpoint()
+    a.qp.recv(a.mr, wr_id=1)
+    a.qp.send(b"?", inline=True, to=own, wait=True)
+    (question,) = a.reap()
+    assert not question.wc_flags & e.IBV_WC_GRH
+    for call in (lambda: v.AH(pd, wc=question, grh=a.mr), lambda: mad.redirect(a.qp)):
+        with pytest.raises(v.UnsupportedError, match="where a datagram came from"):
+            call()
