@@ -59,8 +59,12 @@ def open_ports(names: Sequence[str] | None) -> tuple[list[pyverbs.PD], list[Port
 
 
 def _fabric(context: pyverbs.Context, port: int) -> str:
-    if context.name == "shm0" or "cm_only" in context.quirks:
-        return "shm" if context.name == "shm0" else "iWARP"
+    if context.name == "shm0":
+        return "shm"
+    if "cm_only" in context.quirks:
+        return "iWARP"
+    if "srd_only" in context.quirks:
+        return "EFA"
     layers: dict[int, str] = {e.IBV_LINK_LAYER_INFINIBAND: "InfiniBand", e.IBV_LINK_LAYER_ETHERNET: "RoCE"}
     return layers.get(context.query_port(port).link_layer, "other")
 

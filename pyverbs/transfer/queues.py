@@ -62,6 +62,8 @@ class QueuePair:
         """The target's one step."""
         if self._port.fabric != "iWARP":
             self.qp.connect(_endpoint(request), port=self._port.number, keepalive=None)
+            if self._port.fabric == "EFA":
+                self.qp.recv([])
             return self.qp.endpoint().to_bytes().hex()
         listener, token = self._own(_bound(self._port, local_host)), os.urandom(16)
         listener.listen(16)
@@ -83,7 +85,10 @@ class QueuePair:
         """The initiator's last step, which blocks. Connecting by endpoints sends nothing, so it tries the path."""
         if self._port.fabric != "iWARP":
             self.qp.connect(_endpoint(answer), keepalive=None)
-            self.qp.write([], _NOWHERE, wait=True, timeout=SETUP_SECONDS)
+            if self._port.fabric == "EFA":  # where even an empty write needs a valid key, and some have no writes
+                self.qp.send([], wait=True, timeout=SETUP_SECONDS)
+            else:
+                self.qp.write([], _NOWHERE, wait=True, timeout=SETUP_SECONDS)
             return
         (host, port), token = answer
         with _bound(self._port, local_host) as bound:

@@ -91,7 +91,7 @@ class RemoteRegion:
             ) from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RemoteRegion.from_bytes, (self.to_bytes(),)
+        return _from_bytes, (self.to_bytes(),)
 
     def __eq__(self, other: object) -> bool:
         return self.to_bytes() == other.to_bytes() if isinstance(other, RemoteRegion) else NotImplemented
@@ -133,3 +133,8 @@ def _parse(body: bytes) -> tuple[bytes, bytes, Geometry, list[Keys], bool, bool]
         raise ValueError("bytes are left over")
     rows = [Keys(far, tuple(one[at] if one else None for one in columns)) for at, far in enumerate(distances)]
     return engine_id, region_id, Geometry(layouts), rows, bool(access & _WRITE), bool(access & _READ)
+
+
+def _from_bytes(data: bytes) -> RemoteRegion:
+    """For pickles. cloudpickle, which Ray and Dask use, would copy a class method with all that it refers to."""
+    return RemoteRegion.from_bytes(data)

@@ -147,7 +147,11 @@ class Scheduler:
                 if transfer.drained:
                     self._retire(work, transfer)
                 elif transfer.ended and (error := _error_of(transfer)):
-                    work.shares[transfer].fail(error)
+                    if isinstance(error, pyverbs.UnsupportedError):  # nothing was posted, and the path is sound
+                        work.error = work.error or error
+                        self._retire(work, transfer)
+                    else:
+                        work.shares[transfer].fail(error)
             if work.shares or work.ended or work.finishing:
                 return
             if work.error:
