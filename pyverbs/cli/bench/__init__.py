@@ -20,6 +20,7 @@ from pyverbs.cli.bench.datapath import DEPTH
 from pyverbs.cli.bench.report import Report, Result
 from pyverbs.cli.bench.server import serve
 from pyverbs.cli.common import rendezvous
+from pyverbs.cli.common.abilities import Abilities
 from pyverbs.cli.common.options import integer, seconds
 from pyverbs.cli.common.output import CommandError, note, print_json, print_line, progress, size_text
 
@@ -73,6 +74,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--plot", type=Path, metavar="FILE", help="also draw the results, in a .png, .svg or .pdf file")
 
 
+def _possible(cases: list[tuple[str, int]], abilities: Abilities, args: argparse.Namespace) -> list[tuple[str, int]]:
+    for operation in dict(cases):
+        asked = [size for name, size in cases if name == operation]
+        if beyond := [size for size in asked if abilities.why_not(operation, size)]:
+            reason = abilities.why_not(operation, beyond[0])
+            if args.operations and (args.sizes or beyond == asked):
+                raise CommandError(reason)
+            note(f"{operation}s{f' from {size_text(beyond[0])} up' * (beyond != asked)} are left out: {reason}")
+            cases = [(name, size) for name, size in cases if name != operation or size not in beyond]
+    return cases
+
+
 def _measure(control: Control, args: argparse.Namespace) -> Report:
     """What was asked for by name must run; of the defaults, what cannot is left out with a note."""
     cases = [
@@ -82,7 +95,8 @@ def _measure(control: Control, args: argparse.Namespace) -> Report:
     ]
     most = max(size for _, size in cases)
     client = Client(control, most if args.sizes else ATOMIC_SIZE, most, args.spin)
-    if client.max_size < most:
+    cases = _possible(cases, client.abilities, args)
+    if any(size > client.max_size for _, size in cases):
         limit = size_text(client.max_size)
         note(f"sizes over {limit} are left out: one side cannot register more; raise `ulimit -l` on both")
         cases = [(operation, size) for operation, size in cases if size <= client.max_size]
@@ -91,6 +105,8 @@ def _measure(control: Control, args: argparse.Namespace) -> Report:
             raise CommandError("one of the devices has no atomics")
         note("atomics are left out: one of the devices has none")
         cases = [(operation, size) for operation, size in cases if operation not in ATOMICS]
+    if not cases:
+        raise CommandError("nothing is left to measure; give smaller --sizes")
 
     budget, results = Budget(args.duration, args.count), []
     with progress(len(cases)) as announce:
@@ -105,6 +121,8 @@ def _measure(control: Control, args: argparse.Namespace) -> Report:
 def _measure_pages(control: Control, args: argparse.Namespace) -> Report:
     client, results = paged.Client(control, args.device is None, args.pages), []
     cases = [(name, size) for name in args.operations or paged.OPERATIONS for size in args.sizes or paged.DEFAULT_SIZES]
+    if not (cases := _possible(cases, client.abilities, args)):
+        raise CommandError("--pages needs RDMA write or read, and this device has neither")
     with progress(len(cases)) as announce:
         for operation, size in cases:
             announce(f"{operation}, {size_text(size)}")

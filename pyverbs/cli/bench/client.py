@@ -82,7 +82,8 @@ class Client:
         self._datapath = datapath = DataPath(control, least, most, spin_us / 1e6)
         hello = least, len(datapath.mr), spin_us
         self._most_sends = MAX_ROUND  # a round
-        if through_cm := connect.needs_cm(control):
+        through_cm = connect.needs_cm(control)
+        if through_cm or control.over_tcp:
             # A send that finds no receive ends an iWARP connection, and elsewhere waits the CM's 655 ms.
             atomics, name, port, self._most_sends, buffer = control.request(
                 Kind.CM_HELLO, *hello, answer=Kind.CM_WELCOME
@@ -97,10 +98,13 @@ class Client:
             raise control.peer_error(f"sent a malformed WELCOME: {error}") from None
         self.max_size = self._remote.length
         control.check_range(self.max_size, least, len(datapath.mr), "its buffer's size")
-        if through_cm:
+        if control.over_tcp:
+            connect.over_tcp(control, datapath)
+        elif through_cm:
             connect.to_listener(control, datapath, port)
         else:
             connect.to_endpoint(control, datapath, endpoint)
+        self.abilities = datapath.abilities
         self.peer_device: str = name.rstrip(b"\0").decode(errors="replace")
         self.has_atomics: bool = atomics and control.has_atomics
         self._posted = 0
@@ -117,7 +121,7 @@ class Client:
         self._datapath.fill(ours, size)
         self._control.request(Kind.FILL, size, theirs)
         self._posted, self._counter = 0, int.from_bytes(theirs[:ATOMIC_SIZE], sys.byteorder)
-        with self._datapath.peer_failure_first():
+        with self._control.peer_failure_first():
             yield
         if operation == "fetch_add":
             sums = (self._counter + added for added in (self._posted - 1, self._posted))
@@ -135,6 +139,7 @@ class Client:
         self, into: "pyverbs.QP | pyverbs.SendBatch", operation: str, size: int, signaled: bool = True
     ) -> Callable[[], object]:
         local, remote, inline = self._datapath.mr[:size], self._remote[:size], self._datapath.fits_inline(size)
+        inline &= operation == "send" or self._datapath.qp.transport != "SRD"  # whose writes have no room for it
         counter = self._counter  # swapped for itself, so that every comparison succeeds
         return {
             "send": lambda: into.send(local, signaled=signaled, inline=inline),

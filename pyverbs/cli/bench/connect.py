@@ -3,12 +3,13 @@
 import pyverbs
 from pyverbs import libibverbs_enums as e
 from pyverbs import librdmacm_enums as ce
-from pyverbs.cli.bench.control import Control
+from pyverbs.cli.bench.control import Control, Kind
 from pyverbs.cli.bench.datapath import DataPath
+from pyverbs.cli.common.control import SHORTEST_RNR_TIMER
+from pyverbs.cli.common.tcp import TcpConnection
 from pyverbs.cmid import CMID, AddrInfo
 
 _PATH = e.IBV_QP_AV | e.IBV_QP_PKEY_INDEX | e.IBV_QP_TIMEOUT | e.IBV_QP_RETRY_CNT
-_SHORTEST_RNR_TIMER = 1  # a sender that outruns the receiver waits 10 us, not 640
 
 
 def needs_cm(control: Control) -> bool:
@@ -16,9 +17,20 @@ def needs_cm(control: Control) -> bool:
     return control.is_iwarp or bool(control.options.ece)
 
 
+def over_tcp(control: Control, datapath: DataPath) -> None:
+    datapath.abilities = control.join(datapath.qp, Kind.JOIN)
+    datapath.post_receives()
+
+
+def _chosen_path(control: Control) -> pyverbs.QPAttr:
+    if isinstance(control.conn, TcpConnection):
+        raise control.peer_error("sent a HELLO, which is not for TCP")
+    return control.conn.qp.query(_PATH)[0]
+
+
 def own_endpoint(control: Control, qp: pyverbs.QP) -> bytes:
     """With the GID and the partition that the CM chose, which are known to reach the peer."""
-    chosen = control.conn.qp.query(_PATH)[0]
+    chosen = _chosen_path(control)
     gid_index = chosen.ah_attr.sgid_index if chosen.ah_attr.is_global else None
     return qp.endpoint(port=control.ib_port, gid_index=gid_index, pkey_index=chosen.pkey_index).to_bytes()
 
@@ -29,14 +41,14 @@ def to_endpoint(control: Control, datapath: DataPath, endpoint: bytes) -> None:
         peer = pyverbs.Endpoint.from_bytes(endpoint)
     except ValueError as error:
         raise control.peer_error(f"sent a malformed endpoint: {error}") from None
-    chosen = control.conn.qp.query(_PATH)[0]
+    chosen = _chosen_path(control)
     datapath.qp.connect(
         peer,
         sl=chosen.ah_attr.sl,
         traffic_class=chosen.ah_attr.traffic_class or 0,
         timeout=chosen.timeout,
         retry_cnt=chosen.retry_cnt,
-        min_rnr_timer=_SHORTEST_RNR_TIMER,
+        min_rnr_timer=SHORTEST_RNR_TIMER,
     )
     datapath.post_receives()
 
@@ -55,7 +67,7 @@ def listen(control: Control) -> tuple[CMID, int]:
 
 
 def accept(control: Control, datapath: DataPath, listener: CMID) -> None:
-    with datapath.peer_failure_first(), listener:
+    with control.peer_failure_first(), listener:
         cmid = control.resources.enter_context(listener.get_request(control.timeout))
         cmid.attach_qp(datapath.qp)
         datapath.post_receives()
@@ -65,7 +77,7 @@ def accept(control: Control, datapath: DataPath, listener: CMID) -> None:
 def to_listener(control: Control, datapath: DataPath, port: int) -> None:
     (source, _), (destination, _) = _known(control.conn.local_address), _known(control.conn.peer_address)
     place = AddrInfo(src=source, dst=destination, dst_service=port)
-    with datapath.peer_failure_first():
+    with control.peer_failure_first():
         cmid = control.resources.enter_context(CMID(place, timeout=control.timeout, options=control.options))
         cmid.attach_qp(datapath.qp)
         datapath.post_receives()

@@ -12,7 +12,8 @@ CHECK    ->
 DONE     ->
 
 Where the QPs connect through RDMA CM, CM_HELLO and CM_WELCOME take the place of the first two. The client then connects
-to the port that CM_WELCOME names.
+to the port that CM_WELCOME names. Over TCP the same two come first, with no port. Each side then sends JOIN, with what
+its QP can do and its endpoint.
 
 With --pages, each measurement begins with PAGES, which the server answers with OFFER: its engine's port and secret, its
 devices and a region. READY is then the sign of life both ways, and CHECK covers the whole region.
@@ -45,6 +46,7 @@ class Kind(IntEnum):
     CM_WELCOME = 10
     PAGES = 11
     OFFER = 12
+    JOIN = 13
 
 
 class Role(IntEnum):
@@ -61,7 +63,7 @@ _LAYOUTS = {
     Kind.WELCOME: f">?64s{_ENDPOINT}{_BUFFER}",  # whether it has atomics, its device's name
     Kind.CM_HELLO: ">III",
     Kind.CM_WELCOME: f">?64sHI{_BUFFER}",  # in place of an endpoint: a port, and the most sends that a round may have
-    Kind.PAGES: ">II",  # pages a job, bytes a page
+    Kind.PAGES: ">II?",  # pages a job, bytes a page, whether they are to be read
     Kind.FILL: f">I{PATTERN_SIZE}s",  # bytes to fill, the pattern
     Kind.ROUND: ">BII",  # a Role, bytes a message, messages
     Kind.CHECK: ">I",  # bytes to sum

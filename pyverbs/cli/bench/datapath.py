@@ -1,15 +1,15 @@
 """One side's QP and buffer, and the loops that are timed."""
 
-import contextlib
 import errno
 import mmap
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import repeat
 from time import perf_counter_ns
 
 import pyverbs
 from pyverbs.cli.bench.control import Control
+from pyverbs.cli.common.abilities import Abilities
 from pyverbs.cli.common.output import CommandError, size_text
 
 DEPTH = 128  # requests in flight
@@ -38,7 +38,8 @@ class DataPath:
         self._recv_cq = pyverbs.CQ(pd.context, receives, hold_gil=True)
         self._out = pyverbs.Completions(DEPTH)
         self.qp = pd.create_qp(self._send_cq, self._recv_cq, max_send_wr=DEPTH, max_recv_wr=receives, hold_gil=True)
-        most = min(most, pd.context.query_port(control.ib_port).max_msg_sz)
+        self.abilities = Abilities.of(self.qp, control.ib_port)
+        most = min(most, max(self.abilities))
         if most < least:
             raise CommandError(f"a message on {control.device} holds at most {size_text(most)}")
         self._register(least, most)
@@ -48,12 +49,11 @@ class DataPath:
         self._unposted = receives
 
     def _register(self, least: int, size: int) -> None:
+        access = {"remote_write": bool(self.abilities.write), "remote_read": bool(self.abilities.read)}
         while True:
             self.memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
             try:
-                self.mr = self._control.conn.register(
-                    self.memory, remote_write=True, remote_read=True, atomic=self._control.has_atomics
-                )
+                self.mr = self._control.conn.pd.register(self.memory, atomic=self._control.has_atomics, **access)
             except pyverbs.PyverbsRDMAError as error:
                 if size == least or error.error_code not in (errno.ENOMEM, errno.EPERM, errno.EAGAIN):
                     raise
@@ -72,16 +72,6 @@ class DataPath:
 
     def fits_inline(self, size: int) -> bool:
         return size <= self.qp.max_inline_data
-
-    @contextlib.contextmanager
-    def peer_failure_first(self) -> Iterator[None]:
-        """When a peer gives up, our requests fail too. If it has said why, that is the better account."""
-        try:
-            yield
-        except (pyverbs.CompletionError, TimeoutError, ConnectionError):
-            with contextlib.suppress(pyverbs.PyverbsError):
-                self._control.receive_data(0)
-            raise
 
     def _reap(self, cq: pyverbs.CQ) -> int:
         count = cq.poll_into(self._out) or cq.wait(self._out, self._timeout, spin=self._spin)

@@ -12,7 +12,10 @@ def _welcome(control: Control, kind: Kind, least: int, most: int, spin_us: int, 
     datapath = DataPath(control, least, most, spin_us / 1e6, deep=kind is Kind.CM_HELLO)
     device = control.has_atomics, control.device.encode(errors="replace")
     buffer = datapath.mr.remote().to_bytes()
-    if kind is Kind.CM_HELLO:
+    if kind is Kind.CM_HELLO and control.over_tcp:
+        control.send_fields(Kind.CM_WELCOME, *device, 0, datapath.ready_for, buffer)
+        connect.over_tcp(control, datapath)
+    elif kind is Kind.CM_HELLO:
         listener, port = connect.listen(control)
         control.send_fields(Kind.CM_WELCOME, *device, port, datapath.ready_for, buffer)
         connect.accept(control, datapath, listener)
@@ -28,7 +31,7 @@ def _serve_round(control: Control, datapath: DataPath, role: int, size: int, cou
     control.check_range(size, 1, len(datapath.mr), "a size")
     control.check_range(count, 1, MAX_ROUND, "a count")
     control.send_fields(Kind.READY)
-    with datapath.peer_failure_first():
+    with control.peer_failure_first():
         if role == Role.ECHO:
             datapath.echo(size, count)
         elif role == Role.RECEIVE:

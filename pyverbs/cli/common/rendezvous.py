@@ -6,20 +6,23 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import pyverbs
+from pyverbs.cli.common import tcp
 from pyverbs.cli.common.address import any_address, own_address
 from pyverbs.cli.common.affinity import apart_from
-from pyverbs.cli.common.control import ControlChannel
+from pyverbs.cli.common.control import AnyConnection, ControlChannel
 from pyverbs.cli.common.options import integer, seconds
 from pyverbs.cli.common.output import CommandError, note
-from pyverbs.cli.common.selection import open_chosen
-from pyverbs.cmid import ConnOptions, format_address
+from pyverbs.cli.common.selection import is_iwarp, open_chosen
+from pyverbs.cmid import ConnOptions, format_address, has_cm
 
 _STARTUP = 120  # seconds for a second interpreter to start, which is slow on a network disk or in an emulator
 
 C = TypeVar("C", bound=ControlChannel)
+_Listener: TypeAlias = "pyverbs.Listener | tcp.TcpListener"
+_Device: TypeAlias = pyverbs.Context | None  # the one to use if the sides meet over TCP; RDMA CM chooses its own
 
 
 def add_arguments(parser: argparse.ArgumentParser, port: int) -> None:
@@ -31,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser, port: int) -> None:
         "--listen", nargs="?", const="", metavar="ADDRESS", help="serve one client, on this address or all"
     )
     add = parser.add_argument
-    add("-p", "--port", type=integer(0, 65535), metavar="N", help=f"the server's RDMA CM port (default: {port})")
+    add("-p", "--port", type=integer(0, 65535), metavar="N", help=f"the server's RDMA CM or TCP port (default: {port})")
     add("-d", "--device", metavar="NAME", help="the device (default: the one that the address leads to)")
     add("--timeout", type=seconds(0.5, 86400), default=10.0, metavar="SECONDS", help="give up on a silent peer (10)")
     add("--call-back", action="store_true", help=argparse.SUPPRESS)  # how the second process is started
@@ -39,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser, port: int) -> None:
     add("--traffic-class", type=integer(0, 255), metavar="N", help="DSCP * 4 + ECN; on InfiniBand, the QoS class")
     add("--ack-timeout", type=integer(0, 31), metavar="N", help="send again after 4.096 us * 2**N; 0 waits for ever")
     add("--retry-cnt", type=integer(0, 7), metavar="N", help="how often, before the peer counts as lost (6)")
+    add("--tcp", action="store_true", help="meet over TCP, not RDMA CM (the default on a device without it: EFA)")
     add("--ece", action="store_true", help="negotiate the adapters' own options")
 
 
@@ -53,23 +57,27 @@ def _flags(options: ConnOptions) -> Iterator[str]:
 
 
 def _connect(
-    kind: type[ControlChannel], address: str, port: int, timeout: float, options: ConnOptions
-) -> "pyverbs.Connection":
+    kind: type[ControlChannel], address: str, port: int, timeout: float, options: ConnOptions, tcp_for: _Device
+) -> AnyConnection:
     try:
+        if tcp_for:
+            return tcp.connect(address, port, timeout, tcp_for)
         return pyverbs.connect(address, port, timeout, max_message_size=kind.MAX_MESSAGE, **vars(options))
     except (ConnectionRefusedError, TimeoutError) as error:
         cause = "it refused" if isinstance(error, ConnectionError) else f"no answer within {timeout:g} s"
-        hint = f"is `pyverbs {kind.COMMAND} --listen` running there?"
+        hint = f"is `pyverbs {kind.COMMAND} --listen{' --tcp' * bool(tcp_for)}` running there?"
         raise CommandError(f"cannot connect to {format_address((address, port))}: {cause}; {hint}") from None
 
 
-def _accept(kind: type[ControlChannel], address: str, port: int, options: ConnOptions) -> "pyverbs.Connection":
-    with pyverbs.listen(address, port, max_message_size=kind.MAX_MESSAGE, **vars(options)) as listener:
-        note(f"waiting for a client on {format_address(listener.address)}")
-        return listener.accept()
+def _listen(
+    kind: type[ControlChannel], address: str, port: int, options: ConnOptions, tcp_for: _Device
+) -> contextlib.closing[_Listener]:
+    if tcp_for:
+        return contextlib.closing(tcp.TcpListener(address, port, tcp_for))
+    return contextlib.closing(pyverbs.listen(address, port, max_message_size=kind.MAX_MESSAGE, **vars(options)))
 
 
-def _await_second_process(listener: "pyverbs.Listener", process: subprocess.Popen[str]) -> "pyverbs.Connection":
+def _await_second_process(listener: _Listener, process: subprocess.Popen[str]) -> AnyConnection:
     deadline = time.monotonic() + _STARTUP
     while process.poll() is None:
         with contextlib.suppress(TimeoutError):
@@ -88,13 +96,15 @@ def second_process(
     timeout: float,
     options: ConnOptions | None = None,
     apart: bool = False,
-) -> Iterator["pyverbs.Connection"]:
+    tcp_for: _Device = None,
+) -> Iterator[AnyConnection]:
     """Starts a server on this host. It calls us back, so it cannot be left waiting if we die."""
     # Our own module path, so that it runs this very package whatever the current directory holds.
     program = f"import sys; sys.path[:] = {sys.path!r}; from pyverbs.cli import main; sys.exit(main())"
     options = options or ConnOptions()
-    with pyverbs.listen(address, port, max_message_size=kind.MAX_MESSAGE, **vars(options)) as listener:
+    with _listen(kind, address, port, options, tcp_for) as listener:
         flags = ["--call-back", address, f"--port={listener.address[1]}", f"--timeout={timeout}", *_flags(options)]
+        flags += ["--tcp", f"--device={tcp_for.name}"] if tcp_for else []
         command = [sys.executable, "-c", program, kind.COMMAND, *flags]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, errors="replace") as server:
             try:
@@ -108,19 +118,34 @@ def is_server(args: argparse.Namespace) -> bool:
     return args.call_back or args.listen is not None
 
 
+def _meets_over_tcp(args: argparse.Namespace, device: str) -> bool:
+    if not args.tcp and has_cm(device):
+        return False
+    if is_iwarp(device):
+        raise CommandError(f"{device} is an iWARP device, whose QPs only RDMA CM connects; leave out --tcp")
+    if args.ece:
+        raise CommandError("only RDMA CM negotiates ECE, and these sides meet over TCP; leave out --ece")
+    return True
+
+
 @contextlib.contextmanager
 def open_control(kind: type[C], args: argparse.Namespace) -> Iterator[C]:
     """Gives the channel to the other side, in the way that the options of add_arguments() ask."""
     port = args.default_port if args.port is None else args.port
     options = _options(args)
     with open_chosen(args.device, None) as ctx, contextlib.ExitStack() as stack:
+        tcp_for = ctx if _meets_over_tcp(args, ctx.name) else None
         if args.address is not None:
-            conn = _connect(kind, args.address, port, args.timeout, options)
+            conn = _connect(kind, args.address, port, args.timeout, options, tcp_for)
         elif args.listen is not None:
-            conn = _accept(kind, args.listen or any_address(ctx), port, options)
+            with _listen(kind, args.listen or any_address(ctx), port, options, tcp_for) as listener:
+                note(f"waiting for a client on {format_address(listener.address)}")
+                conn = listener.accept()
         else:
             conn = stack.enter_context(
-                second_process(kind, own_address(ctx), args.port or 0, args.timeout, options, apart=True)
+                second_process(
+                    kind, own_address(ctx), args.port or 0, args.timeout, options, apart=True, tcp_for=tcp_for
+                )
             )
         if args.device not in (None, used := conn.pd.context.name):
             conn.close()

@@ -15,6 +15,7 @@ from pyverbs.cli.doctor.loopback import check_loopback
 from pyverbs.cli.doctor.nodes import explain_unusable
 from pyverbs.cli.doctor.planes import check_management_device
 from pyverbs.cli.doctor.ports import check_port
+from pyverbs.cmid import has_cm
 
 _Ports = list[tuple[str, int]]
 _UNUSED_PORT = ("port", "subnet-manager", "gid")
@@ -52,8 +53,11 @@ def _check_devices(only: str | None) -> Generator[Finding, None, _Ports]:
         # Many hosts have a port that nobody has cabled or given an address.
         unused = fit and found.level == "error" and found.check in _UNUSED_PORT
         yield found._replace(level="warning") if unused else found
-    if ports:
+    if any(has_cm(name) for name, _ in ports):
         yield host.check_connection_manager()
+    elif ports:
+        message = "EFA has no RDMA CM, so no listen(), connect() or DAT; transfer, ping and bench meet over TCP"
+        yield Finding("ok", "rdma-cm", message)
     return fit
 
 

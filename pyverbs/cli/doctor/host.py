@@ -65,12 +65,19 @@ def check_connection_manager() -> Finding:
     return Finding("ok", "rdma-cm", _where_loaded("librdmacm"))
 
 
+def _is_efa(device: Path) -> bool:
+    return system.read(device / "vendor") == "0x1d0f" and system.read(device / "device").startswith("0xefa")
+
+
 def _idle_adapters() -> Iterator[Finding]:
     for address in system.listing(bus := system.sysfs("bus/pci/devices")):
         driver = system.driver(bus / address)
         if module := _RDMA_MODULES.get(driver):
             message = f"the adapter at {address} has the driver {driver}, but the kernel has no RDMA device"
             yield Finding("error", "kernel", message, "Load its RDMA module:", (system.as_root(f"modprobe {module}"),))
+        elif _is_efa(bus / address):
+            message = f"the Elastic Fabric Adapter at {address} has no RDMA device"
+            yield Finding("error", "kernel", message, "Load its driver:", (system.as_root("modprobe efa"),))
         elif system.read(bus / address / "class").startswith(_INFINIBAND_CLASSES):
             message = f"the InfiniBand adapter at {address} has no working driver"
             commands = f"lspci -k -s {shlex.quote(address)}", system.as_root("dmesg")

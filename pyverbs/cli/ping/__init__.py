@@ -30,7 +30,7 @@ def _print_report(report: Report, as_json: bool) -> None:
         f"{report.count} operations of each kind, {report.size} bytes a message"
     )
     print_line()
-    rows = [["latency (us)", *report.latency_us["send"], "MB/s", "peak MB/s"]]
+    rows = [["latency (us)", *next(iter(report.latency_us.values())), "MB/s", "peak MB/s"]]
     for operation, percentiles in report.latency_us.items():
         rates = report.bytes_per_second.get(operation), report.peak_bytes_per_second.get(operation)
         label = "send + echo" if operation == "send" else operation
@@ -38,9 +38,14 @@ def _print_report(report: Report, as_json: bool) -> None:
         rows.append([label, *(f"{us:.1f}" for us in percentiles.values()), *megabytes])
     print_table(rows, numeric=True)
     print_line()
-    print_line(
-        "These are round trips of a connection, from listen() and connect(); `pyverbs bench` has the direct path."
-    )
+    if report.level == "connection":
+        print_line(
+            "These are round trips of a connection, from listen() and connect(); `pyverbs bench` has the direct path."
+        )
+    else:
+        print_line("These are round trips of the direct path. The two sides met over TCP, which carried no data.")
+    for operation, reason in report.left_out.items():
+        print_line(f"{operation.capitalize()}s were left out: {reason}.")
     if "fetch_add" not in report.latency_us:
         print_line("Atomics were left out: one of the devices has none.")
     print_line("All data arrived intact.")

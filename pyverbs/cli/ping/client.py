@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import perf_counter_ns
 from typing import TypeVar
 
@@ -10,11 +10,11 @@ from pyverbs.cli.common.output import CommandError
 from pyverbs.cli.common.percentiles import percentile
 from pyverbs.cli.ping.control import SEED_SIZE, Control, Hello, Kind
 from pyverbs.cli.ping.data import COUNTER_SIZE, Messages, verify_counter
+from pyverbs.cli.ping.direct import DEPTH, open_path
 
 T = TypeVar("T")
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
-_DEPTH = 16  # requests in flight while bandwidth is measured
 _LEAST_BURST, _MOST_BURSTS = 100, 10
 _PROGRESS_NS = 100_000_000
 
@@ -31,6 +31,7 @@ class Report:
     bytes_per_second: dict[str, float]
     peak_bytes_per_second: dict[str, float]
     level: str = "connection"
+    left_out: dict[str, str] = field(default_factory=dict)
 
 
 def percentiles(nanoseconds: list[int]) -> dict[str, float]:
@@ -41,15 +42,14 @@ def percentiles(nanoseconds: list[int]) -> dict[str, float]:
 
 class _Client:
     def __init__(self, control: Control, count: int, size: int) -> None:
-        self.control, self.conn, self.count, self.size = control, control.conn, count, size
+        self.control, self.count, self.size, pd = control, count, size, control.conn.pd
         seed = os.urandom(SEED_SIZE)
         self.messages, self.inbox = Messages(seed, size), bytearray(size)
-        self.pool_mr = self.conn.register(self.messages.pool)
-        self.inbox_mr = self.conn.register(
-            self.inbox, remote_write="read_needs_remote_write" in self.conn.pd.context.quirks
-        )
+        self.pool_mr = pd.register(self.messages.pool)
+        self.inbox_mr = pd.register(self.inbox, remote_write="read_needs_remote_write" in pd.context.quirks)
 
         control.send(Kind.HELLO, Hello(count, size, control.has_atomics, seed).to_bytes())
+        self.conn, self.receive, self.lacking = open_path(control, size)
         self.welcome = control.receive_welcome()
         buffer = self.welcome.buffer
         if buffer.length != COUNTER_SIZE + size:
@@ -72,7 +72,7 @@ class _Client:
 
     def echo(self, message: bytes, timeout: float) -> bytes:
         self.conn.send(message, timeout)
-        return self.control.receive_data()
+        return self.receive()
 
     def sends(self) -> dict[str, list[int]]:
         times: list[int] = []
@@ -90,6 +90,16 @@ class _Client:
             self.advance(2)
         return times
 
+    def reads(self) -> dict[str, list[int]]:
+        """Of what the server has put in its buffer, where nothing can be written there."""
+        times: list[int] = []
+        for number in range(self.count):
+            self.inbox[:] = bytes(self.size)
+            self.timed(times, self.conn.read, self.inbox_mr, self.target)
+            self.messages.verify(self.inbox, self.count, f"read {number + 1}")
+            self.advance(1)
+        return {"read": times}
+
     def atomics(self) -> dict[str, list[int]]:
         times: dict[str, list[int]] = {"fetch_add": [], "compare_swap": []}
         for number in range(self.count):
@@ -105,7 +115,7 @@ class _Client:
         """The nanoseconds from the first post to the last completion."""
         posted, start = 0, perf_counter_ns()
         for completed in range(count):
-            while posted < min(count, completed + _DEPTH):
+            while posted < min(count, completed + DEPTH):
                 post(local, self.target)
                 posted += 1
             if status := self.conn.completion(self.control.timeout).status:
@@ -124,10 +134,11 @@ class _Client:
         return self.count / sum(times) * self.size * 1e9, peak * self.size * 1e9
 
     def bandwidth(self) -> dict[str, tuple[float, float]]:
-        rates = {
-            "write": self.stream(self.conn.qp.write, self.pool_mr[self.messages.span(self.count)]),
-            "read": self.stream(self.conn.qp.read, self.inbox_mr),
-        }
+        rates = {}
+        if "write" not in self.lacking:
+            rates["write"] = self.stream(self.conn.qp.write, self.pool_mr[self.messages.span(self.count)])
+        self.inbox[:] = bytes(self.size)
+        rates["read"] = self.stream(self.conn.qp.read, self.inbox_mr)
         self.messages.verify(self.inbox, self.count, "the streamed writes, as read back")
         return rates
 
@@ -135,13 +146,17 @@ class _Client:
 def measure(control: Control, count: int, size: int) -> Report:
     """Runs every operation against a server; raises unless both sides found all the data intact."""
     client = _Client(control, count, size)
-    times = client.sends() | client.writes_and_reads()
-    if control.has_atomics and client.welcome.atomics:
-        times |= client.atomics()
-    rates = client.bandwidth()
+    lacking, rates = client.lacking, {}
+    with control.peer_failure_first():
+        times = {} if "send" in lacking else client.sends()
+        if "read" not in lacking:
+            times |= client.reads() if "write" in lacking else client.writes_and_reads()
+            if control.has_atomics and client.welcome.atomics:
+                times |= client.atomics()
+            rates = client.bandwidth()
     control.send(Kind.DONE)
     control.receive(Kind.DONE)
     latency = {operation: percentiles(samples) for operation, samples in times.items()}
     mean, peak = ({operation: pair[which] for operation, pair in rates.items()} for which in (0, 1))
     place = control.device, control.ib_port, control.address, client.welcome.device
-    return Report(*place, count, size, latency, mean, peak)
+    return Report(*place, count, size, latency, mean, peak, "direct" if control.over_tcp else "connection", lacking)

@@ -2,8 +2,9 @@
 
 client                       server
 HELLO     ->                          what to run
+JOIN     <->                          only over TCP: what each side's QP can do, and its endpoint
           <-  WELCOME                 the server's buffer
-data     <->                          `count` messages with no header, each echoed
+data     <->                          `count` messages with no header, each echoed; over TCP, on that QP
 PROGRESS  ->                          now and then, during the operations that the server cannot see
 DONE      ->
           <-  DONE                    the server's buffer holds what it should
@@ -29,6 +30,7 @@ class Kind(IntEnum):
     WELCOME = 2
     PROGRESS = 3
     DONE = 4
+    JOIN = 5
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import sys
 
 from pyverbs.cli.ping.control import Control, Hello, Kind, Welcome
 from pyverbs.cli.ping.data import COUNTER_SIZE, Messages, verify_counter
+from pyverbs.cli.ping.direct import open_path
 
 _ONE_SIDED_ROUNDS = 6  # write, read, the two atomics, streamed writes and streamed reads
 
@@ -21,14 +22,19 @@ def serve(control: Control) -> Hello:
     """Serves one client, and returns what it asked for."""
     hello = control.receive_hello()
     atomics = hello.atomics and control.has_atomics
-    target = bytearray(COUNTER_SIZE + hello.size)
-    target_mr = control.conn.register(target, remote_write=True, remote_read=True, atomic=atomics)
+    path, receive, lacking = open_path(control, hello.size)
+    messages, target = Messages(hello.seed, hello.size), bytearray(COUNTER_SIZE + hello.size)
+    if "write" in lacking:  # the client finds what it would have written last
+        target[COUNTER_SIZE:] = messages.pool[messages.span(hello.count)]
+    access = {f"remote_{operation}": operation not in lacking for operation in ("write", "read")}
+    target_mr = control.conn.pd.register(target, atomic=atomics, **access)
     control.send(Kind.WELCOME, Welcome(atomics, control.device, target_mr.remote()).to_bytes())
-    for _ in range(hello.count):
-        control.conn.send(control.receive_data(), control.timeout)
+    with control.peer_failure_first():
+        for _ in range(0 if "send" in lacking else hello.count):
+            path.send(receive(), control.timeout)
 
     _await_done(control, hello.count)
-    Messages(hello.seed, hello.size).verify(target[COUNTER_SIZE:], hello.count, "the server's buffer")
+    messages.verify(target[COUNTER_SIZE:], hello.count, "the server's buffer")
     counter = int.from_bytes(target[:COUNTER_SIZE], sys.byteorder)
     verify_counter(counter, 2 * hello.count if atomics else 0, "the server's buffer")
     control.send(Kind.DONE)

@@ -131,6 +131,13 @@ def test_an_adapter_with_no_rdma_driver(doctor, sysfs, file, text, cure):
     assert doctor("null.set_devices(0)").cure("kernel")[0] == cure
 
 
+def test_an_efa_with_no_driver(doctor, sysfs):
+    sysfs({"bus/pci/devices/0000:3b:00.0/vendor": "0x1d0f", "bus/pci/devices/0000:3b:00.0/device": "0xefa1"})
+    sysfs({"bus/pci/devices/0000:00:05.0/vendor": "0x1d0f", "bus/pci/devices/0000:00:05.0/device": "0xec20"})  # ENA
+    findings = doctor("null.set_devices(0)").findings
+    assert [found["commands"] for found in findings if "Fabric Adapter" in found["message"]] == [["modprobe efa"]]
+
+
 def test_no_uverbs_and_a_name_that_stays_text(doctor, sysfs):
     sysfs({"class/infiniband/a\x1b[2J\nok/node_type": 1})
     result = doctor("null.set_devices(0)", options="")
