@@ -23,6 +23,7 @@ IWARP_TESTS := tests/core/cm tests/core/providers tests/core/requests tests/core
 	tests/core/completion \
 	tests/connection/test_messages.py tests/connection/test_one_sided.py tests/dat/test_transfers.py \
 	tests/dat/test_connections.py tests/cli/ping
+EFA_TESTS := $(addprefix tests/core/providers/test_,srd.py efadv.py vendor_safety.py)
 PYTEST := $(BIN)/python -m pytest -p no:benchmark
 
 # Follows a command whose status 69 means that this machine cannot do it. In CI that is a failure.
@@ -67,9 +68,9 @@ demo: $(QUICK_BUILD)
 	@$(BIN)/pyverbs ping
 	@test -e $(INSTALLED) || echo 'These figures are from a quick build. `make setup demo` shows those of the optimised one.'
 
-test: test-guest test-iwarp test-host test-integrations test-mlx5 test-installed test-sanitized test-free-threaded
+test: test-guest test-iwarp test-host test-integrations test-mlx5 test-efa test-installed test-sanitized test-free-threaded
 
-test-all: test test-guest-examples test-guest-dask test-aarch64 test-pytorch test-rdma-core test-iwarp-all
+test-all: test test-guest-examples test-guest-dask test-aarch64 test-pytorch test-rdma-core test-iwarp-all test-efa-all
 
 .PHONY: test-pytorch
 test-pytorch: setup
@@ -102,6 +103,19 @@ test-guest-dask: test-packages $(ENGINES)
 test-mlx5: test-packages
 	MOCK_LINK=ib tests/emulators/mlx5/run $(PYTEST) tests -q --device mlx5_0 -m device
 	MOCK_LINK=eth tests/emulators/mlx5/run $(PYTEST) tests -q --device mlx5_0 -m device
+
+# The system's libefa may have no RDMA write, so it gets an adapter without, and the tests that are written for either.
+.PHONY: test-efa test-efa-all
+test-efa: test-packages
+	MOCK_LACKS=write,channels tests/emulators/efa/run $(PYTEST) $(EFA_TESTS) -q --device efa_0 -m device
+	@MOCK_RDMA_CORE=65 tests/emulators/efa/run $(PYTEST) tests -q --device efa_0 -m device \
+	$(call or_say,The tests on EFA with RDMA write were NOT run.)
+
+test-efa-all: test-packages
+	tests/emulators/efa/run $(PYTEST) $(EFA_TESTS) -q --device efa_0 -m device
+	for setting in MOCK_SEED=0 MOCK_SEED=2 MOCK_LACKS=channels; do \
+		env MOCK_RDMA_CORE=65 $$setting tests/emulators/efa/run $(PYTEST) tests -q --device efa_0 -m device || exit; \
+	done
 
 # Collecting here first caches the bytecode, which takes the guest a minute or more to compile.
 test-guest: test-packages

@@ -17,6 +17,7 @@ RUN_ELSEWHERE = {
 }
 # They reach outside this machine unless they are isolated, so they never run here, marked or not.
 ENGINES = re.compile(r"\b(ray|dask|distributed)\b")
+LACK = r"\.(?:Unsupported|ExtensionMissing|ModelNotSupported)Error: (.*)\n\Z"
 ABOUT_SHM = ("software-device.md", "pytest-plugin.md")
 BLOCKS = [(page, found) for page in PAGES for found in BLOCK.finditer(page.read_text())]
 EXAMPLES = [
@@ -34,13 +35,13 @@ def test_an_example_that_does_not_run_here_names_the_test_that_runs_it():
 
 
 @pytest.mark.parametrize(("page", "source"), EXAMPLES)
-def test_example(tmp_path, device, host, page, source):
+def test_example(tmp_path, device, tcp_host, page, source):
     """With the device under test and its address in place of the software device's, unless the page is about that."""
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     if page in ABOUT_SHM:
         environment["PYVERBS_BACKEND"] = "shm"
     else:
-        source = source.replace('"shm0"', repr(device)).replace('"127.0.0.1"', repr(host))
+        source = source.replace('"shm0"', repr(device)).replace('"127.0.0.1"', repr(tcp_host))
     (tmp_path / "example.py").write_text(source)
     is_test = re.search(r"^def test_", source, re.MULTILINE)
     runner = ["-m", "pytest", "-p", "no:benchmark", "-p", "tests.support.interpreters"] if is_test else []
@@ -51,7 +52,7 @@ def test_example(tmp_path, device, host, page, source):
         capture_output=True,
         text=True,
     )
-    if device != "shm0" and (lack := re.search(r"\.(?:Unsupported|ExtensionMissing)Error: (.*)\n\Z", result.stderr)):
+    if device != "shm0" and (lack := re.search(LACK, result.stderr)):
         pytest.skip(f"{device} lacks what the example shows: {lack[1]}")
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
 

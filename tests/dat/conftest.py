@@ -4,7 +4,15 @@ import pytest
 
 from pyverbs import dat
 from tests.dat.sides import Side, join
+from tests.support import features
 from tests.support.pairs import PATIENCE
+
+
+@pytest.fixture(scope="session")
+def device(device):
+    if reason := features.why_not(device, ["cm"]):
+        pytest.skip(reason)
+    return device
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from tests.support.pairs import PATIENCE
 EXAMPLE = [sys.executable, ROOT / "docs/examples/rdmav_pingpong.py"]
 
 
-@pytest.mark.need("endpoints")
+@pytest.mark.need("endpoints", "rc")
 @pytest.mark.parametrize(
     ("client", "outcome"), [(EXAMPLE, "20 round trips of 4096"), (["ibv_rc_pingpong"], "20 iters")], ids=["ours", "C"]
 )

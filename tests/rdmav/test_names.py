@@ -50,6 +50,7 @@ def test_rates_are_those_of_libibverbs():
         assert rdmav.rdmav_rate_to_mult(rate) == library.ibv_rate_to_mult(rate)
 
 
+@pytest.mark.need("rc")
 def test_a_program_in_the_shape_of_c(device):
     context = rdmav.rdmav_open_device(device)
     pd, cq = rdmav.rdmav_alloc_pd(context), rdmav.rdmav_create_cq(context, 4)

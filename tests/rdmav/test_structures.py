@@ -65,6 +65,7 @@ def test_zeroed_has_no_defaults():
         r.rdmav_qp_init_attr(send_qc=None)
 
 
+@pytest.mark.need("rc")
 def test_a_qp_is_made_and_queried(ctx, pd):
     cq = r.rdmav_create_cq(ctx, 128)
     init = r.rdmav_qp_init_attr(send_cq=cq, recv_cq=cq, qp_type=r.RDMAV_QPT_RC, qp_context="mine")
@@ -106,7 +107,7 @@ def test_a_request_points_to_its_sges(pair):
             sge.addr += 4
     a.qp.read(a.mr[16:28], b.remote)
     a.reap()
-    assert a.data[16:28] == b"one two six "
+    assert b.data[:12] == b"one two six "
 
 
 def written(pair, wr):
@@ -155,6 +156,7 @@ def test_a_count_that_came_first_is_kept_each_time(pair, two_sges, make):
 
 @either_way
 @pytest.mark.parametrize("order", [("num_sge", "sg_list"), ("sg_list", "num_sge")])
+@pytest.mark.need("gather")
 def test_a_request_grows_and_shrinks_in_either_order(pair, two_sges, make, order):
     wr = make(sg_list=two_sges[:1])
     for count in 2, 1, 2:
@@ -164,6 +166,7 @@ def test_a_request_grows_and_shrinks_in_either_order(pair, two_sges, make, order
 
 
 @either_way
+@pytest.mark.need("gather")
 def test_a_count_ahead_of_its_sges_loses_none_and_fails_if_posted(pair, two_sges, make):
     wr = make(sg_list=two_sges[:1])
     wr.num_sge = 2
@@ -175,6 +178,7 @@ def test_a_count_ahead_of_its_sges_loses_none_and_fails_if_posted(pair, two_sges
     assert not any(pair[1].data[:16])
 
 
+@pytest.mark.need("gather")
 def test_a_list_resets_a_count_that_only_shortened_the_one_before(pair, two_sges):
     wr = r.rdmav_send_wr(num_sge=2, sg=two_sges)
     wr.num_sge = 1
@@ -258,8 +262,8 @@ def test_an_sge_is_set_in_either_shape(pd, need):
         r.rdmav_wr_rdma_write(a.qp, b.mr.rkey, b.mr.addr + offset)
         r.rdmav_wr_set_sge(a.qp, *arguments)
     r.rdmav_wr_complete(a.qp)
-    a.qp.read(a.mr[8:10], b.remote, wait=True)
-    assert a.data[8:10] == b"hi"
+    a.qp.read(a.mr[8:10], b.remote, wait=True)  # which completes after the writes, though on EFA it may overtake them
+    assert b.data[:2] == b"hi"
 
 
 def test_moderation_takes_its_structure(ctx, need):

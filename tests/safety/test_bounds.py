@@ -95,9 +95,9 @@ def test_a_request_that_does_not_fit_is_not_posted(world):
         (lambda: qp.fetch_add(mr[:8], remote[:4]), "only 4"),
         (lambda: qp.compare_swap(mr[:8], remote[1:], 0, 0), "multiple of 8"),
         (lambda: qp.send(bytes(1 << 20), inline=True), "max_inline_data"),
-        (lambda: qp.send([mr[:1]] * 60), "max_send_sge"),
+        (lambda: qp.send([mr[:1]] * 60), "max_send_sge|EFA takes 2"),
         (lambda: qp.recv([mr[:1]] * 1000), "at most"),
-        (lambda: qp.post_recv(v.RecvWR(num_sge=1000, sg=[world.sge] * 1000)), "max_recv_sge"),
+        (lambda: qp.post_recv(v.RecvWR(num_sge=1000, sg=[world.sge] * 1000)), "max_recv_sge|EFA takes"),
         (lambda: v.SendBatch(1).send([mr[:1]] * 2), "max_sge=2"),
         (lambda: qp.send(v.MR(v.PD(world.ctx), 8)), "another PD"),
     ):
@@ -131,6 +131,7 @@ def assert_never_written(world, buffer):
     mr, qp, batch = world.pd.register(buffer), world.qp, v.RecvBatch(1)
     sg = [v.SGE(mr.buf, 8, mr.lkey)]
     batch.recv(mr)
+    atomics = lambda: qp.fetch_add(mr, world.remote), lambda: qp.compare_swap(mr[:], world.remote, 0, 1)
     for call in (
         lambda: world.pd.register(buffer, remote_write=True),
         lambda: world.pd.register(mr, atomic=True),
@@ -140,8 +141,7 @@ def assert_never_written(world, buffer):
         lambda: qp.post_recv(v.RecvWR(num_sge=1, sg=sg)),
         lambda: qp.post_send(v.SendWR(opcode=e.IBV_WR_RDMA_READ, num_sge=1, sg=sg)),
         lambda: qp.read(mr, world.remote),
-        lambda: qp.fetch_add(mr, world.remote),
-        lambda: qp.compare_swap(mr[:], world.remote, 0, 1),
+        *atomics * (qp.transport == "RC"),
     ):
         with pytest.raises(v.PyverbsError, match="read-only"):
             call()

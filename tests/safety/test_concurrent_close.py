@@ -39,7 +39,8 @@ ACTIVITIES = {
 
 
 @pytest.mark.parametrize("activity", ACTIVITIES)
-def test_close_while_other_threads_work(device, activity):
+def test_close_while_other_threads_work(device, need, activity):
+    need(*["inline_write"] * (activity == "post inline"))
     step, victims = ACTIVITIES[activity]
     sys.setswitchinterval(1e-4)
 

@@ -41,7 +41,7 @@ def peer_of(side, device, **options):
         peer.join()
 
 
-@pytest.mark.need("endpoints")
+@pytest.mark.need("endpoints", "keepalive")
 def test_a_wait_to_receive_ends_with_the_defaults(pd, device):
     side = Side(pd)
     with peer_of(side, device):
@@ -72,7 +72,7 @@ def test_a_silent_peer_is_not_taken_for_dead(pd, device):
         assert side.reap()[0].wr_id == 6
 
 
-@pytest.mark.need("remote_errors")
+@pytest.mark.need("remote_errors", "flushes")
 def test_a_receive_on_a_qp_that_broke_unnoticed_does_not_wait_for_ever(pd):
     a, b = connect(Side(pd), Side(pd), keepalive=0.05, grace=0)
     a.qp.write(a.mr[:8], v.RemoteBuffer(b.mr.buf + len(b.mr), 8, b.mr.rkey))

@@ -36,7 +36,7 @@ def test_a_wrong_gid_index(world):
         lambda: qp.connect(world.endpoint, gid_index=unused),
         lambda: ctx.query_gid_ex(world.port, unused),
         lambda: v.AH(world.pd, attr=path),
-        lambda: qp.to_rtr(attr),
+        *[lambda: qp.to_rtr(attr)] * (qp.transport == "RC"),  # SRD has no path of its own
     ):
         with pytest.raises(v.PyverbsRDMAError, match=rf"{unused}.*those in use: {min(used)} "):
             call()
@@ -80,7 +80,7 @@ def test_a_post_before_the_qp_is_ready(world):
         with pytest.raises(v.PyverbsRDMAError, match=rf"state RESET; call qp.connect\(\).*{cure}"):
             call()
     qp.endpoint()
-    with pytest.raises(v.PyverbsRDMAError, match="state INIT"):
+    with pytest.raises(v.PyverbsRDMAError, match="state INIT" if qp.transport == "RC" else "state RTR"):
         qp.write(world.local, world.remote)
 
 
@@ -98,7 +98,7 @@ def test_oversized_queues(world):
     limits = world.ctx.query_device()
     for side in ("send", "recv"):
         for name, most in ((f"max_{side}_wr", limits.max_qp_wr), (f"max_{side}_sge", limits.max_sge)):
-            for asked in (2 * most, 2**32 - 1):
+            for asked in (16 * most, 2**32 - 1):  # EFA's receive queues are 8 times as deep as it says
                 with pytest.raises(v.PyverbsRDMAError, match=f"{name} is {asked}; the device takes at most {most}"):
                     world.pd.create_qp(world.cq, **{name: asked})
     with pytest.raises(v.PyverbsRDMAError, match=r"max_inline_data.*ask for less"):

@@ -32,12 +32,12 @@ def test_building_100_000_requests():
     assert_no_leak(build, 25_000)
 
 
-def test_posting_and_reaping(world):
+def test_posting_and_reaping(world, lacks):
     head, batch = None, v.SendBatch(1)
     batch.write(world.local, world.remote, signaled=False)
-    sg = [v.SGE(world.mr.buf, 1, world.mr.lkey)] * 4
+    sg = [v.SGE(world.mr.buf, 1, world.mr.lkey)] * (1 if "gather" in lacks else 4)
     for _ in range(33):  # more SGEs than are copied on the stack
-        head = v.SendWR(opcode=e.IBV_WR_RDMA_WRITE, num_sge=4, sg=sg, send_flags=0, next_wr=head)
+        head = v.SendWR(opcode=e.IBV_WR_RDMA_WRITE, num_sge=len(sg), sg=sg, send_flags=0, next_wr=head)
         head.set_wr_rdma(world.remote.rkey, world.remote.addr)
 
     def transfer():

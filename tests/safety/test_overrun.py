@@ -12,8 +12,9 @@ pytestmark = pytest.mark.isolated
 
 
 @pytest.fixture
-def overrun(pd, device):
+def overrun(pd, device, need):
     """A Side whose CQ has had more completions than it holds, and their number."""
+    need("overrun_events")
     # The peer has a Context of its own, or its wait would read the event that ours must find.
     a, b = connect(Side(pd, cqe=4, max_send_wr=512), Side(v.PD(v.open_device(device))))
     count = 2 * a.cq.cqe + 64
@@ -56,14 +57,15 @@ def test_a_resize_does_not_hide_an_overrun(overrun):
 
 
 def test_a_full_cq_is_no_overrun(pd):
-    a, b = connect(Side(pd, cqe=4, max_send_wr=512), Side(pd))
+    a, b = connect(Side(pd, cqe=4, max_send_wr=max(512, v.CQ(pd.context, 4).cqe)), Side(pd))
     for i in range(a.cq.cqe):
         a.qp.write(a.mr[:1], b.remote, wr_id=i)
     time.sleep(0.2)
-    assert [wc.wr_id for wc in a.reap(a.cq.cqe)] == list(range(a.cq.cqe))
+    assert a.numbers(a.reap(a.cq.cqe)) == list(range(a.cq.cqe))
     assert a.cq.poll() == (0, [])
 
 
+@pytest.mark.need("keepalive")
 def test_a_keepalive_probe_takes_no_room_from_receives(pd):
     a, b = connect(Side(pd, cqe=7), Side(pd), keepalive=0, grace=0)
     for i in range(a.cq.cqe):

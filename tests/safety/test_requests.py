@@ -62,9 +62,9 @@ def test_temporaries_in_a_chain_are_the_ones_posted(pair):
     b.qp.recv(b.mr[1:2])
     a.qp.post_send(head)
     del decoys
-    assert [wc.wr_id for wc in a.reap(2)] == [1, 2]
+    assert a.numbers(a.reap(2)) == [1, 2]
     b.reap(2)
-    assert b.data[:2] == b"ab"
+    assert b.data[:2] in ([b"ab"] if a.qp.ordered else [b"ab", b"ba"])
 
 
 def test_a_loop_is_refused_whole(world):
@@ -108,11 +108,11 @@ def test_an_overflow_says_how_many_were_posted(pd, style):
         else:
             a.qp.post_send(batch if style == "batch" else head, bad)
     assert caught.value.posted == (0 if style == "direct" else 70)
-    assert [wc.wr_id for wc in a.reap(70)] == list(range(70))
+    assert a.numbers(a.reap(70)) == list(range(70))
     assert b.data[:100] == b"\1" * 70 + bytes(30)
     if style == "objects":
         a.qp.post_send(bad)
-        assert [wc.wr_id for wc in a.reap(30)] == list(range(70, 100))
+        assert a.numbers(a.reap(30)) == list(range(70, 100))
 
 
 def test_a_bad_request_in_a_chain_stops_it_there(pair):
@@ -121,7 +121,10 @@ def test_a_bad_request_in_a_chain_stops_it_there(pair):
     for opcode in (31, 32, 2**32 - 1, e.IBV_WR_BIND_MW, e.IBV_WR_TSO):
         bad = v.SendWR()
         head = v.SendWR(1, e.IBV_WR_RDMA_WRITE, next_wr=v.SendWR(2, opcode, next_wr=v.SendWR(3)))
-        with pytest.raises(v.PyverbsRDMAError, match=r"1 of 3 requests were posted.*(cannot post|a bind)") as caught:
+        head.set_wr_rdma(b.mr.rkey, b.mr.buf)  # EFA checks the key of an empty write too
+        with pytest.raises(
+            v.PyverbsRDMAError, match=r"1 of 3 requests were posted.*(cannot post|a bind|EFA has no)"
+        ) as caught:
             a.qp.post_send(head, bad)
         assert (caught.value.posted, bad.wr_id, a.reap()[0].wr_id) == (1, 2, 1)
     assert b.cq.poll() == (0, [])
@@ -139,6 +142,7 @@ def test_a_datagram_needs_an_ah_of_its_own_pd(world):
             side.qp.post_send(request)
 
 
+@pytest.mark.need("rc")
 def test_an_atomic_needs_room_for_its_result(world):
     request = v.SendWR(opcode=e.IBV_WR_ATOMIC_FETCH_AND_ADD, num_sge=1, sg=[v.SGE(world.mr.buf, 4, world.mr.lkey)])
     request.set_wr_atomic(world.remote.rkey, world.remote.addr, 1)

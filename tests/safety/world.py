@@ -7,7 +7,7 @@ from tests.support.pairs import connect_through_cm, read_back
 
 
 class World:
-    """Its RC QP is connected to itself. On iWARP it is connected to a second QP in its PD, and there is no AH."""
+    """Its QP is connected to itself. On iWARP it is connected to a second QP in its PD, and there is no AH."""
 
     def __init__(self, device):
         self.device = device
@@ -17,8 +17,11 @@ class World:
         self.iwarp = is_iwarp(self.ctx)
         self.new_qp()
         self.data = bytearray(4096)
-        self.mr = self.pd.register(self.data, remote_write=True, remote_read=True, atomic=not self.iwarp)
+        atomic = bool(self.ctx.query_device().atomic_caps) and not self.iwarp
+        self.mr = self.pd.register(self.data, remote_write=True, remote_read=True, atomic=atomic)
         self.path = self.qp.query(e.IBV_QP_AV)[0].ah_attr
+        if self.qp.transport == "SRD":  # which has no path of its own
+            self.path = v.AHAttr(is_global=1, port_num=self.ctx.port_num, gr=v.GlobalRoute(self.endpoint.gid))
         self.ah = None if self.iwarp else v.AH(self.pd, attr=self.path)
         self.local, self.remote = self.mr[:8], self.mr.remote()[8:]
         self.sge = v.SGE(self.mr.buf, 8, self.mr.lkey)

@@ -35,9 +35,10 @@ def address_of(context):
 
 
 @pytest.fixture(scope="session")
-def device_address(device):
+def device_address(device, need):
     import pyverbs
 
+    need("cm")
     with pyverbs.open_device(device) as context:
         address = address_of(context)
     if address is None:
@@ -49,3 +50,9 @@ def device_address(device):
 def host(device_address, backend):
     """The device's address, with RDMA CM routed to the device in this process and its children."""
     return device_address
+
+
+@pytest.fixture
+def tcp_host(lacks, backend, request):
+    """Where sides that meet over TCP listen: `host`, or loopback if the device has no address of its own."""
+    return "127.0.0.1" if "cm" in lacks else request.getfixturevalue("device_address")

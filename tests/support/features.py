@@ -20,11 +20,33 @@ _NOT_IN_IWARP = {
     "confirmation": "an iWARP connection is established once it is accepted, with no word from the client's program",
     "pkeys": "iWARP has no partitions",
 }
-NAMES = (*_NOT_IN_IWARP, "atomics", "resize_cq")
+# From the kernel's driver and libefa.
+_NOT_IN_EFA = {
+    "cm": "EFA has no RDMA CM",
+    "rc": "EFA has no RC QPs, only SRD and UD",
+    "uc": "EFA has no UC QPs, only SRD and UD",
+    "order": "EFA carries requests out in any order",
+    "flushes": "on SRD a refusal or a lost peer fails one request, and flushes no other on either side",
+    "keepalive": "SRD has no connection to probe, so only a request shows that a peer has gone",
+    "inline_write": "on EFA only a send carries inline data",
+    "gather": "an EFA read or write has one buffer",
+    "grh": "EFA delivers a datagram without its GRH",
+    "allocators": "libefa's parent domains take no allocator",
+    "overrun_events": "EFA overwrites a full CQ, and raises no event",
+}
+NAMES = (*_NOT_IN_IWARP, *_NOT_IN_EFA, "atomics", "resize_cq")
 
 
 def is_iwarp(ctx):
     return _transport(ctx.name) == e.IBV_TRANSPORT_IWARP
+
+
+def is_efa(ctx):
+    return "srd_only" in ctx.quirks
+
+
+def _not_in(ctx):
+    return _NOT_IN_IWARP if is_iwarp(ctx) else _NOT_IN_EFA if is_efa(ctx) else {}
 
 
 @functools.cache
@@ -33,16 +55,16 @@ def _transport(name):
 
 
 def need_qp_type(ctx, qp_type):
-    name = {e.IBV_QPT_UD: "ud", e.IBV_QPT_UC: "uc"}.get(qp_type)
-    if name and is_iwarp(ctx):
-        pytest.skip(f"{ctx.name} lacks {name}: {_NOT_IN_IWARP[name]}")
+    name = {e.IBV_QPT_RC: "rc", e.IBV_QPT_UD: "ud", e.IBV_QPT_UC: "uc"}.get(qp_type)
+    if reason := _not_in(ctx).get(name):
+        pytest.skip(f"{ctx.name} lacks {name}: {reason}")
 
 
 @functools.cache
 def lacking(device):
     """The reason for each feature and each extension that the device lacks."""
     with pyverbs.open_device(device) as ctx:
-        found = {**ctx.extensions.missing, **(_NOT_IN_IWARP if is_iwarp(ctx) else {})}
+        found = {**ctx.extensions.missing, **_not_in(ctx)}
         if not ctx.query_device().atomic_caps:
             found["atomics"] = "it reports none"
         try:

@@ -11,7 +11,7 @@ from pyverbs import cm_enums as ce
 from pyverbs import enums as e
 from pyverbs.cmid import CMID, AddrInfo, CMEventChannel, ConnParam
 from tests.support.addresses import address_of
-from tests.support.features import is_iwarp, need_qp_type
+from tests.support.features import is_efa, is_iwarp, need_qp_type
 
 PATIENCE = 30  # seconds; an emulated guest on a busy host can stall for many
 
@@ -28,7 +28,8 @@ class Side:
         self.qp = pd.create_qp(self.cq, **qp_options)
         self.data = bytearray(size)
         atomic = bool(pd.context.query_device().atomic_caps)
-        self.mr = pd.register(self.data, remote_write=True, remote_read=True, atomic=atomic)
+        write = not is_efa(pd.context) or bool(self.qp.send_ops & e.IBV_QP_EX_WITH_RDMA_WRITE)
+        self.mr = pd.register(self.data, remote_write=write, remote_read=True, atomic=atomic)
         self.remote = self.mr.remote()
 
     def reap(self, count=1, check=True):
@@ -42,6 +43,10 @@ class Side:
         if self.probe and any(not wc.status and wc.opcode in (e.IBV_WC_SEND, e.IBV_WC_RDMA_WRITE) for wc in found):
             read_back(self.qp, *self.probe)
         return found
+
+    def numbers(self, completions):
+        """Their wr_ids: as they came or, where that may be any order, sorted."""
+        return (list if self.qp.ordered else sorted)(wc.wr_id for wc in completions)
 
     def failure(self):
         """Returns the error of the next completion, which must have failed."""
@@ -132,5 +137,5 @@ def connect(a, b, **options):
 
 @pytest.fixture
 def pair(pd):
-    """Two Sides, connected by RC."""
+    """Two Sides, connected by RC, or on EFA by SRD."""
     return connect(Side(pd), Side(pd))

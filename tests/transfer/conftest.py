@@ -9,6 +9,11 @@ from tests.transfer.sides import Child, Pair
 
 
 @pytest.fixture
+def host(tcp_host):
+    return tcp_host
+
+
+@pytest.fixture
 def engines(device, host):
     """engines(links=1, **options) makes an engine on the device under test."""
     with contextlib.ExitStack() as made:

@@ -107,6 +107,7 @@ def test_idle_strangers_hold_nobody_up(engines, monkeypatch):
         assert all(len(rest_of(sock)) <= handshake.CHALLENGE_SIZE for sock in strangers[:30])
 
 
+@pytest.mark.need("cm")
 def test_through_rdma_cm_only_the_caller_with_the_token_is_accepted(engines, monkeypatch):
     """As on iWARP, whatever the device."""
     connect, refused = queues.QueuePair.connect, []

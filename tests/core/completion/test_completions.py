@@ -18,8 +18,8 @@ def received(pair, count, immediate=False):
     a, b = pair
     for i in range(count):
         b.qp.recv(b.mr, wr_id=100 + i)
-        a.qp.send(a.mr[:i], imm=i + 1 if immediate else None)
-    a.reap(count)
+        a.qp.send(a.mr[:i], imm=i + 1 if immediate else None, wait=not a.qp.ordered)
+    a.reap(count * a.qp.ordered)
     return b.cq
 
 
@@ -114,16 +114,18 @@ def test_the_event_of_another_cq_is_kept(pd):
 
 
 @pytest.mark.need("remote_errors")
-def test_a_refused_access_is_explained_on_both_sides(pair):
+def test_a_refused_access_is_explained_on_both_sides(pair, lacks):
     a, b = pair
     b.qp.recv(b.mr)
     a.qp.write(a.mr[:8], b.pd.register(bytearray(8)).remote(), wr_id=4)
     error = a.failure()
     assert (error.status, error.wr_id, error.opcode) == (e.IBV_WC_REM_ACCESS_ERR, 4, e.IBV_WC_RDMA_WRITE)
     assert "remote_write=True" in str(error)
-    assert b.failure().status == e.IBV_WC_WR_FLUSH_ERR
+    if "flushes" not in lacks:
+        assert b.failure().status == e.IBV_WC_WR_FLUSH_ERR
 
 
+@pytest.mark.need("flushes")
 def test_a_flush_names_what_broke_the_qp(pair):
     a, b = pair
     b.qp.recv(b.mr[:1])
@@ -142,7 +144,7 @@ def test_the_default_retries_report_a_dead_peer(pair):
     a.qp.write(a.mr[:8], b.remote)
     error = a.failure()
     assert isinstance(error, ConnectionError)
-    assert error.status == e.IBV_WC_RETRY_EXC_ERR
+    assert error.status == (e.IBV_WC_RETRY_EXC_ERR if a.qp.transport == "RC" else e.IBV_WC_REM_INV_RD_REQ_ERR)
 
 
 def test_probes_of_a_living_peer_are_invisible(pd):
@@ -156,6 +158,7 @@ def test_probes_of_a_living_peer_are_invisible(pd):
     assert a.reap()[0].wr_id == 2
 
 
+@pytest.mark.need("keepalive")
 def test_a_probe_finds_a_dead_peer_when_sends_have_their_own_cq(pd):
     a, b = Side(pd), Side(pd)
     a.qp = pd.create_qp(pyverbs.CQ(pd.context, 4), a.cq)

@@ -34,7 +34,7 @@ def test_completions_outlive_their_qp(pair, need, end):
     for number in range(40):
         b.qp.recv(b.mr[:8], wr_id=number)
         a.qp.send(a.mr[:8], wr_id=number)
-    a.qp.read(a.mr[:8], b.remote, wait=True)  # behind the sends, so they have arrived
+    a.qp.read(a.mr[:8], b.remote, wait=True) if a.qp.ordered else a.reap(40)  # so the sends have arrived
     b.qp.modify(*RESET) if end == "reset" else b.qp.close()
     found = b.cq.poll(64)[1]
     assert [(wc.wr_id, wc.status, wc.byte_len) for wc in found] == [(number, 0, 8) for number in range(40)]
@@ -165,7 +165,7 @@ def test_a_completion_speaks_for_an_unsignaled_read_before_it(pd):
 
 @pytest.mark.parametrize("asked", ["SEND", "RDMA_WRITE"])
 def test_a_qp_with_few_send_ops_still_takes_every_request(pd, need, asked):
-    need("qp_ex")
+    need("qp_ex", "inline_write")
     a, b = Side(pd, send_ops=getattr(e, f"IBV_QP_EX_WITH_{asked}"), max_send_wr=127), Side(pd, 1 << 17)
     ours, theirs = a.qp.endpoint(), b.qp.endpoint()
     a.qp.connect(theirs)  # the peer is late, so the requests stay in the queue
@@ -179,7 +179,7 @@ def test_a_qp_with_few_send_ops_still_takes_every_request(pd, need, asked):
 
 @pytest.mark.parametrize("inline", [False, True])
 def test_buffers_of_unequal_lengths_go_whole_through_an_extended_qp(pd, need, inline):
-    need("qp_ex")
+    need("qp_ex", "gather")
     a, b = connect(Side(pd, send_ops=e.IBV_QP_EX_WITH_RDMA_WRITE), Side(pd))
     a.data[:26] = b"abcdefghijklmnopqrstuvwxyz"
     a.qp.write([a.mr[:1], a.mr[10:15], a.mr[24:26]], b.remote, inline=inline, wait=True)
@@ -253,7 +253,7 @@ def test_an_address_is_found_in_regions_of_every_size_and_alignment(pd):
 
 
 def test_every_dead_peer_is_reported_through_a_small_send_cq(ctx, pd, need):
-    need("endpoints")
+    need("endpoints", "keepalive")
     sends, receives, far = v.CQ(ctx, 1), v.CQ(ctx, 256), v.CQ(ctx, 16)
     mr, out, pairs = pd.register(bytearray(8)), v.Completions(), []
     for number in range(100):
@@ -274,7 +274,7 @@ def test_every_dead_peer_is_reported_through_a_small_send_cq(ctx, pd, need):
 
 @pytest.mark.parametrize("signaled", [True, False])
 def test_peers_that_are_not_ready_do_not_hide_a_dead_one(ctx, pd, need, signaled):
-    need("rnr")
+    need("rnr", "keepalive")
     cq, far, mr, out, pairs = v.CQ(ctx, 64), v.CQ(ctx, 64), pd.register(bytearray(8)), v.Completions(), []
     for number in range(21):
         qp, peer = (pd.create_qp(each, max_send_wr=2, max_recv_wr=1) for each in (cq, far))

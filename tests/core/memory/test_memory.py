@@ -35,7 +35,7 @@ def test_a_buffer_is_registered_in_place(pair, make):
     a, _ = pair
     buffer = make()
     mr = a.pd.register(buffer, remote_write=True)
-    a.qp.write(bytes(range(24)), mr.remote(), inline=True)
+    a.qp.write(a.pd.register(bytes(range(24))), mr.remote())
     a.reap()
     assert (len(mr), memoryview(buffer).tobytes("A")) == (24, bytes(range(24)))
 

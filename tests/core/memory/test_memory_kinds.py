@@ -143,7 +143,7 @@ def test_device_memory(ctx, pd, pair, need):
 
 
 def test_a_parent_domain_allocates_queues_and_shares_mrs(ctx, pd, need):
-    need("parent_domain")
+    need("parent_domain", "allocators")
     held = set()
 
     def allocate(pd, context, size, alignment, kind):

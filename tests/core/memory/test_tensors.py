@@ -14,6 +14,7 @@ def test_a_tensor_is_copied_in_memory_order(pd):
     assert mr.read(6) == bytes(range(6))
 
 
+@pytest.mark.need("inline_write")
 def test_a_tensor_goes_inline(pair):
     a, _ = pair
     target = bytearray(4)

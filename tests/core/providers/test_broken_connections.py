@@ -15,6 +15,7 @@ def first_failure(side):
     return caught.value
 
 
+@pytest.mark.need("flushes")
 def test_a_forbidden_write_changes_nothing_and_ends_the_connection(pair):
     a, b = pair
     target = bytearray(8)
@@ -24,6 +25,7 @@ def test_a_forbidden_write_changes_nothing_and_ends_the_connection(pair):
     assert "memory" in str(error) and error.peer and target == bytes(8)
 
 
+@pytest.mark.need("keepalive")
 def test_a_peer_that_has_gone_ends_a_receive_and_the_next_send(pd):
     a, b = connect(Side(pd), Side(pd), keepalive=0.05, grace=0, timeout=12, retry_cnt=2)
     a.qp.recv(a.mr, wr_id=4)

@@ -32,6 +32,7 @@ def test_an_advertised_size_is_made_or_the_error_says_what_fits(ctx, pd, cq, nam
     assert getattr(qp.query(e.IBV_QP_CAP)[1].cap, name) >= asked
 
 
+@pytest.mark.need("rc")
 def test_the_short_way_gets_every_depth_that_the_long_one_does(ctx, pd, cq):
     depth = min(ctx.query_device().max_qp_wr, 1 << 15)
     while True:

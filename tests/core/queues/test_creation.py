@@ -49,6 +49,7 @@ def test_an_unknown_bit_is_refused_in_every_mask(ctx, pd, cq):
             call()
 
 
+@pytest.mark.need("rc")
 def test_the_mask_decides_what_counts(pd, cq, need):
     need("qp_ex")
     attr = attributes(cq, send_ops_flags=e.IBV_QP_EX_WITH_SEND, create_flags=UNKNOWN)

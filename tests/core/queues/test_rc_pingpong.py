@@ -16,7 +16,7 @@ import pytest
 import pyverbs
 from tests.shm.programs import ON_SHM
 
-pytestmark = pytest.mark.need("endpoints")
+pytestmark = pytest.mark.need("endpoints", "rc")
 
 SIZE = 2 * mmap.PAGESIZE + 100
 ROUNDS = 5

@@ -14,6 +14,7 @@ from pyverbs.mr import MR
 from pyverbs.pyverbs_error import PyverbsRDMAError
 from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
 from pyverbs.wr import SGE, RecvWR, SendWR
+from tests.support.features import need_qp_type
 from tests.support.pairs import Side
 
 ACCESS = e.IBV_ACCESS_LOCAL_WRITE | e.IBV_ACCESS_REMOTE_WRITE | e.IBV_ACCESS_REMOTE_READ | e.IBV_ACCESS_REMOTE_ATOMIC
@@ -27,7 +28,8 @@ class Loop:
 
     def __init__(self, pd, qp_type, ready=True):
         ctx = pd.context
-        self.cq, self.mr = CQ(ctx, 64), MR(pd, 256, ACCESS)
+        need_qp_type(ctx, qp_type)
+        self.cq, self.mr = CQ(ctx, 64), MR(pd, 256, ACCESS if qp_type == e.IBV_QPT_RC else e.IBV_ACCESS_LOCAL_WRITE)
         self.qp = QP(pd, QPInitAttr(qp_type=qp_type, scq=self.cq, rcq=self.cq, cap=QPCap(8, 8, 2, 2)))
         index = ctx.query_gid_table()[-1].gid_index
         route = GlobalRoute(dgid=GID(str(ctx.query_gid(1, index))), sgid_index=index)
@@ -95,8 +97,9 @@ def test_chained_sends(pd, qp_type):
             request.set_wr_ud(AH(pd, attr=loop.attr.ah_attr), loop.qp.qp_num, QKEY)
     loop.qp.post_send(first)
     done = {wc.wr_id: wc for wc in loop.reap(4)}
-    assert (done[1].byte_len, done[2].byte_len, done[2].imm_data) == (header + 5, header + 7, 0xBEEF)
-    assert (loop.mr.read(5, 64 + header), loop.mr.read(7, 128 + header)) == (b"first", b"second ")
+    arrived = [loop.mr.read(done[at].byte_len - header, 64 * at + header) for at in (1, 2)]
+    assert (arrived if loop.qp.ordered else sorted(arrived)) == [b"first", b"second "]
+    assert done[1 + arrived.index(b"second ")].imm_data == 0xBEEF
 
 
 @pytest.mark.need("endpoints", "atomics")
@@ -127,6 +130,7 @@ def test_query_returns_what_was_set(pd):
 @pytest.mark.parametrize(("qp_type", "state"), [(e.IBV_QPT_RC, e.IBV_QPS_INIT), (e.IBV_QPT_UD, e.IBV_QPS_RTS)])
 @pytest.mark.need("endpoints")
 def test_attributes_given_at_creation_move_the_qp(pd, qp_type, state):
+    need_qp_type(pd.context, qp_type)
     cq = CQ(pd.context, 4)
     assert QP(pd, QPInitAttr(qp_type=qp_type, scq=cq, rcq=cq, cap=QPCap()), QPAttr()).qp_state == state
 

@@ -49,6 +49,7 @@ def test_atomics_return_the_old_value(pair, need):
     assert len(a.reap()) == 1
 
 
+@pytest.mark.need("order")
 def test_other_completions_stay_in_order(pair):
     a, b = pair
     for number in range(100):
@@ -67,7 +68,7 @@ def test_it_frees_its_slot_and_those_of_unsignaled_requests(pd):
         a.data[0] = number
         a.qp.write(a.mr[:1], b.remote, signaled=False)
         a.qp.read(a.mr[1:2], b.remote, wait=True)
-        assert a.data[1] == number
+        assert (a.data[1] if a.qp.ordered else b.data[0]) == number  # on EFA the read may overtake the write
 
 
 @SHAPES

@@ -58,7 +58,7 @@ def test_receives_from_arrays(sides):
     batch.fill_recvs(b.mr, np.array([4, 2, 0]), np.int8(2))
     b.qp.post_recv(batch)
     for message in (b"ef", b"cd", b"ab"):
-        a.qp.send(message, inline=True)
+        a.qp.send(message, inline=True, wait=not a.qp.ordered)
     assert ([wc.wr_id for wc in b.reap(3)], b.data[:6]) == ([0, 1, 2], b"abcdef")
 
 
@@ -92,7 +92,7 @@ def test_a_batch_is_checked_at_every_post(ctx, pd, sides):
     a.qp.post_send(batch)
     with pytest.raises(v.QueueFullError) as caught:
         a.qp.post_send(batch)
-    assert [wc.wr_id for wc in a.reap(12 + caught.value.posted)] == [*range(12), *range(4)]
+    assert sorted(wc.wr_id for wc in a.reap(12 + caught.value.posted)) == sorted([*range(12), *range(4)])
     stranger = Side(v.PD(ctx))
     stranger.ids = loop_back(stranger.qp)
     with pytest.raises(v.PyverbsRDMAError, match="another PD"):
@@ -152,7 +152,7 @@ def test_a_transfer_ends_with_its_qp(sides, stuck, how):
     timer.join()
 
 
-@pytest.mark.need("retries")
+@pytest.mark.need("retries", "flushes")
 def test_a_failed_transfer_leaves_room_for_the_completions_of_others(pd):
     a, b = Side(pd, cqe=64, max_recv_wr=64), Side(pd)
     connect(a, b, timeout=10, retry_cnt=1)

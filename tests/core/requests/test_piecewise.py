@@ -15,15 +15,14 @@ OPS = (
     | e.IBV_QP_EX_WITH_RDMA_WRITE
     | e.IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
     | e.IBV_QP_EX_WITH_RDMA_READ
-    | e.IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP
-    | e.IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD
 )
+ATOMIC_OPS = e.IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | e.IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD
 
 
 @pytest.fixture
-def sides(pd, need):
+def sides(pd, need, lacks):
     need("qp_ex")
-    a, b = connect(Side(pd, send_ops=OPS, max_send_wr=8), Side(pd))
+    a, b = connect(Side(pd, send_ops=OPS | ATOMIC_OPS * ("atomics" not in lacks), max_send_wr=8), Side(pd))
     a.qp.wr_flags = e.IBV_SEND_SIGNALED
     return a, b
 
@@ -32,6 +31,7 @@ def sge(side, start, length):
     return v.SGE(side.mr.buf + start, length, side.mr.lkey)
 
 
+@pytest.mark.need("atomics")
 def test_one_batch_of_every_operation(sides):
     a, b = sides
     a.data[:8], b.data[16:24] = b"abcdefgh", b"from far"
@@ -88,6 +88,7 @@ def test_calls_out_of_order(sides):
         qp.wr_set_sge(v.SGE(0, 0, 0))
 
 
+@pytest.mark.need("inline_write")
 def test_inline_data_is_copied_at_once_and_a_wild_address_is_refused(sides):
     a, b = sides
     a.data[:8] = b"12345678"

@@ -11,8 +11,10 @@ from tests.support.pairs import PATIENCE, Side, connect
 
 GRH = 40
 
+RC = pytest.mark.need("rc")
 
-@pytest.fixture(params=[e.IBV_QPT_RC, e.IBV_QPT_UC], ids=["RC", "UC"])
+
+@pytest.fixture(params=[None, e.IBV_QPT_UC], ids=["RC or SRD", "UC"])
 def connected(request, pd):
     return connect(Side(pd, qp_type=request.param), Side(pd, qp_type=request.param))
 
@@ -84,12 +86,14 @@ def test_gather_and_scatter(pair):
     a, b = pair
     a.data[:6] = b"abcdef"
     b.qp.recv([b.mr[10:12], b.mr[0:0], b.mr[20:30]])
-    a.qp.send([a.mr[4:6], a.pd.register(b"-"), a.mr[0:2]])
+    pieces = [a.mr[4:6], a.pd.register(b"-"), a.mr[0:2]]
+    a.qp.send(pieces if a.pd.context.query_device().max_sge > 2 else [a.pd.register(b"ef-"), pieces[2]])
     assert b.reap()[0].byte_len == 5
     assert (b.data[10:12], b.data[20:24]) == (b"ef", b"-ab\0")
 
 
 @pytest.mark.parametrize("make", [bytes, bytearray, lambda data: np.frombuffer(bytearray(data), np.uint16)])
+@pytest.mark.need("inline_write")
 def test_inline_data_needs_no_mr(pair, make):
     a, b = pair
     b.qp.recv(b.mr[:8])
@@ -172,7 +176,7 @@ def test_a_batch_is_posted_many_times(pair):
         a.qp.post_send(sends)
         assert [wc.wr_id for wc in b.reap(100)] == list(range(100))
         assert a.reap()[0].wr_id == 99
-        assert b.data[:100] == a.data[99::-1]
+        assert b.data[:100] == a.data[99::-1] if a.qp.ordered else sorted(b.data[:100]) == list(a.data[:100])
 
 
 @pytest.mark.need("atomics")
@@ -201,8 +205,8 @@ def test_datagrams_go_to_the_default_or_a_named_destination(datagrams):
         side.qp.recv(side.mr[:100])
         side.qp.recv(side.mr[100:200])
     a.data[:2] = b"BC"
-    a.qp.send(b"to b", inline=True)
-    a.qp.send(b"to c", inline=True, to=c.qp.endpoint())
+    a.qp.send(b"to b", inline=True, wait=not a.qp.ordered)
+    a.qp.send(b"to c", inline=True, to=c.qp.endpoint(), wait=not a.qp.ordered)
     batch = pyverbs.SendBatch(2)
     batch.send(a.mr[0:1])
     batch.send(a.mr[1:2], to=c.qp.endpoint())
@@ -213,6 +217,7 @@ def test_datagrams_go_to_the_default_or_a_named_destination(datagrams):
 
 
 @pytest.mark.parametrize("by_address", [False, True])
+@pytest.mark.need("grh")
 def test_a_datagram_is_answered_through_its_completion(datagrams, by_address):
     a, b, _ = datagrams
     a.qp.recv(a.mr, wr_id=1)
@@ -248,15 +253,15 @@ def test_datagram_mistakes(datagrams):
         (lambda a, b: a.qp.fetch_add(a.mr[:8], b.remote[4:]), "multiple of 8"),
         (lambda a, b: a.qp.send(b"unregistered"), r"pd\.register"),
         (lambda a, b: a.qp.send(a.mr, inline=True), "max_inline_data"),
-        (lambda a, b: a.qp.send([a.mr[:1]] * 40), "max_send_sge"),
+        (lambda a, b: a.qp.send([a.mr[:1]] * 40), "max_send_sge|EFA takes 2"),
         (lambda a, b: a.qp.send(pyverbs.PD(a.pd.context).register(b"x")), "another PD"),
-        (lambda a, b: a.qp.send(a.mr, to=pyverbs.Endpoint(b.qp.qp_num)), "for UD"),
-        (lambda a, b: a.qp.connect(pyverbs.Endpoint(b.qp.qp_num, lid=1)), "cannot connect again"),
+        pytest.param(lambda a, b: a.qp.send(a.mr, to=pyverbs.Endpoint(b.qp.qp_num)), "for UD", marks=RC),
+        pytest.param(lambda a, b: a.qp.connect(pyverbs.Endpoint(b.qp.qp_num, lid=1)), "cannot connect again", marks=RC),
     ],
 )
 def test_a_refused_request_leaves_the_qp_working(pair, mistake, message):
     a, b = pair
     with pytest.raises(pyverbs.PyverbsError, match=message):
         mistake(a, b)
-    a.qp.write(b"fine", b.remote, inline=True, wr_id=1)
+    a.qp.write(a.pd.register(b"fine"), b.remote, wr_id=1)
     assert (a.reap()[0].wr_id, b.data[:4]) == (1, b"fine")

@@ -3,10 +3,12 @@
 import contextlib
 import threading
 
+import pytest
+
 import pyverbs
 from pyverbs import enums, mad
 from tests.mad.protocol.network import request
-from tests.support.features import need_qp_type
+from tests.support.features import need_qp_type, why_not
 
 PATIENT = {"timeout_ms": 20_000, "retries": 5}  # an emulated guest can stall for seconds
 
@@ -19,6 +21,8 @@ def to(agent, data=b"", method=mad.Method.SET, **options):
 @contextlib.contextmanager
 def redirected(pd, depth=128, **options):
     need_qp_type(pd.context, enums.IBV_QPT_UD)
+    if reason := why_not(pd.context.name, ["grh"]):
+        pytest.skip(reason)
     stop = threading.Event()
 
     def poll():

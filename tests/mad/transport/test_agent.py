@@ -143,7 +143,7 @@ def test_a_redirect_to_bytes_says_how_to_read_them(agent):
 
 
 def test_the_example_with_a_worker_in_another_process(device, need):
-    need("ud")
+    need("ud", "grh")
     output = subprocess.check_output([sys.executable, ROOT / "docs/examples/mad_redirect.py", device], text=True)
     front, answering, worker = re.findall(r"\d+", output)
     assert front != answering == worker
@@ -200,7 +200,7 @@ def test_a_qp_that_breaks_fails_what_is_pending(agent):
 
 @pytest.mark.isolated
 def test_without_privilege_agents_need_a_q_key_of_their_own(device, need):
-    need("ud")
+    need("ud", "grh")
     if os.getuid() == 0:
         os.setuid(65534)
     pd = pyverbs.PD(pyverbs.open_device(device))
