@@ -1,5 +1,6 @@
 """The tensor transport, in one real cluster. Each actor takes seconds to import PyTorch, so the tests share two."""
 
+import concurrent.futures
 import contextlib
 import dataclasses
 import gc
@@ -9,6 +10,7 @@ import time
 
 import pytest
 import ray
+import ray.experimental.collective  # or two threads of Ray's race to import it when an actor dies
 import torch
 from ray.experimental import set_target_for_ref
 from ray.experimental.rdt.util import get_tensor_transport_manager
@@ -124,6 +126,7 @@ def test_get_put_and_the_senders_own_use(sender, receiver):
     ref = sender.make.remote(assortment)
     check_assortment(None, ray.get(ref, timeout=60))
     assert call(sender, check_assortment, ref)
+    assert call(receiver, lambda kept, refs: check_assortment(kept, ray.get(refs[0])), [ref])
     assert call(receiver, check_assortment, ray.put(assortment(), _tensor_transport="pyverbs"))
 
 
@@ -189,19 +192,26 @@ def test_stale_metadata_is_refused_and_reads_nothing(sender, keep):
     assert ray.get(newer, timeout=60).sum() == 2000
 
 
-def test_an_object_that_is_freed_during_the_read_is_refused(sender, monkeypatch):
-    refs = [sender.make.remote(lambda kept: kept.setdefault("x", torch.ones(1000)))]
+@pytest.mark.parametrize("still_registered", [0, 1, 2])
+def test_an_object_that_is_freed_during_the_read_is_refused(sender, monkeypatch, still_registered):
+    def make(kept):
+        tensors = [torch.ones(500), torch.ones(500)]
+        kept["x"] = tensors[:still_registered]
+        return tensors
+
+    refs = [sender.make.remote(make)]
     metadata, read = metadata_of(refs[0]), transfer.Peer.read
 
     def free_and_read(peer, local, remote):
         if local.nbytes == 4000:
             refs.clear()
-            until(lambda: not call(sender, objects_on_offer))
+            until(lambda: not call(sender, objects_on_offer) and len(call(sender, registered)) == 1 + still_registered)
         return read(peer, local, remote)
 
     monkeypatch.setattr(transfer.Peer, "read", free_and_read)
     with pytest.raises(transfer.RevokedError):
         transport().recv_multiple_tensors("racing", metadata, None)
+    assert ray.get(sender.make.remote(lambda kept: torch.ones(5)), timeout=60).sum() == 5
 
 
 def test_a_later_version_is_refused(sender):
@@ -258,14 +268,29 @@ def test_get_keeps_its_timeout_and_nothing_lands_afterwards(sender):
     assert ray.get(ref, timeout=60)[0].sum() == 1000
 
 
-def test_a_killed_sender_gives_errors_and_the_receiver_lives_on(sender, receiver):
+def test_ray_can_abort_one_transfer(sender):
+    ref = sender.make.remote(lambda kept: torch.ones(1000))
+    ray.get(ref, timeout=60)
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        with stopped(sender):
+            first, second = (pool.submit(transport().recv_multiple_tensors, id, metadata_of(ref), None) for id in "12")
+            until(lambda: len(transport()._jobs) == 2)
+            transport().abort_transport("1", None)
+        assert isinstance(first.exception(60), transfer.CancelledError)
+        assert second.result(60)[0].sum() == 1000
+
+
+def test_a_killed_actor_gives_errors_and_its_peers_live_on(sender, receiver):
     def total(kept, got):
         return int(got.sum())
 
     victim = Actor.remote()
     ref = victim.make.remote(lambda kept: torch.ones(1000))
     assert ray.get(receiver.call.remote(total, ref), timeout=120) == 1000
+    theirs = sender.make.remote(lambda kept: torch.ones(5))
+    assert call(victim, total, theirs) == 5
     with stopped(victim) as pid:
+        unread = victim.call.remote(total, theirs)
         under_way = receiver.call.remote(total, ref)
         assert not ray.wait([under_way], timeout=0.3)[0]
         os.kill(pid, signal.SIGKILL)
@@ -275,7 +300,9 @@ def test_a_killed_sender_gives_errors_and_the_receiver_lives_on(sender, receiver
         call(receiver, total, ref)
     with pytest.raises(ConnectionError):
         ray.get(ref, timeout=60)
-    assert call(receiver, total, sender.make.remote(lambda kept: torch.ones(5))) == 5
+    with pytest.raises(ray.exceptions.RayActorError):
+        ray.get(unread, timeout=60)
+    assert call(receiver, total, theirs) == 5
 
 
 @pytest.fixture

@@ -68,7 +68,8 @@ class Stream:
             try:
                 if len(head) <= _NEVER_ANNOUNCED:  # most are, and a task would cost a trip through the loop
                     await self._conn.send(head, timeout=0)
-                    self._outbox.popleft()
+                    if self._outbox:  # which an abort empties
+                        self._outbox.popleft()
             except TimeoutError:
                 pass
             except PyverbsError as error:

@@ -176,7 +176,11 @@ class Transport(TensorTransportManager):
 
         with engine.register(token) as slot, engine.register(memory) as local:
             check_lease()
-            read(local, offer.region)
+            try:
+                read(local, offer.region)
+            except pyverbs.CompletionError:  # the engine knows the region only by the id of its first storage
+                check_lease()
+                raise
             check_lease()
 
     def _peer(self, address: str, deadline: Deadline) -> transfer.Peer:
