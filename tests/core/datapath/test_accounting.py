@@ -48,7 +48,7 @@ def test_a_reset_clears_the_failures_of_its_qp_alone(pair, pd):
     for number, qp in enumerate([b.qp, b.qp, other]):
         qp.recv(b.mr[:8], wr_id=number)
     a.qp.send(a.mr[:8])
-    a.qp.read(a.mr[:8], b.remote, wait=True)  # behind the send, so that has arrived
+    a.qp.read(a.mr[:8], b.remote, wait=True) if a.qp.ordered else a.reap()  # so the send has arrived
     for qp in (b.qp, other):
         qp.modify(v.QPAttr(qp_state=e.IBV_QPS_ERR), e.IBV_QP_STATE)
     time.sleep(0.05)  # so that the reset has flushes to clear; the result is the same without

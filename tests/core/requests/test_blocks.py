@@ -111,7 +111,7 @@ def test_a_transfer_keeps_the_completions_of_others(sides):
     batch = v.SendBatch(100)
     batch.fill_writes(a.mr, b.remote, 0, range(100), 1)
     a.qp.transfer(batch)
-    assert [wc.wr_id for wc in a.cq.poll(8)[1]] == [1, 2]
+    assert [wc.wr_id for wc in (a.cq.poll(8)[1] if a.qp.ordered else a.reap(2))] == [1, 2]
 
 
 @pytest.mark.need("remote_errors")

@@ -59,6 +59,7 @@ def test_write_with_immediate_data_completes_a_receive(connected):
     assert b.data[99:106] == b"\0hello\0"
 
 
+@pytest.mark.need("order")
 def test_write_then_read(pair):
     a, b = pair
     a.data[:4] = b"ping"
