@@ -3,6 +3,9 @@
 python dask_rechunk.py HOST [SIDE]      HOST is an address of an RDMA device here; 127.0.0.1 needs PYVERBS_BACKEND=shm
 """
 
+# Dask has few annotations.
+# mypy: allow-untyped-calls
+
 import sys
 
 import dask.array as da

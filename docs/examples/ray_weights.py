@@ -1,5 +1,8 @@
 """A trainer sends its weights to two rollout actors after each step, by RDMA. Ray moves only the references."""
 
+# Ray's annotations lack its tensor transports.
+# mypy: disable-error-code="attr-defined, call-overload"
+
 import ray
 import torch
 
@@ -24,7 +27,8 @@ class Trainer:
         (self.model(PROBE) - 5).square().backward()
         with torch.no_grad():
             for weight in self.model.parameters():
-                weight -= 0.0005 * weight.grad  # in place, so each weight is registered only once
+                assert weight.grad is not None
+                weight.sub_(0.0005 * weight.grad)  # in place, so each weight is registered only once
             return float(self.model(PROBE))
 
     @ray.method(tensor_transport="pyverbs")
