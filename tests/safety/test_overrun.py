@@ -87,3 +87,18 @@ def test_keepalive_probes_do_not_fill_a_send_cq_that_nobody_polls(pd):
     with pytest.raises(TimeoutError):
         receives.wait(v.Completions(1), 1.2)
     assert sends.poll() == (0, [])
+
+
+def test_an_overrun_that_no_event_reports_is_named_by_the_timeout(pd, lacks):
+    if "overrun_events" not in lacks:
+        pytest.skip(f"{pd.context.name} has no silent overruns")
+    depth = pd.context.query_device().max_qp_wr
+    a, b = connect(Side(pd, cqe=4, max_send_wr=depth), Side(pd, cqe=depth, max_recv_wr=depth))
+    for _ in range(depth):
+        b.qp.recv(b.mr)
+        a.qp.send(a.mr[:1])
+    b.reap(depth)
+    time.sleep(0.1)  # for the acknowledgements
+    with pytest.raises(TimeoutError, match=r"more than cq\.cqe were waiting"):
+        for _ in range(depth):
+            a.cq.wait(v.Completions(1), 0.1)

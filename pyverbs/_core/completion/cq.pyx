@@ -306,8 +306,9 @@ cdef class CQ(Handle):
             pv_unclaim(&into.busy)
         res.adapt_spin(&wait, count)
         if count == PV_TIMED_OUT:
+            overrun = ", unless more than cq.cqe were waiting: EFA then loses them" if res.context.is_efa else ""
             raise WaitTimeoutError(f"no completion came within {timeout} s; one comes for each signaled request, and "
-                                   "for each receive once the peer has sent", c.ETIMEDOUT)
+                                   f"for each receive once the peer has sent{overrun}", c.ETIMEDOUT)
         if count < 0:
             raise res.poll_error(count)
         res.after_poll()

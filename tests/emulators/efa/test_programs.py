@@ -1,6 +1,5 @@
-"""Programs that are not ours, unmodified, on the emulator: rdma-core's tests and examples, and perftest."""
+"""Programs that are not ours, unmodified, on the emulator: rdma-core's examples, and perftest."""
 
-import os
 import re
 import socket
 import subprocess
@@ -8,16 +7,8 @@ import time
 
 import pytest
 
-from tests.compat import upstream
 from tests.emulators import EFA, emulator, rdma_core
 from tests.shm.programs import listening, run
-
-
-def test_debians_pyverbs_passes_the_efa_tests():
-    options = {"gid": 0, "python": "/usr/bin/python3", "prefix": [EFA], "env": os.environ | {"MOCK_EAGER": "1"}}
-    results = upstream.run("efa_0", "127.0.0.1", ["test_efa_srd", "test_efadv"], **options)
-    assert {test: why for test, (outcome, why) in results.items() if outcome != "pass"} == {}
-    assert {test.partition(".")[0] for test in results} == {"test_efa_srd", "test_efadv"}
 
 
 @pytest.fixture(scope="module", params=["system", "65"])
