@@ -15,6 +15,9 @@ cdef int start_sending(QP qp, Endpoint peer, QPAttr attr, object mtu) except -1:
     if res.sends.c.qp.state >= IBV_QPS_RTS:
         return 0
     attr.sq_psn = state.own.psn
+    if res.transport == PV_QPT_SRD and qp.qp_state == IBV_QPS_RTR and res.context.efa.device_caps & EFA_HAS_RNR_RETRY:
+        attr.qp_state = IBV_QPS_RTS  # not through advance(), which takes an rnr_retry of 0 for none given
+        return modify_qp(qp, attr, IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_RNR_RETRY)
     if res.transport == PV_QPT_DCI:
         attr.path_mtu, attr.ah_attr = path_mtu(mtu, state.own, peer), path_to(qp.context, state, peer)
         attr.max_rd_atomic = min(peer.max_rd_atomic, query_mlx5(res.context, MLX5_EVERY_QUERY).max_dc_init_rd_atom

@@ -177,6 +177,14 @@ def test_a_refusal_by_the_peer_leaves_the_qp_working(srd, verb):
     getattr(a.qp, verb)(a.mr[:8], b.remote, wait=True)
 
 
+@pytest.mark.parametrize("retries", [0, 2])
+def test_a_send_that_finds_no_receive_gives_up_as_told(pd, retries):
+    a, _ = connect(Side(pd), Side(pd), rnr_retry=retries)
+    assert a.qp.query(e.IBV_QP_RNR_RETRY)[0].rnr_retry == retries
+    with pytest.raises(v.CompletionError, match="no receive posted"):
+        a.qp.send(a.mr[:1], wait=True, timeout=PATIENCE)
+
+
 def test_a_peer_that_has_gone_is_reported_even_if_another_has_its_number(pd, srd):
     a, b = srd
     b.qp.close()
