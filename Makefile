@@ -161,11 +161,13 @@ CONNECTION_TESTS := $(addprefix tests/connection/test_,threads.py buffers.py mes
 test-sanitized: sdist test-packages
 	CFLAGS='-O0 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all' \
 	RUN_WITH="LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) PYTHONMALLOC=malloc \
-		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(CURDIR)/tests/emulators/mlx5/run" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1" \
 	tools/installed.sh $(BIN)/python $(SDIST) \
 		--device shm0 tests/soak/test_machine.py tests/soak/test_threads.py $(DATA_PATH_TESTS) \
 		$(CONNECTION_TESTS) $(SOAK) -- \
-		--device mlx5_0 tests/soak/test_machine.py $(DATA_PATH_TESTS) tests/core/queues/test_tags.py
+		tests/emulators/mlx5/run --device mlx5_0 tests/soak/test_machine.py $(DATA_PATH_TESTS) \
+		tests/core/queues/test_tags.py tests/core/providers/test_dc.py -- \
+		tests/emulators/efa/run --device efa_0 tests/core/providers/test_srd.py
 
 # The sanitizers do not run under qemu-user, and this machine's programs cannot load the device.
 test-aarch64: sdist

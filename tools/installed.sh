@@ -1,8 +1,8 @@
 #!/bin/bash
 # installed.sh PYTHON PACKAGE PYTEST_ARGUMENT...: installs a wheel, an sdist or a URL in a new environment, with its
 # `benchmark` extra, and runs pytest in an unbuilt copy of the checkout, as the user of an RDMA host would.
-# CFLAGS goes to the build; ALSO names more packages; RUN_WITH holds variables for the tests, and may end in a command
-# to run them under. A `--` among the arguments starts another run of pytest.
+# CFLAGS goes to the build; ALSO names more packages; RUN_WITH holds variables for the tests. A `--` among the arguments
+# starts another run of pytest, and an emulator's `run` before a run's arguments puts it on that emulator.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 python=$1
@@ -25,7 +25,9 @@ for argument in "$@" --; do
         run+=("$argument")
         continue
     fi
+    emulator=
+    [[ ${run[0]} != */run ]] || { emulator=${run[0]} && run=("${run[@]:1}"); }
     # shellcheck disable=SC2086
-    env -u CFLAGS -u PYTHONPATH PATH="$work/venv/bin:$PATH" ${RUN_WITH:-} python -m pytest -q "${run[@]}"
+    env -u CFLAGS -u PYTHONPATH PATH="$work/venv/bin:$PATH" ${RUN_WITH:-} $emulator python -m pytest -q "${run[@]}"
     run=()
 done
