@@ -37,11 +37,10 @@ static pv_inline bool pv_note_plain(struct pv_queue *queue, const struct pv_requ
 			request->sges->length > (PV_SENDS >> request->opcode & 1 ? queue->max_send : queue->max_message)))
 		return false;
 
-	struct pv_slot slot = pv_slot_of(request, false);
+	const struct pv_slot slot = pv_slot_of(request, false);
 
 	if (pooled) {
-		slot.signaled = pv_signaled(queue, request);
-		pv_pool_take(queue, sequence, slot, use);
+		pv_pool_take(queue, sequence, &slot, pv_signaled(queue, request), use);
 	} else {
 		use->last = sequence;
 		*pv_slot(queue, sequence) = slot;

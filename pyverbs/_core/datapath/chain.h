@@ -24,7 +24,7 @@ struct pv_chain {
 	struct pv_chain_entry *entries;
 	struct pv_slot *slots;
 	uint32_t count;		/* 0 if the batch has no chain */
-	uint32_t opcodes, longest, num_extents;
+	uint32_t opcodes, flags, unsignaled, longest, num_extents;
 	struct pv_extent extents[PV_CHAIN_EXTENTS];
 };
 
@@ -62,6 +62,8 @@ static inline void pv_chain_build(struct pv_chain *chain, const struct pv_reques
 		    !pv_chain_cover(chain, request->sges, i, PV_FETCHES >> request->opcode & 1))
 			return;
 		chain->opcodes |= 1u << request->opcode;
+		chain->flags |= request->flags;
+		chain->unsignaled += !(request->flags & IBV_SEND_SIGNALED);
 		pv_build_common(request, 0, &entry->wr);
 		if (PV_ATOMICS >> request->opcode & 1)
 			pv_build_atomic(request, &entry->wr);
@@ -70,6 +72,12 @@ static inline void pv_chain_build(struct pv_chain *chain, const struct pv_reques
 		chain->slots[i] = pv_slot_of(request, false);
 	}
 	chain->count = count;
+}
+
+static pv_inline bool pv_extent_fits(struct pv_queue *queue, const struct pv_extent *extent, struct pv_use **use)
+{
+	return !pv_use_key(queue, extent->key, use) && pv_covers(&(*use)->span, extent->start, extent->end - extent->start) &&
+	       (!extent->written || ((*use)->span.writable && !(*use)->span.foreign));
 }
 
 /* If it fits, its MRs are noted as used by the requests from the queue's head on. */
@@ -81,14 +89,9 @@ static inline bool pv_chain_fits(struct pv_queue *queue, const struct pv_chain *
 	    chain->count > pv_room(queue))
 		return false;
 	pv_limit_uses(queue);
-	for (uint32_t i = 0; i < chain->num_extents; i++) {
-		const struct pv_extent *extent = &chain->extents[i];
-
-		if (pv_use_key(queue, extent->key, &uses[i]) ||
-		    !pv_covers(&uses[i]->span, extent->start, extent->end - extent->start) ||
-		    (extent->written && (!uses[i]->span.writable || uses[i]->span.foreign)))
+	for (uint32_t i = 0; i < chain->num_extents; i++)
+		if (!pv_extent_fits(queue, &chain->extents[i], &uses[i]))
 			return false;
-	}
 	for (uint32_t i = 0; i < chain->num_extents; i++)
 		uses[i]->last = queue->head + chain->extents[i].last;
 	return true;
@@ -144,6 +147,41 @@ static pv_inline int pv_send_chain(struct pv_queue *queue, struct pv_chain *chai
 	return ibv_post_send(queue->qp, &chain->entries->wr, bad);
 }
 
+/* Posts a chain that lies in one MR, on SRD. Returns false, with nothing posted, for any other and for one at fault. */
+static pv_noinline bool pv_post_pooled_chain(struct pv_queue *queue, const struct pv_chain *chain)
+{
+	const uint32_t head = queue->head, count = chain->count, unsignaled = queue->signals_all ? 0 : chain->unsignaled;
+	const bool signals_all = queue->signals_all;
+	const struct pv_peer peer = queue->peer;
+	struct ibv_qp_ex *qp = queue->qp_ex;
+	struct pv_use *use;
+
+	pv_limit_uses(queue);
+	if (chain->num_extents != 1 || chain->opcodes & ~queue->peer_opcodes || chain->flags & ~IBV_SEND_SIGNALED ||
+	    chain->longest > (chain->opcodes & PV_SENDS ? queue->max_send : queue->max_message) || count > pv_room(queue) ||
+	    !pv_extent_fits(queue, chain->extents, &use) || (unsignaled && !pv_take_cq_room(queue, unsignaled)))
+		return false;
+	pv_store(queue->head, head + count);
+	ibv_wr_start(qp);
+	for (uint32_t i = 0; i < count; i++) {
+		const struct pv_chain_entry *entry = &chain->entries[i];
+		const uint32_t sequence = pv_pool_sequence(queue, head + i);
+
+		pv_pool_take(queue, sequence, &chain->slots[i], chain->slots[i].signaled | signals_all, use);
+		qp->wr_id = queue->token | sequence;
+		qp->wr_flags = IBV_SEND_SIGNALED;
+		pv_wr_operation(qp, &entry->wr, entry->wr.opcode);
+		ibv_wr_set_sge(qp, entry->sge.lkey, entry->sge.addr, entry->sge.length);
+		ibv_wr_set_ud_addr(qp, peer.ah, peer.qpn, peer.key);
+	}
+	if (!ibv_wr_complete(qp))
+		return true;
+	pv_pool_untake(queue, head, head + count);
+	__atomic_fetch_add(queue->cq_room, unsignaled, __ATOMIC_RELAXED);
+	pv_store(queue->head, head);
+	return false;
+}
+
 /* Posts the requests that the chain was written from. If one is at fault, pv_post() finds out which. */
 static pv_noinline int
 pv_post_chain(struct pv_queue *queue, struct pv_chain *chain, const struct pv_request *requests,
@@ -155,8 +193,9 @@ pv_post_chain(struct pv_queue *queue, struct pv_chain *chain, const struct pv_re
 	if (outcome)
 		return outcome;
 	if (!pv_chain_fits(queue, chain)) {
+		report->posted = queue->any_order && pv_post_pooled_chain(queue, chain) ? chain->count : 0;
 		pv_spin_unlock(&queue->lock);
-		return pv_post(queue, requests, chain->count, PV_KNOWN_KEY, report);
+		return report->posted ? PV_OK : pv_post(queue, requests, chain->count, PV_KNOWN_KEY, report);
 	}
 
 	const uint32_t head = queue->head;

@@ -27,35 +27,32 @@ static pv_inline uint32_t pv_pool_sequence(const struct pv_queue *queue, uint32_
 }
 
 /* Holds the queue's lock. Call before the provider has the request, whose uses are `only` or else in its list. */
-static pv_inline void pv_pool_take(struct pv_queue *queue, uint32_t sequence, struct pv_slot slot, struct pv_use *only)
+static pv_inline void pv_pool_take(struct pv_queue *queue, uint32_t sequence, const struct pv_slot *filled, bool signaled,
+				   struct pv_use *only)
 {
 	struct pv_member *member = pv_member(queue, sequence), *previous = queue->last_unsignaled;
-	struct pv_slot *place = pv_slot(queue, sequence);
+	struct pv_slot *slot = pv_slot(queue, sequence);
 
 	if (only)
 		only->count++;
 	else
 		pv_count_uses(queue, sequence, 1);
 	*member = (struct pv_member){ .only = only, .previous = previous };
-	if (pv_unlikely(!slot.signaled || previous)) {
-		queue->last_unsignaled = slot.signaled ? NULL : member;
-		pv_store(queue->num_unsignaled, slot.signaled ? 0 : queue->num_unsignaled + 1);
-		if (!slot.signaled && slot.visibility == PV_SHOWN)
-			slot.visibility = PV_SHOWN_IF_FAILED;
+	*slot = (struct pv_slot){ filled->wr_id, sequence, filled->visibility, filled->wc_opcode, signaled, { true } };
+	if (pv_unlikely(!signaled || previous)) {
+		queue->last_unsignaled = signaled ? NULL : member;
+		pv_store(queue->num_unsignaled, signaled ? 0 : queue->num_unsignaled + 1);
+		if (!signaled && slot->visibility == PV_SHOWN)
+			slot->visibility = PV_SHOWN_IF_FAILED;
 	}
-	slot.sequence = sequence;
-	slot.live = true;
-	*place = slot;
 }
 
 /* The same once pv_check_request() has noted it. */
 static inline void pv_pool_take_noted(struct pv_queue *queue, uint32_t sequence, bool signaled)
 {
 	struct pv_use **uses = pv_slot_uses(queue, sequence);
-	struct pv_slot slot = *pv_slot(queue, sequence);
 
-	slot.signaled = signaled;
-	pv_pool_take(queue, sequence, slot, uses[0] && !uses[1] ? uses[0] : NULL);
+	pv_pool_take(queue, sequence, pv_slot(queue, sequence), signaled, uses[0] && !uses[1] ? uses[0] : NULL);
 }
 
 /* Undoes that for the positions from `first` up to `end`, which the provider refused. */

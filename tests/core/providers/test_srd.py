@@ -269,6 +269,23 @@ def test_a_wait_that_times_out_leaves_the_request_holding_its_buffer(pd, srd):
     assert b.reap()[0].byte_len == 4 and b.data[:4] == b"late"
 
 
+@pytest.mark.parametrize("sq_sig_all", [False, True])
+def test_a_batch_holds_its_buffer_and_shows_what_is_signaled(pd, sq_sig_all):
+    a, b = connect(Side(pd, sq_sig_all=sq_sig_all), Side(pd))
+    batch, buffer = v.SendBatch(6), Buffer(range(6))
+    mr, buffer = pd.register(buffer), weakref.ref(buffer)
+    for i in range(6):
+        batch.send(mr[i : i + 1], wr_id=i, signaled=i % 3 == 2)
+    a.qp.post_send(batch)
+    del mr, batch
+    assert buffer() is not None
+    for i in range(6):
+        b.qp.recv(b.mr[i : i + 1])
+    shown = [0, 1, 2, 3, 4, 5] if sq_sig_all else [2, 5]
+    assert sorted(wc.wr_id for wc in a.reap(len(shown))) == shown and is_quiet(a)
+    assert sorted(b.data[:6]) == list(range(6)) and buffer() is None
+
+
 def test_transfer_moves_more_than_the_queue_holds(pd, verb):
     count = 1500
     a, b = connect(Side(pd, 8 * count, cqe=16, max_send_wr=64), Side(pd, 8 * count))
@@ -322,9 +339,10 @@ def test_other_mistakes_are_named(srd):
     with pytest.raises(v.ArgumentError, match="by its GID, and the peer's endpoint has none"):
         a.qp.connect(v.Endpoint(1))
     a.qp.modify(v.QPAttr(e.IBV_QPS_ERR), e.IBV_QP_STATE)
-    for post in (a.qp.send, a.qp.recv):
+    (batch := v.SendBatch(1)).send(a.mr[:1], signaled=False)
+    for post, what in ((a.qp.send, a.mr[:1]), (a.qp.recv, a.mr[:1]), (a.qp.post_send, batch)):
         with pytest.raises(v.NotConnectedError, match="state ERR"):
-            post(a.mr[:1])
+            post(what)
     assert is_quiet(b)
 
 
