@@ -2,6 +2,8 @@
 
 import contextlib
 import gc
+import itertools
+import random
 import resource
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 import pyverbs as v
 from tests.safety import catalog
@@ -20,7 +22,7 @@ pytestmark = pytest.mark.isolated
 THREADS = 3
 numbers = st.integers(0, 255)
 chances = st.randoms(use_true_random=True)  # seeded by Hypothesis, whose own draws favour the first few calls
-worked = set()
+worked, seeds = set(), itertools.count()
 
 
 class Machine(RuleBasedStateMachine):
@@ -45,6 +47,13 @@ class Machine(RuleBasedStateMachine):
 
     def thing(self, which):
         return self.stage.things[which % len(self.stage.things)]
+
+    @initialize()
+    def begin(self):
+        """Hypothesis may leave any rule out of a few runs, and its draws change with the modules that are loaded."""
+        chance = random.Random(next(seeds))
+        self.call(chance)
+        self.call(chance)
 
     @rule(chance=chances)
     def call(self, chance):
