@@ -288,6 +288,7 @@ def shared_channel(ctx, pd):
     return channel, triggers
 
 
+@pytest.mark.need("channels")
 def test_the_event_names_the_cq_that_fired(shared_channel):
     channel, triggers = shared_channel
     for cq in triggers:
@@ -299,6 +300,7 @@ def test_the_event_names_the_cq_that_fired(shared_channel):
         assert r.rdmav_get_cq_event(channel, timeout=PATIENCE) is cq
 
 
+@pytest.mark.need("channels")
 def test_an_event_that_another_call_has_read_is_still_given_once(shared_channel):
     channel, triggers = shared_channel
     idle, busy, _ = triggers

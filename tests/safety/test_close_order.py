@@ -49,6 +49,7 @@ def busy_world(device):
     return world
 
 
+@pytest.mark.need("channels")
 def test_closing_in_any_order(device, assert_all_freed):
     shuffler = random.Random(1)
     for first in list(TAKES_WITH_IT) * 2:

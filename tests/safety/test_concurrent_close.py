@@ -40,7 +40,7 @@ ACTIVITIES = {
 
 @pytest.mark.parametrize("activity", ACTIVITIES)
 def test_close_while_other_threads_work(device, need, activity):
-    need(*["inline_write"] * (activity == "post inline"))
+    need(*{"post inline": ["inline_write"], "poll": ["channels"]}.get(activity, []))
     step, victims = ACTIVITIES[activity]
     sys.setswitchinterval(1e-4)
 
@@ -76,9 +76,11 @@ WAITS = {
 
 
 @pytest.mark.parametrize("wait", WAITS)
-def test_close_ends_the_waits_of_other_threads(device, wait):
+def test_close_ends_the_waits_of_other_threads(device, need, lacks, wait):
+    if wait == "for an event":
+        need("channels")
     with ThreadPoolExecutor(2) as pool:
-        for victim in ("cq", "channel", "ctx"):
+        for victim in ("cq", "ctx") if "channels" in lacks else ("cq", "channel", "ctx"):
             world = World(device)
             if not world.iwarp:  # there the peer may close first, which flushes the receive
                 world.qp.recv(world.local)
@@ -90,7 +92,9 @@ def test_close_ends_the_waits_of_other_threads(device, wait):
 
 
 @pytest.mark.parametrize("wait", WAITS)
-def test_a_signal_handler_may_close_what_is_waited_on(world, wait):
+def test_a_signal_handler_may_close_what_is_waited_on(world, need, wait):
+    if wait == "for an event":
+        need("channels")
     signal.signal(signal.SIGALRM, lambda *_: world.ctx.close())
     signal.setitimer(signal.ITIMER_REAL, 0.05)
     with pytest.raises(v.ClosedError):

@@ -49,5 +49,6 @@ LATE_CLOSE = """
         pytest.param(LATE_CLOSE, "closed", id="closed after the threads are frozen"),
     ],
 )
+@pytest.mark.need("channels")
 def test_exit_is_quiet(run_program, program, output):
     assert run_program(START + program + "    print('end', flush=True)") == "end\n" + output

@@ -10,7 +10,8 @@ import pytest
 from tests.support.pairs import PATIENCE
 
 # Each runs in the main thread of its own process, so it may take over the handlers.
-pytestmark = [pytest.mark.isolated, pytest.mark.parametrize("kind", ["sleeping", "spinning", "for an event"])]
+KINDS = ["sleeping", "spinning", pytest.param("for an event", marks=pytest.mark.need("channels"))]
+pytestmark = [pytest.mark.isolated, pytest.mark.parametrize("kind", KINDS)]
 
 
 def wait(world, kind, timeout):

@@ -2,7 +2,7 @@
 
 import pyverbs as v
 from pyverbs import enums as e
-from tests.support.features import is_iwarp
+from tests.support.features import has_channels, is_iwarp
 from tests.support.pairs import connect_through_cm, read_back
 
 
@@ -13,7 +13,7 @@ class World:
         self.device = device
         self.ctx = v.open_device(device)
         self.pd, self.channel = v.PD(self.ctx), v.CompChannel(self.ctx)
-        self.cq = v.CQ(self.ctx, 512, [], self.channel)
+        self.cq = v.CQ(self.ctx, 512, [], self.channel if has_channels(self.ctx) else None)
         self.iwarp = is_iwarp(self.ctx)
         self.new_qp()
         self.data = bytearray(4096)

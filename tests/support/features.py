@@ -34,7 +34,7 @@ _NOT_IN_EFA = {
     "allocators": "libefa's parent domains take no allocator",
     "overrun_events": "EFA overwrites a full CQ, and raises no event",
 }
-NAMES = (*_NOT_IN_IWARP, *_NOT_IN_EFA, "atomics", "resize_cq")
+NAMES = (*_NOT_IN_IWARP, *_NOT_IN_EFA, "atomics", "resize_cq", "channels")
 
 
 def is_iwarp(ctx):
@@ -43,6 +43,16 @@ def is_iwarp(ctx):
 
 def is_efa(ctx):
     return "srd_only" in ctx.quirks
+
+
+def has_channels(ctx):
+    if is_efa(ctx):
+        try:
+            with pyverbs.CompChannel(ctx) as channel:
+                pyverbs.CQ(ctx, 1, None, channel).close()
+        except pyverbs.UnsupportedError:
+            return False
+    return True
 
 
 def _not_in(ctx):
@@ -71,6 +81,8 @@ def lacking(device):
             pyverbs.CQ(ctx, 1).resize(2)
         except pyverbs.UnsupportedError:
             found["resize_cq"] = "its provider refuses it"
+        if not has_channels(ctx):
+            found["channels"] = "this generation of EFA has no completion events"
     return found
 
 

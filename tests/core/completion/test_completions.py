@@ -90,6 +90,7 @@ def looped(pd, channel):
     return side
 
 
+@pytest.mark.need("channels")
 def test_a_channel_reports_the_event_that_was_asked_for(pd):
     channel = pyverbs.CompChannel(pd.context)
     a = looped(pd, channel)
@@ -103,6 +104,7 @@ def test_a_channel_reports_the_event_that_was_asked_for(pd):
     assert a.cq.poll()[0] == 1
 
 
+@pytest.mark.need("channels")
 def test_the_event_of_another_cq_is_kept(pd):
     channel = pyverbs.CompChannel(pd.context)
     a, b = looped(pd, channel), looped(pd, channel)

@@ -211,6 +211,7 @@ def test_no_thread_takes_turns_while_the_gil_is_held():
 @pytest.mark.isolated
 @pytest.mark.parametrize("hold_gil", [False, True])
 @pytest.mark.parametrize("wait", ["wait", "wait without a channel", "get_cq_event"])
+@pytest.mark.need("channels")
 def test_another_thread_runs_during_a_wait_on_a_real_device(ctx, pd, wait, hold_gil):
     channel = None if wait == "wait without a channel" else pyverbs.CompChannel(ctx)
     cq, out = pyverbs.CQ(ctx, 8, channel=channel, hold_gil=hold_gil), pyverbs.Completions(8)

@@ -207,6 +207,7 @@ def test_a_datagram_can_be_waited_for(pd, need):
     assert side.data[140:148] == b"datagram"
 
 
+@pytest.mark.need("channels")
 def test_the_users_channel_keeps_its_event(ctx, pd, need):
     need("rnr")
     channel, peer = v.CompChannel(ctx), Side(pd)
