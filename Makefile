@@ -169,11 +169,9 @@ test-sanitized: sdist test-packages
 		tests/core/queues/test_tags.py tests/core/providers/test_dc.py -- \
 		tests/emulators/efa/run --device efa_0 tests/core/providers/test_srd.py
 
-# The sanitizers do not run under qemu-user, and this machine's programs cannot load the device.
 test-aarch64: sdist
 	@tools/packages.sh aarch64
-	tools/aarch64.sh $(SDIST) tests/shm/test_cases.py tests/shm/test_lost_memory.py tests/installed tests/core \
-		-k 'not undefined and not thread-'
+	tools/aarch64.sh $(SDIST) tests/shm/test_cases.py tests/shm/test_lost_memory.py tests/installed tests/core
 
 test-free-threaded test-wheels: export ALSO := cython setuptools
 test-free-threaded: sdist

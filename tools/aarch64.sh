@@ -8,6 +8,8 @@ sdist=$1
 [ "$sdist" = - ] || sdist=$(realpath "$sdist")
 shift
 
+# Debian 12's qemu-user aborts once a process has both forked and started a thread.
+qemu=$("$root/tools/conda.sh" qemu-execve-aarch64=10)/bin/qemu-execve-aarch64
 work=$root/build/aarch64
 sysroot=$work/sysroot
 version=$(/usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_python_version())')
@@ -36,12 +38,13 @@ if [ ! -e "$work/.complete" ]; then
     cp "$sysroot/usr/lib/python$version/_sysconfigdata__aarch64-linux-gnu.py" "$work/host/lib/python$version/site-packages"
 
     # Tests start sys.executable, which the kernel could not run were it the interpreter itself.
-    printf '#!/bin/sh\nexec qemu-aarch64 -L "%s" -0 "$0" "%s" "$@"\n' "$sysroot" "$sysroot/usr/bin/python$version" \
+    printf '#!/bin/sh\nexec "%s" -L "%s" -0 "$0" "%s" "$@"\n' "$qemu" "$sysroot" "$sysroot/usr/bin/python$version" \
         >"$work/venv/bin/python"
     chmod +x "$work/venv/bin/python"
     echo "home = $sysroot/usr/bin" >"$work/venv/pyvenv.cfg"
     $pip install --target "$work/venv/lib/python$version/site-packages" --only-binary :all: \
-        --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 pytest pytest-timeout hypothesis numpy
+        --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 pytest pytest-timeout hypothesis numpy \
+        cython setuptools
     touch "$work/.complete"
 fi
 
@@ -59,4 +62,12 @@ mkdir "$work/clone"
 cd "$work/clone"
 tar --create --directory "$root" --exclude='./.*' --exclude=./build --exclude=./dist --exclude='*.egg-info' \
     --exclude='*.so*' --exclude=__pycache__ . | tar --extract
-env -u CFLAGS -u PYTHONPATH EMULATOR="qemu-aarch64 -L $sysroot" "$work/venv/bin/python" -m pytest -q "$@"
+
+# What qemu-user cannot run: the sanitizers; mremap() of no bytes; threads in a forked child; a silent death by a signal;
+left_out="undefined or thread- or scribbling_peer or forked_child_leaves_the_parent or other_faults_still_end"
+# what needs MADV_POPULATE_* to fail, which it ignores;
+left_out="$left_out or registration_checks_the_memory or pages_on_demand or survives_shrinking or changes_all_or_nothing"
+# and programs and libraries of this machine, or scripts that pip wrote for it.
+left_out="$left_out or test_rping or test_rc_pingpong or scatter_to_cqe or hides_nothing or pings_from_anywhere"
+env -u CFLAGS -u PYTHONPATH EMULATOR="$qemu -L $sysroot" LDSHARED="$CC -shared" \
+    CPPFLAGS="-I$sysroot/usr/include/python$version" "$work/venv/bin/python" -m pytest -q -k "not ($left_out)" "$@"

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from tests.shm.programs import run
+from tests.support.interpreters import EMULATOR
 from tools.build_shm import SOURCES, build
 
 FILES = sorted(Path(__file__).with_name("cases").glob("*.c"))
 CASES = [name for path in FILES for name in re.findall(r"^CASE\((\w+)\)", path.read_text(), re.MULTILINE)]
 FLAGS = ["-D_GNU_SOURCE", "-O1", "-fno-strict-aliasing", "-Wall", "-Werror", "-pthread", "-rdynamic", f"-I{SOURCES}"]
-EMULATOR = shlex.split(os.environ.get("EMULATOR", ""))  # what runs a program of a cross compiler
 TSAN_OPTIONS = "halt_on_error=1 atexit_sleep_ms=0"
 
 

@@ -1,6 +1,7 @@
 """Fixtures that run code in a new interpreter, on the host's libibverbs or on the null device."""
 
 import os
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -11,6 +12,7 @@ import pytest
 from tests.support import null_device
 
 ROOT = Path(__file__).parents[2]
+EMULATOR = shlex.split(os.environ.get("EMULATOR", ""))  # what runs a program of a cross compiler
 NULL_PRELUDE = "from tests.support.null_device.hooks import NullDevice; null = NullDevice()\n"
 
 

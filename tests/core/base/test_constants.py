@@ -14,6 +14,7 @@ import pytest
 
 from pyverbs import libibverbs_enums as e
 from pyverbs import librdmacm_enums as ce
+from tests.support.interpreters import EMULATOR
 
 tool = runpy.run_path(str(Path(__file__).parents[3] / "tools" / "constants.py"))
 CC = [
@@ -54,7 +55,7 @@ def test_every_value_is_what_a_c_program_prints(tmp_path):
         source += f'if ({c_name} > 0) printf("%llu\\n", (unsigned long long){c_name});\n'
         source += f'else printf("%lld\\n", (long long){c_name});\n'
     subprocess.run([*CC, "-w", "-x", "c", "-", "-o", tmp_path / "print"], input=source + "}", text=True, check=True)
-    printed = subprocess.check_output([tmp_path / "print"], text=True).split()
+    printed = subprocess.check_output([*EMULATOR, tmp_path / "print"], text=True).split()
     assert len(ours) > 400
     assert dict(zip(ours, map(int, printed), strict=True)) == ours
 

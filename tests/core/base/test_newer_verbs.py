@@ -10,6 +10,7 @@ import pyverbs
 from pyverbs.device import FdArr
 from pyverbs.shm import LIBRARY
 from tests.support.interpreters import ROOT
+from tests.support.null_device import COMPILER
 
 PROGRAM = """
 import functools, pyverbs as v
@@ -40,7 +41,9 @@ def test_the_arguments_reach_the_library(run_python, tmp_path):
     (rest := tmp_path / Path(LIBRARY).name).write_bytes(renamed_device())
     options = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", f"-I{found.stdout.strip()}/include"]
     sources = [Path(__file__).with_name("newer_verbs.c"), rest]  # which has every other verb
-    subprocess.run(["cc", *options, *sources, f"-Wl,-rpath,{tmp_path}", "-o", tmp_path / "libibverbs.so.1"], check=True)
+    subprocess.run(
+        [*COMPILER, *options, *sources, f"-Wl,-rpath,{tmp_path}", "-o", tmp_path / "libibverbs.so.1"], check=True
+    )
     result = run_python(PROGRAM, {"LIBRDMAVERBS_DRIVER_PATH": str(tmp_path)})
     assert result.stdout.splitlines() == [
         "dmah mask=7 cpu=70000 ph=3 type=1",

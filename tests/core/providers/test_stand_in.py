@@ -7,6 +7,7 @@ import pytest
 
 from pyverbs.shm import LIBRARY
 from tests.core.base.test_newer_verbs import renamed_device
+from tests.support.null_device import COMPILER
 
 PRELUDE = """
 import contextlib, functools, pyverbs as v
@@ -46,7 +47,17 @@ print(Mlx5Context(None, ctx.name).get_data_direct_sysfs_path(40))
 def printed(headers, run_python, tmp_path):
     def run(program, *options):
         (rest := tmp_path / Path(LIBRARY).name).write_bytes(renamed_device())
-        command = ["cc", *options, "-D_GNU_SOURCE", "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", f"-I{headers}"]
+        command = [
+            *COMPILER,
+            *options,
+            "-D_GNU_SOURCE",
+            "-shared",
+            "-fPIC",
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+            f"-I{headers}",
+        ]
         command += [Path(__file__).with_name("stand_in.c"), "-Wl,--no-as-needed", rest, f"-Wl,-rpath,{tmp_path}"]
         subprocess.run([*command, "-o", tmp_path / "libibverbs.so.1"], check=True)
         result = run_python(PRELUDE + program, {"LIBRDMAVERBS_DRIVER_PATH": str(tmp_path)})
