@@ -10,6 +10,8 @@ cdef class PathState:
     cdef object gid_index  # as the caller forced it, or None
     cdef AHAttr options  # sl, hop_limit and traffic_class
     cdef dict addresses  # for to=: AHs by Endpoint, oldest first
+    cdef bint several_peers  # then a failure does not say whose it is
+    cdef dict retries  # as the first peer of an SRD QP or a DC initiator set them
 
 
 cdef str transport_name(int transport):

@@ -3,6 +3,8 @@
 cdef enum:
     MAX_CACHED_ADDRESSES = 1024
 
+cdef dict DEFAULT_RETRIES = {"timeout": 16, "retry_cnt": 6, "rnr_retry": 7}
+
 
 cdef inline bint names_peers(int transport) noexcept:
     return transport in (IBV_QPT_UD, PV_QPT_SRD, PV_QPT_DCI)
@@ -12,8 +14,15 @@ cdef int start_sending(QP qp, Endpoint peer, QPAttr attr, object mtu) except -1:
     """Takes an SRD QP or a DC initiator to RTS, which waits for the first peer since connect() says how to retry."""
     cdef QPResource res = qp.res()
     cdef PathState state = qp.path_state
+    wanted = {name: getattr(attr, name) for name in DEFAULT_RETRIES
+              if name == "rnr_retry" or res.transport == PV_QPT_DCI}
     if res.sends.c.qp.state >= IBV_QPS_RTS:
+        for name, value in (state.retries or {}).items():
+            if wanted[name] not in (value, DEFAULT_RETRIES[name]):
+                raise ArgumentError(f"{name} is {value} for every peer of this QP; give it to the first connect(), "
+                                    "before any request with to=")
         return 0
+    state.retries = None if qp.datagram else wanted
     attr.sq_psn = state.own.psn
     if res.transport == PV_QPT_SRD and qp.qp_state == IBV_QPS_RTR and res.context.efa.device_caps & EFA_HAS_RNR_RETRY:
         attr.qp_state = IBV_QPS_RTS  # not through advance(), which takes an rnr_retry of 0 for none given
@@ -33,7 +42,8 @@ cdef int set_default_peer(QP qp, Endpoint peer) except -1:
     cdef Owner owner = res.peers.get(key)
     if owner is None:
         owner = res.peers.setdefault(key, (<AH>AH(qp.pd, attr=path)).owner)
-    res.peer = describe_peer(peer, &path.c.ah)
+    qp.path_state.several_peers |= qp.path_state.peer is not None and qp.path_state.peer.packed != peer.packed
+    res.peer = None if qp.path_state.several_peers else describe_peer(peer, &path.c.ah)
     res.check_open()
     owner.resource.check_open()
     pv_set_peer(&res.sends.c, <ibv_ah *>owner.resource.handle.object, peer.qp_num,
@@ -69,7 +79,7 @@ cdef AH address_request(QP qp, pv_request *request, object to):
     cdef Endpoint peer = <Endpoint>to
     cdef AH ah = address_of(qp, peer)
     if peer is not qp.path_state.peer:
-        res.peer = None  # a failure no longer says whose it is
+        res.peer, qp.path_state.several_peers = None, True
     request.ah, request.remote_qpn = &ah.resource.handle, peer.qp_num
     if res.transport == PV_QPT_DCI:
         request.dc_key = peer.dc_key

@@ -220,6 +220,7 @@ cdef extern from "datapath/transfer.h" nogil:
         uint32_t count, posted, fault, resets, failures
 
     void pv_leave_transfer(pv_queue *queue, pv_cq *cq, pv_transfer *transfer)
+    void pv_end_turn(pv_queue *queue, const pv_transfer *transfer)
     int pv_run_transfer(pv_queue *queue, pv_cq *cq, pv_transfer *transfer, pv_wait *wait, pv_post_status *report)
 
 cdef extern from "datapath/pages.h" nogil:

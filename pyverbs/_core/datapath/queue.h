@@ -121,6 +121,7 @@ struct pv_queue {
 	uint32_t resets;
 	struct ibv_wc hidden_failure;	/* the first hidden request to fail; if `any_order`, the latest */
 	uint32_t hidden_failures;	/* their number, if `any_order` */
+	bool transferring;		/* if `any_order`, a transfer has its turn */
 	bool discards;			/* we are flushing it ourselves, before a reset or a destruction */
 
 	struct pv_link **released;	/* the device's list of uses that are over */

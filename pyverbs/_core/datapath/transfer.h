@@ -25,7 +25,24 @@ struct pv_transfer {
 	uint32_t resets, failures;	/* the queue's, at the start */
 	uint32_t lasts[PV_CHUNKS];	/* the sequence number of each chunk's last request; in a ring, of the newest only */
 	uint32_t oldest, newest;
+	bool has_turn;
 };
+
+/* Where a failure leaves the QP working, transfers take turns, so that each failure has one owner. */
+static inline bool pv_take_turn(struct pv_queue *queue, struct pv_transfer *transfer)
+{
+	if (!queue->any_order || transfer->has_turn)
+		return true;
+	transfer->has_turn = !__atomic_exchange_n(&queue->transferring, true, __ATOMIC_ACQUIRE);
+	transfer->failures = pv_load(queue->hidden_failures);
+	return transfer->has_turn;
+}
+
+static inline void pv_end_turn(struct pv_queue *queue, const struct pv_transfer *transfer)
+{
+	if (transfer->has_turn)
+		__atomic_store_n(&queue->transferring, false, __ATOMIC_RELEASE);
+}
 
 static inline bool pv_transfer_pending(const struct pv_queue *queue, struct pv_transfer *transfer)
 {
@@ -110,6 +127,8 @@ static inline void pv_leave_transfer(struct pv_queue *queue, struct pv_cq *cq, s
 				if (!pv_probing(queue) || at != queue->probe)
 					pv_show_failure(pv_slot(queue, at));
 	}
+	if (transfer->has_turn && pv_hidden_failed(queue, transfer->failures) && pv_backlog_reserve(&cq->backlog, 1))
+		cq->backlog.entries[cq->backlog.end++] = (struct pv_completion){ .wc = queue->hidden_failure };
 	pv_spin_unlock(&cq->lock);
 }
 
@@ -137,7 +156,9 @@ static inline int pv_run_transfer(struct pv_queue *queue, struct pv_cq *cq, stru
 			return outcome;
 		if (pv_load(queue->resets) != transfer->resets)
 			return PV_NOT_READY;
-		if (posted < transfer->count && !pv_hidden_failed(queue, transfer->failures))
+		if (!pv_take_turn(queue, transfer))
+			outcome = PV_OK;
+		else if (posted < transfer->count && !pv_hidden_failed(queue, transfer->failures))
 			outcome = pv_transfer_post(queue, transfer, window ? window : 1, report);
 		else if (!pending)
 			return 1;

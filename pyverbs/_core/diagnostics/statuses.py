@@ -24,6 +24,7 @@ class Origin(NamedTuple):
     stopped: bool = False  # by our own modify()
     first_status: int | None = None  # for a flushed request, this or else `event` is what broke the QP
     event: int | None = None
+    dc: bool = False
 
 
 _CAUSES: dict[int, tuple[int, str]] = {
@@ -61,12 +62,17 @@ _CAUSES: dict[int, tuple[int, str]] = {
 _GONE = "the peer does not answer; it has died, or its address is wrong, or the security group does not let EFA through"
 _EFA_CAUSES: dict[int, tuple[int, str]] = {
     7: _CAUSES[e.IBV_WC_REM_ACCESS_ERR],
+    8: _CAUSES[e.IBV_WC_REM_OP_ERR],
     9: (errno.ECONNREFUSED, "the peer has no such QP; it has died or closed it, or its QP number or Q_Key is wrong"),
     13: (errno.ETIMEDOUT, _GONE),
     14: (errno.ENOTCONN, "the peer does not know this host; on EFA both sides call connect() before a read or a write"),
     15: (errno.EHOSTUNREACH, _GONE),
 }
 _EFA_PEER_LOST = 9, 13, 15
+_NO_TARGET = (
+    "the target does not answer; it has died or closed its DCT, or else its address, number or DC key is wrong; check "
+    "those, and reset the initiator"
+)
 _OTHER = (errno.EIO, "the device reports a fault; see dmesg, and the vendor's manual for vendor_err")
 
 _EVENTS: dict[int, str] = {
@@ -85,6 +91,8 @@ def error_for(wc: Completion, origin: Origin) -> CompletionError:
     status = wc.status if origin.first_status is None else origin.first_status
     code, cause = _CAUSES.get(status, _OTHER)
     kind = PeerLostError if status == e.IBV_WC_RETRY_EXC_ERR else CompletionError
+    if origin.dc and kind is PeerLostError:
+        cause = _NO_TARGET
     if "srd_only" in origin.quirks and wc.vendor_err in _EFA_CAUSES:
         code, cause = _EFA_CAUSES[wc.vendor_err]
         kind = PeerLostError if wc.vendor_err in _EFA_PEER_LOST else CompletionError

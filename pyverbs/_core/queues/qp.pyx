@@ -105,7 +105,8 @@ cdef class QP(QueueHandle):
     @property
     def max_rdma_size(self):
         """The most bytes in one read or write, once the QP has a port. A send's limit is the port's max_msg_sz."""
-        return self.res().sends.c.max_message
+        cdef QPResource res = self.res()
+        return res.transport == PV_QPT_SRD and res.context.efa.max_rdma_size or res.sends.c.max_message
 
     @property
     def qp_state(self):

@@ -114,7 +114,8 @@ cdef int optional_attributes(QPResource res, QPAttr attr, int state) noexcept:
 cdef object failure_on(QPResource qp, WC wc):
     """A flush only says that the QP broke earlier, so the QP is asked why."""
     first_status, event = qp.diagnose() if wc.c.status == IBV_WC_WR_FLUSH_ERR else (None, None)
-    return statuses.error_for(wc, statuses.Origin(qp.context.quirks, qp.peer, qp.stopped, first_status, event))
+    origin = statuses.Origin(qp.context.quirks, qp.peer, qp.stopped, first_status, event, qp.transport == PV_QPT_DCI)
+    return statuses.error_for(wc, origin)
 
 
 def adopt_ece(qp, peer):

@@ -253,6 +253,7 @@ cdef int run_transfer(QP qp, Batch batch, int64_t span) except -1:
         batch.posting -= 1
         if result != 1 and transfer.posted:
             pv_leave_transfer(&queue.c, &queue.cq.c, &transfer)
+        pv_end_turn(&queue.c, &transfer)
     return 0
 
 

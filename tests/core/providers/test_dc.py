@@ -157,3 +157,10 @@ def test_any_order_of_closing_with_requests_in_flight(device, seed):
             with contextlib.suppress(v.PyverbsError):
                 call()
     assert all(thing.closed for thing in things) and buffer() is None
+
+
+def test_retries_that_come_too_late_are_refused(pd):
+    a, b = initiator(pd), target(pd)
+    a.qp.write(a.mr[:8], b.remote, to=b.endpoint, wait=True)
+    with pytest.raises(v.ArgumentError, match="timeout is 16 for every peer"):
+        a.qp.connect(b.endpoint, timeout=10)

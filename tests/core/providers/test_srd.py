@@ -443,3 +443,66 @@ def test_no_grh(pd):
     for call in (lambda: v.AH(pd, wc=question, grh=a.mr), lambda: mad.redirect(a.qp)):
         with pytest.raises(v.UnsupportedError, match="where a datagram came from"):
             call()
+
+
+def failing_and_stuck(a, b):
+    """A read that fails, and a send that waits for a receive."""
+    batch = v.SendBatch(2)
+    batch.read(a.mr[:8], v.RemoteBuffer(b.remote.addr, 8, b.remote.rkey + 77), wr_id=1)
+    batch.send(a.mr[:8], wr_id=2)
+    return batch
+
+
+def test_a_transfer_that_times_out_leaves_its_failure_in_the_cq(srd):
+    a, b = srd
+    with pytest.raises(TimeoutError):
+        a.qp.transfer(failing_and_stuck(a, b), timeout=0.3)
+    assert [(wc.wr_id, bool(wc.status)) for wc in a.reap(check=False)] == [(1, True)]
+
+
+def test_a_transfer_raises_only_its_own_failure(srd):
+    a, b = srd
+    good = v.SendBatch(1)
+    good.send(a.mr[:8])
+    with ThreadPoolExecutor(2) as pool:
+        first, second = (pool.submit(a.qp.transfer, batch, PATIENCE) for batch in (good, failing_and_stuck(a, b)))
+        with pytest.raises(TimeoutError):
+            a.cq.wait(v.Completions(), 0.3)
+        for _ in range(2):
+            b.qp.recv(b.mr)
+        assert first.exception() is None
+        assert second.exception().wr_id == 1
+
+
+def test_a_failure_blames_no_peer_where_there_are_several(pd, srd):
+    a, b = srd
+    a.qp.send(a.mr[:8])
+    a.qp.connect((other := Side(pd)).qp.endpoint())
+    b.qp.close()
+    with pytest.raises(v.PeerLostError) as lost:
+        a.reap()
+    assert lost.value.peer is None and f"QP {other.qp.qp_num}" not in str(lost.value)
+
+
+def test_retries_that_come_too_late_are_refused(pd):
+    a, b = Side(pd), Side(pd)
+    a.qp.connect(b.qp.endpoint(), rnr_retry=3)
+    a.qp.connect(b.qp.endpoint())
+    a.qp.connect(b.qp.endpoint(), rnr_retry=3)
+    with pytest.raises(v.ArgumentError, match="rnr_retry is 3 for every peer"):
+        a.qp.connect(b.qp.endpoint(), rnr_retry=0)
+
+
+def test_a_new_qp_knows_its_limit_and_that_it_has_no_peer(pd, srd):
+    new = Side(pd)
+    assert new.qp.max_rdma_size == srd[0].qp.max_rdma_size
+    with pytest.raises(v.PyverbsError, match=r"has no peer; call qp\.connect\(\), or pass to="):
+        new.qp.send(new.mr[:8])
+
+
+def test_a_fault_of_the_peers_receive_is_called_so(pd, srd):
+    a, b = srd
+    b.qp.recv(mr := pd.register(bytearray(8)))
+    mr.close()
+    with pytest.raises(v.CompletionError, match="look at the peer's own completions"):
+        a.qp.send(a.mr[:8], wait=True, timeout=PATIENCE)

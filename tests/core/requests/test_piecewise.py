@@ -118,7 +118,9 @@ def test_an_atomic_write(pd, need):
 def test_a_flush_needs_the_access_of_its_kind(pd, need, level):
     need("flush")
     a, b = connect(Side(pd, send_ops=e.IBV_QP_EX_WITH_FLUSH), Side(pd))
-    b.qp.modify(v.QPAttr(qp_access_flags=e.IBV_ACCESS_FLUSH_GLOBAL), e.IBV_QP_ACCESS_FLAGS)
+    attr = v.QPAttr()
+    attr.qp_access_flags = e.IBV_ACCESS_FLUSH_GLOBAL
+    b.qp.modify(attr, e.IBV_QP_ACCESS_FLAGS)
     mr = v.MR(pd, 64, e.IBV_ACCESS_LOCAL_WRITE | e.IBV_ACCESS_FLUSH_GLOBAL)
     a.qp.wr_flags = e.IBV_SEND_SIGNALED
     for a.qp.wr_id in e.IBV_FLUSH_GLOBAL, e.IBV_FLUSH_PERSISTENT:
