@@ -101,7 +101,7 @@ def test_a_wrong_key_fails_and_a_reset_recovers(pd):
     good = b.endpoint
     assert (good.dc_key, good.transport, good.qp_type) == (2**64 - 2, "DC", e.IBV_QPT_DRIVER)
     a.qp.connect(v.Endpoint(good.qp_num, 0, good.lid, good.gid, good.mtu, transport="DC", dc_key=2**32 - 2), timeout=1)
-    with pytest.raises(v.CompletionError):
+    with pytest.raises(v.PeerLostError, match="DC key is wrong"):
         a.qp.write(a.mr[:8], b.remote, wait=True)
     a.qp.modify(v.QPAttr(e.IBV_QPS_RESET), e.IBV_QP_STATE)
     a.data[0] = 1
