@@ -8,8 +8,7 @@ sdist=$1
 [ "$sdist" = - ] || sdist=$(realpath "$sdist")
 shift
 
-# Debian 12's qemu-user aborts once a process has both forked and started a thread.
-qemu=$("$root/tools/conda.sh" qemu-execve-aarch64=10)/bin/qemu-execve-aarch64
+qemu=qemu-aarch64-static # a build with plugins aborts when a forked child starts a thread
 work=$root/build/aarch64
 sysroot=$work/sysroot
 version=$(/usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_python_version())')
@@ -63,8 +62,8 @@ cd "$work/clone"
 tar --create --directory "$root" --exclude='./.*' --exclude=./build --exclude=./dist --exclude='*.egg-info' \
     --exclude='*.so*' --exclude=__pycache__ . | tar --extract
 
-# What qemu-user cannot run: the sanitizers; mremap() of no bytes; threads in a forked child; a silent death by a signal;
-left_out="undefined or thread- or scribbling_peer or forked_child_leaves_the_parent or other_faults_still_end"
+# What qemu-user cannot run: the sanitizers; mremap() of no bytes; a silent death by a signal;
+left_out="undefined or thread- or scribbling_peer or other_faults_still_end"
 # what needs MADV_POPULATE_* to fail, which it ignores;
 left_out="$left_out or registration_checks_the_memory or pages_on_demand or survives_shrinking or changes_all_or_nothing"
 # and programs and libraries of this machine, or scripts that pip wrote for it.

@@ -10,7 +10,7 @@ packages_of() {
     test) echo python3-pyverbs perftest ibverbs-utils rdmacm-utils dapl2-utils libdapl-dev ;;
     mad) echo libibumad3 ibsim-utils libumad2sim0 libopensm-dev libwrap0 infiniband-diags graphviz ;;
     fuzz) echo clang libclang-rt-dev ;;
-    aarch64) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross ;;
+    aarch64) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user-static ;;
     bench) echo python3-pyverbs perftest valgrind iproute2 ;;
     *) echo "packages.sh: there is no group '$1'" >&2 && exit 2 ;;
     esac
