@@ -42,7 +42,8 @@ def interrupt(call, at):
     sys._getframe().f_trace_opcodes = True  # 3.12 traces opcodes only if some frame asked before settrace()
     sys.settrace(trace)
     try:
-        return False, call()
+        # In a generator: a raise inside a handler's own bytecodes leaves its exception current, for every later test.
+        return False, next(call() for _ in [0])
     except KeyboardInterrupt as error:
         interrupt.last = error  # as a REPL keeps it, with its frames
         return True, None

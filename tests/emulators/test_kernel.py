@@ -49,7 +49,7 @@ def test_a_stopped_peer_still_answers_and_a_killed_one_is_cleaned_up(run_python)
     ):
         peer.stdout.readline()
         source = f"""
-            import os, signal, pyverbs
+            import contextlib, os, signal, pyverbs.cmid
             conn = pyverbs.connect("127.0.0.1", 7000, 60)
             remote = pyverbs.RemoteBuffer.from_bytes(conn.recv(timeout=60))
             os.kill({peer.pid}, signal.SIGSTOP)
@@ -60,7 +60,9 @@ def test_a_stopped_peer_still_answers_and_a_killed_one_is_cleaned_up(run_python)
                 conn.recv(timeout=60)
             except ConnectionError:
                 print("lost")
-            pyverbs.listen("127.0.0.1", 7000).close()
+            while True:  # the peer's descriptors close one by one
+                with contextlib.suppress(pyverbs.cmid.AddressError), pyverbs.listen("127.0.0.1", 7000):
+                    break
         """
         try:
             done = run_python(source, env=environment)

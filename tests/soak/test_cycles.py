@@ -12,7 +12,7 @@ from pyverbs import dat, enums, mad
 from pyverbs.cmid import CMID, CMEventChannel
 from tests.connection.peers import join
 from tests.dat.sides import Side
-from tests.safety.catalog import HANDLES, arguments
+from tests.safety.catalog import HANDLES, arguments, offered
 from tests.safety.world import World
 from tests.support.usage import growth
 
@@ -60,6 +60,8 @@ def test_a_small_leak_is_seen(leak, every):
 @pytest.mark.parametrize("kind", HANDLES, ids=lambda kind: kind.__name__)
 def test_verbs_objects(cycles, kind):
     with World("shm0") as world:
+        if not offered(world, [kind]):
+            pytest.skip(f"shm0 lacks {kind.__name__}")
         given = arguments(world, kind, "__init__")
         assert_flat(lambda: kind(**given).close(), cycles)
 

@@ -38,7 +38,7 @@ _CAUSES: dict[int, tuple[int, str]] = {
     e.IBV_WC_WR_FLUSH_ERR: (
         errno.ECANCELED,
         "the QP is in the error state, after an earlier failure or a modify(), or because an MR was closed while a "
-        "request used it; make a new QP, or reset this one",
+        "request used it (soft-RoCE says the same of a wrong lkey); make a new QP, or reset this one",
     ),
     e.IBV_WC_LOC_ACCESS_ERR: (errno.EACCES, "the peer wrote where it may not; check the RemoteBuffer that it was sent"),
     e.IBV_WC_REM_INV_REQ_ERR: (
