@@ -1,12 +1,13 @@
 """These tests start Ray and Dask, so they are collected only under ./run: `make test-integrations`."""
 
 import sys
+from pathlib import Path
 
 import pytest
 
 OFFLINE = hasattr(sys.modules.get("sitecustomize"), "OFFLINE_SWITCHES")
 
-collect_ignore_glob = [] if OFFLINE else ["test_*.py"]
+collect_ignore_glob = [] if OFFLINE else [Path(__file__).resolve().with_name("test_*.py")]
 
 
 @pytest.fixture(scope="session", autouse=True)

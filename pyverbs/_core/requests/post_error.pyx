@@ -50,7 +50,8 @@ cdef object post_error(Handle target, const pv_queue *queue, int outcome, const 
         cause = "the QP is not connected; on iWARP a CMID does that, after attach_qp()"
     elif (outcome == PV_NOT_READY and transport in (PV_QPT_SRD, PV_QPT_DCI) and state < IBV_QPS_RTS
           and not queue.receives):
-        cause = f"the QP is in state {transitions.state_name(state)}, and has no peer; call qp.connect(), or pass to="
+        cause = (f"the QP is in state {transitions.state_name(state)}; call qp.connect(), pass to=, or bring it to "
+                 "RTS with to_rts()")
     elif outcome == PV_NOT_READY:
         cause = (f"the QP is in state {transitions.state_name(state)}; call qp.connect(), or bring it to "
                  f"{'INIT with to_init()' if queue.receives else 'RTS with to_rts()'}")

@@ -496,7 +496,7 @@ def test_retries_that_come_too_late_are_refused(pd):
 def test_a_new_qp_knows_its_limit_and_that_it_has_no_peer(pd, srd):
     new = Side(pd)
     assert new.qp.max_rdma_size == srd[0].qp.max_rdma_size
-    with pytest.raises(v.PyverbsError, match=r"has no peer; call qp\.connect\(\), or pass to="):
+    with pytest.raises(v.PyverbsError, match=r"call qp\.connect\(\), pass to="):
         new.qp.send(new.mr[:8])
 
 
