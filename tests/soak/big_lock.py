@@ -24,7 +24,14 @@ PARALLEL = {
 # Python makes these from another slot, or from nothing of ours.
 DERIVED = {"__new__", "__lt__", "__le__", "__gt__", "__ge__", "__ne__", "__delitem__", "__delete__", "__delattr__"}
 DERIVED |= {"__buffer__", "__release_buffer__", "__getattribute__", "__dict__", "__weakref__"}
-REQUIRED = {v.RemoteBuffer: (0, 0, 0), v.Endpoint: (1,), v.GID: ()}
+REQUIRED = {v.RemoteBuffer: (0, 0, 0), v.Endpoint: (1,), v.GID: (), verbs.Pages: ((), [], [], 0, 0)}
+
+
+def required(kind):
+    if kind is not verbs.PageTransfer:
+        return REQUIRED.get(kind, ())
+    ctx = v.open_device("shm0")
+    return v.PD(ctx).create_qp(v.CQ(ctx, 8)), verbs.Pages(*required(verbs.Pages)), (), ()
 
 
 def with_arguments(function, like=None):
@@ -54,7 +61,7 @@ def entry_points():
             yield name, with_arguments(thing)
         elif isinstance(thing, type) and not issubclass(thing, Exception):
             for key, member in vars(thing).items():
-                instance = thing.__new__(thing, *REQUIRED.get(thing, ()))
+                instance = thing.__new__(thing, *required(thing))
                 if key in DERIVED:
                     continue
                 if key == "__init__":
