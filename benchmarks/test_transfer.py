@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks.contenders import HERE
 from benchmarks.test_instructions import instructions_each
+from tests.emulators import MLX5
 
 SCRIPT = [sys.executable, "-B", HERE / "workloads/pages.py"]
 NIXL = os.environ.get("PYVERBS_BENCH_NIXL", HERE.parent / "build/nixl")
@@ -66,6 +67,6 @@ def test_instructions(benchmark, ratios, library):
         pytest.skip("valgrind is missing: apt-get install valgrind")
     if benchmark.disabled:
         pytest.skip("counting the instructions of a page takes a minute; `make bench` does it")
-    command = [sys.executable, "-B", HERE / "workloads/counted_pages.py", "1024"]
-    each = benchmark.pedantic(instructions_each, (command, 200 * 1024), rounds=1)
+    command = sys.executable, "-B", HERE / "workloads/counted_pages.py", "1024"
+    each = benchmark.pedantic(instructions_each, (command, MLX5, 200 * 1024), rounds=1)
     ratios.add("a page, through libmlx5", each, "400 Gb/s on one core", MOST_INSTRUCTIONS, "instr", 1)
