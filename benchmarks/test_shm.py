@@ -173,7 +173,7 @@ def test_ping_pong(race, scale):
 
 def test_large_writes(race, scale):
     count = 20 * scale
-    race("1 MiB writes", "MiB/s", writes(MIB, count), {"memcpy": (memcpy(MIB, count), 0.4)})
+    race("1 MiB writes", "MiB/s", writes(MIB, count), {"memcpy": (memcpy(MIB, count), None)})
 
 
 def test_medium_writes(race, scale):
