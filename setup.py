@@ -99,13 +99,7 @@ setup(
                 str(path) for path in Path("pyverbs").rglob("*.h") if not {"shm", "connection"} & {*path.parts}
             ),
             libraries=["dl", "pthread"],
-            extra_compile_args=[
-                *TUNING,
-                "-fwrapv",
-                "-fvisibility=hidden",
-                "-fno-plt",
-                "-fmacro-prefix-map=build/cython/pyverbs/_core/=",
-            ],
+            extra_compile_args=[*FLAGS, "-fmacro-prefix-map=build/cython/pyverbs/_core/="],
         ),
         Extension(
             "pyverbs.connection.datapath.native",
@@ -114,7 +108,8 @@ setup(
             define_macros=[("CYTHON_CLINE_IN_TRACEBACK", "1")],
             depends=sorted(map(str, [*CONNECTION.glob("*.h"), *Path("pyverbs/include").glob("*.h")])),
             libraries=["pthread"],
-            extra_compile_args=[*TUNING, "-fvisibility=hidden", "-fno-plt"],
+            # libc copies a frame faster than the `rep movs` that GCC would put in its place.
+            extra_compile_args=[*FLAGS, "-fno-builtin-mempcpy"],
         ),
     ],
 )

@@ -71,13 +71,20 @@ static pv_inline struct ibv_recv_wr pv_build_receive(struct pv_queue *queue, con
 	return (struct ibv_recv_wr){ queue->token | sequence, next, request->sges, request->num_sge };
 }
 
+static pv_inline struct pv_use *pv_check_plain(const struct pv_queue *queue, const struct pv_request *request)
+{
+	struct pv_use *use = pv_plain_use(queue, request, queue->plain_opcodes);
+
+	return pv_unlikely(!use || request->sges->length > queue->max_message) ? NULL : use;
+}
+
 /* pv_check_request() and pv_build_send() for the commonest request. Returns false for any other, and for one at fault. */
 static pv_inline bool pv_build_plain(struct pv_queue *queue, const struct pv_request *request, uint32_t sequence,
 				     struct ibv_send_wr *wr)
 {
-	struct pv_use *use = pv_plain_use(queue, request, queue->plain_opcodes);
+	struct pv_use *use = pv_check_plain(queue, request);
 
-	if (pv_unlikely(!use || request->sges->length > queue->max_message))
+	if (pv_unlikely(!use))
 		return false;
 	pv_build_common(request, queue->token | sequence, wr);
 	use->last = sequence;
@@ -253,7 +260,8 @@ static inline int pv_post_whole(struct pv_queue *queue, const struct pv_request 
 	else
 		pv_limit_uses(queue);
 	for (n = 0; n < count && !outcome; *fault = n++)
-		outcome = pv_check_request(queue, &requests[n], 0, key_check, false, false, report);
+		if (!pv_check_plain(queue, &requests[n]))
+			outcome = pv_check_request(queue, &requests[n], 0, key_check, false, false, report);
 	while (!outcome && report->posted < count) {
 		n = count - report->posted;
 		outcome = pv_post_window(queue, requests + report->posted, n < PV_WINDOW ? n : PV_WINDOW,

@@ -91,7 +91,7 @@ void conn_check(struct conn *conn, int result)
 
 /* Posting */
 
-void conn_repost(struct conn *conn, const uint8_t *slots, uint32_t count)
+static void repost(struct conn *conn, const uint8_t *slots, uint32_t count)
 {
 	pyverbs_request requests[RECEIVES_0];
 	int result;
@@ -106,6 +106,14 @@ void conn_repost(struct conn *conn, const uint8_t *slots, uint32_t count)
 	if (result == PYVERBS_FULL)
 		conn_fail(conn, FAILED_STRAY_RECEIVE);
 	conn_check(conn, result);
+}
+
+/* Goes with every frame, since that may give their credits back. */
+void conn_repost_taken(struct conn *conn)
+{
+	if (conn->taken.parts)
+		repost(conn, conn->taken.slots, conn->taken.parts);
+	conn->taken.parts = 0;
 }
 
 /* `requests` has room for one more. Without `refusal`, a request at fault breaks the connection. */
@@ -143,12 +151,13 @@ enum conn_status conn_post_frames(struct conn *conn, pyverbs_request *frames, ui
 	const bool signaled = staged || last || (uint16_t)(number - conn->frames_signaled) >= SIGNAL_EVERY;
 	enum conn_status status;
 
-	for (uint32_t i = 0; i < count; i++)
-		frames[i] = (pyverbs_request){
-			.wr_id = wr_id_of(WR_FRAME, conn->staged + staged, number), .local = frames[i].local,
-			.opcode = PYVERBS_SEND,
-			.flags = frames[i].local.length <= conn->max_inline ? PYVERBS_INLINE : 0,
-		};
+	for (pyverbs_request *frame = frames; frame < frames + count; frame++) {	/* an initializer is slower */
+		frame->wr_id = wr_id_of(WR_FRAME, conn->staged + staged, number);
+		frame->opcode = PYVERBS_SEND;
+		frame->flags = frame->local.length <= conn->max_inline ? PYVERBS_INLINE : 0;
+		frame->remote = (pyverbs_buffer){ 0 };
+		frame->operand = frame->swap = frame->imm = 0;
+	}
 	frames[count - 1].flags |= signaled ? PYVERBS_SIGNALED : 0;
 	status = conn_post(conn, frames, count, last, NULL);
 	if (status == CONN_DONE) {
@@ -166,6 +175,7 @@ enum conn_status conn_post_control(struct conn *conn, const uint8_t *frame, uint
 
 	if ((uint16_t)(conn->frames_posted - conn->frames_acked) >= MOST_FRAMES)
 		return CONN_WAIT;
+	conn_repost_taken(conn);
 	requests->local = conn_buffer(conn, memcpy(cell, frame, size), size);
 	return conn_post_frames(conn, requests, 1, 0);
 }
@@ -214,7 +224,7 @@ static void on_frame(struct conn *conn, const pyverbs_wc *wc)
 		if (fate == FRAME_REFUSED)
 			conn_fail(conn, FAILED_PROTOCOL);
 		else if (fate == FRAME_DONE)
-			conn_repost(conn, &slot, 1);
+			repost(conn, &slot, 1);
 	}
 }
 
@@ -306,7 +316,7 @@ void conn_add_receives(struct conn *conn, const pyverbs_buffer *memory, uint32_t
 		slots[i] = first + i;
 		conn->slots[first + i] = (pyverbs_buffer){ memory->addr + i * SLOT_SIZE, FRAME_SIZE, memory->key };
 	}
-	conn_repost(conn, slots, count);
+	repost(conn, slots, count);
 	conn_unlock(conn);
 }
 

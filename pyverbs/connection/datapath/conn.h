@@ -20,7 +20,7 @@ enum {
 	USER_REQUESTS = 64,	/* room for what the user posts on conn.qp */
 	SEND_DEPTH = MOST_FRAMES + WINDOW + MOST_REQUESTS + USER_REQUESTS,
 	MOST_INLINE = 128,
-	SLOT_SIZE = (FRAME_SIZE + 7) / 8 * 8,
+	SLOT_SIZE = (FRAME_SIZE + 63) / 64 * 64,	/* whole cache lines */
 };
 
 /* What every connection registers: 26 pages. All of it comes from the peer or is meant for it. */
@@ -30,7 +30,7 @@ struct conn_memory {
 	uint64_t atomics[MOST_REQUESTS];
 	uint8_t control[32][CONTROL_SIZE];
 	uint8_t inline_frame[MOST_INLINE];
-	uint8_t bounce[2936];			/* takes such messages */
+	uint8_t bounce[1536];			/* takes such messages */
 };
 
 enum conn_status {
@@ -120,6 +120,7 @@ struct conn {
 	struct turn sender, receiver;
 	pyverbs_buffer slots[RECEIVES_0];
 	uint16_t receives_posted, receives_reaped;
+	struct message taken;	/* the last, until its slots are posted again */
 	pyverbs_buffer staging;
 	uint16_t staging_slots, staged, staged_acked;
 	uint16_t frames_posted, frames_signaled, frames_acked;
@@ -192,7 +193,7 @@ void conn_fail(struct conn *conn, enum conn_failure failure);
 void conn_check(struct conn *conn, int result);
 void conn_progress(struct conn *conn);
 void conn_flush(struct conn *conn);
-void conn_repost(struct conn *conn, const uint8_t *slots, uint32_t count);
+void conn_repost_taken(struct conn *conn);
 enum conn_status conn_post(struct conn *conn, pyverbs_request *requests, uint32_t count, bool confirm, int *refusal);
 enum conn_status conn_post_frames(struct conn *conn, pyverbs_request *frames, uint32_t count, uint32_t staged);
 enum conn_status conn_post_control(struct conn *conn, const uint8_t *frame, uint32_t size);

@@ -66,7 +66,11 @@ static enum conn_status post_message(struct conn *conn, const struct iovec *part
 			}
 		}
 	}
+	/* A reply leaves first: a peer that outruns our receives tries again. On iWARP it would not. */
+	if (conn->completes_when_sent)
+		conn_repost_taken(conn);
 	status = conn_post_frames(conn, frames, count, staged);
+	conn_repost_taken(conn);
 	if (status == CONN_DONE)
 		protocol_sent(&conn->protocol, count);
 	return status;
@@ -158,13 +162,13 @@ static void describe(struct conn *conn, const struct message *message, struct fi
 	};
 }
 
-/* The slots are posted again before their credits can leave. */
 static void take_small(struct conn *conn, const struct message *message, char *to)
 {
 	for (uint32_t i = 0; i < message->parts; i++)
-		memcpy(to + i * BODY_SIZE, (char *)(uintptr_t)conn->slots[message->slots[i]].addr + HEADER_SIZE,
-		       least(message->size - i * BODY_SIZE, BODY_SIZE));
-	conn_repost(conn, message->slots, message->parts);
+		to = mempcpy(to, (char *)(uintptr_t)conn->slots[message->slots[i]].addr + HEADER_SIZE,
+			     least(message->size - i * BODY_SIZE, BODY_SIZE));
+	conn_repost_taken(conn);
+	conn->taken = *message;
 	protocol_pop(&conn->protocol);
 	conn_flush(conn);
 }

@@ -1,7 +1,7 @@
 # Sending and receiving. A small message is copied in one step. For a large one the sender offers its buffer a piece at
 # a time, and the receiver reads each piece into its own.
 #
-# A copy of one frame keeps the GIL: beside a busy thread, getting it back would take a thousand times as long.
+# A copy of a few frames keeps the GIL: beside a busy thread, getting it back would take a thousand times as long.
 
 @cython.internal
 @cython.final
@@ -54,7 +54,7 @@ cdef class Send(Call):
             self.conn.check_open()
             raise BoundsError(f"this message has {size} bytes, and the max_message_size of {self.conn.peer} is "
                               f"{self.conn.peer_limit}; raise it there, or split the message")
-        if size <= BODY_SIZE:
+        if size <= FEW_PARTS * BODY_SIZE:
             return conn_send(conn, &self.c, parts, size)
         if size > (FEW_PARTS * BODY_SIZE if self.c.staging_refused else SMALL_LIMIT):
             return self.announce(size)
@@ -199,7 +199,7 @@ cdef class Receive(Call):
 
     cdef conn_status take(self, char *to, uint64_t room, first_message *first) noexcept:
         cdef c_conn *conn = &self.conn.c
-        if room <= BODY_SIZE:
+        if room <= FEW_PARTS * BODY_SIZE:
             return conn_receive(conn, &self.c, to, room, self.fresh, first)
         with nogil:
             return conn_receive(conn, &self.c, to, room, self.fresh, first)

@@ -115,8 +115,11 @@ void ring_commit(struct link *link, const struct packet *packet)
 	memcpy(link->out->data + link->head % RING_BYTES, packet, sizeof(*packet));
 	link->head += packet_span(packet->size);
 	link->unannounced = true;
-	if (packet->size >= PORT_MTU)
-		ring_announce(link);
+	/* A head start for the reader. Only ring_announce() waits for the stores to drain, and is sure to wake it. */
+	if (packet->size >= PORT_MTU) {
+		atomic_store_explicit(&link->out->head, link->head, memory_order_release);
+		wake_peer(link);
+	}
 }
 
 void ring_announce(struct link *link)
