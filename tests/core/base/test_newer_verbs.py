@@ -30,7 +30,7 @@ buf.close()
 
 def renamed_device():
     """The software device under another name, since `shm0` is always opened from the package."""
-    return Path(LIBRARY).read_bytes().replace(b"shm0", b"new0")
+    return Path(LIBRARY).read_bytes().replace(b"shm0" + bytes(8), b"new0" + bytes(8))  # not in its GIDs
 
 
 def test_the_arguments_reach_the_library(run_python, tmp_path):
