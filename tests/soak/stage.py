@@ -79,10 +79,12 @@ class Stage:
             ids = [client, request.id, *handshake.connected(self.host)]
             self.roots += [one.event_channel for one in ids]
             self.keep(request, *ids, *(one.event_channel for one in ids))
+        elif kind is dat.RMR:  # apart, or each refusal of it would leave two more adapters running
+            self.keep(dat.RMR(self.one(dat.PZ, 0)))
         elif kind.__module__.startswith("pyverbs.dat"):
             sides.join(*(ends := [sides.Side(self.device), sides.Side(self.device)]), self.host)
             self.roots += [end.ia for end in ends]
-            self.keep(*vars(ends[0]).values(), ends[1].ep, ends[0].listen(), dat.RMR(ends[0].pz))
+            self.keep(*vars(ends[0]).values(), ends[1].ep, ends[0].listen())
         elif kind in (mad.RedirectedAgent, mad.Message):
             qp = self.a_world().pd.create_qp(v.CQ(self.world.ctx, 32), None, qp_type=e.IBV_QPT_UD, max_recv_wr=8)
             self.roots.append(agent := mad.redirect(qp))

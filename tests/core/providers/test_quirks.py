@@ -203,6 +203,10 @@ def test_cm_only(run):
         qp = pd.create_qp(cq)
         assert "only through RDMA CM" in str(refusal(qp.endpoint))
         assert "a CMID does that" in str(refusal(qp.write, mr, remote))
+        for accepted in (1, 2):
+            other = pd.create_qp(cq)
+            null.fail("ibv_modify_qp", errno.EINVAL, after=accepted, times=1)
+            assert "only through RDMA CM" in str(refusal(other.to_rts, QPAttr()))
         assert "no datagrams" in str(refusal(AH, pd, attr=AHAttr(dlid=1)))
         connected().write(mr, remote)
         assert cq.poll()[0] == 1
