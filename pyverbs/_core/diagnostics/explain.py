@@ -297,7 +297,7 @@ def cannot_modify(context: Any, qp_type: int, state: int, attr: Any, mask: int, 
     target = attr.qp_state if mask & e.IBV_QP_STATE else state
     if mask & e.IBV_QP_RATE_LIMIT and not context.query_device_ex().packet_pacing_caps.qp_rate_limit_max:
         return lacking("modify QP", "packet pacing (IBV_QP_RATE_LIMIT)", True)
-    connects = mask & e.IBV_QP_AV or (state, target) == (e.IBV_QPS_RTR, e.IBV_QPS_RTS)  # siw refuses only the second
+    connects = mask & e.IBV_QP_AV or state < target == e.IBV_QPS_RTS  # siw refuses only the second
     if connects and "cm_only" in context.quirks:
         return failure("modify QP", errno.EOPNOTSUPP, "iWARP's QPs connect only through RDMA CM; use pyverbs.connect()")
     cause = transitions.fault(qp_type, state, target, mask) or _value_fault(context, attr, mask, code)

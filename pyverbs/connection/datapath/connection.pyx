@@ -197,7 +197,7 @@ cdef class RawConnection:
         if removed:
             return f"this host's device {context.name} failed or was removed; see dmesg, and connect again"
         if self.c.failure in CAUSES:
-            return CAUSES[self.c.failure]
+            return self.cause_of(self.c.failure)
         if self.c.failure == FAILED_COMPLETION:
             return api.error(self.cq, &self.c.failed_wc).reason
         if self.c.failed_result == PYVERBS_NOT_READY:
@@ -205,7 +205,12 @@ cdef class RawConnection:
         try:
             api.check(self.c.failed_result)
         except PyverbsError as error:
-            return CAUSES[FAILED_DISCONNECTED] if "refuses_posts_when_broken" in context.quirks else error.reason
+            return self.cause_of(FAILED_DISCONNECTED) if "refuses_posts_when_broken" in context.quirks else error.reason
+
+    cdef str cause_of(self, int failure):
+        if failure == FAILED_DISCONNECTED and self.c.completes_when_sent:  # iWARP's refusals look the same
+            return f"{CAUSES[failure]}, or else one side reached for memory that it may not"
+        return CAUSES[failure]
 
     # Blocking
 
