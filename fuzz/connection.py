@@ -136,7 +136,8 @@ def _honest_ends(script: Script, revision: int) -> None:
         for end, other in ends, ends[::-1]:
             end.audit()
             other.incoming += end.protocol.take_outbox()
-            assert len(other.incoming) + len(other.protocol.slots) <= other.protocol.receives
+            needed = other.protocol.receives - other.protocol.spare_receives(0)
+            assert len(other.incoming) + len(other.protocol.slots) <= needed
         return sum(len(end.incoming) + end.fetches + len(end.protocol.inbox) for end in ends)
 
     for _ in range(300):

@@ -119,6 +119,35 @@ def test_the_most_frames_that_can_await_an_end_of_revision_1_fit_its_receives():
     assert len(theirs.take_outbox()) == ours.receives == 21
 
 
+@pytest.mark.parametrize("offers", range(wire.WINDOW + 1))
+@pytest.mark.parametrize("replies", range(1, wire.CREDITS + 1))
+def test_the_peer_cannot_fill_the_spare_receives(offers, replies):
+    """After our last reply it answers withdrawn offers, takes every message, spends all its credits, and closes."""
+    ours, theirs = Protocol(LIMIT, 1), Protocol(LIMIT, 1)
+    if offers:
+        ours.announce(50_000)
+        feed(theirs, ours.take_outbox())
+        feed(ours, theirs.take_outbox())
+        for _ in range(offers):
+            ours.offer(Piece(4096, 10, 1))
+        feed(theirs, ours.take_outbox())
+        theirs.begin_fetch(10)
+        ours.withdraw()
+        feed(theirs, ours.take_outbox())
+        feed(ours, theirs.take_outbox())
+        theirs.end_fetch()
+    for _ in range(replies):
+        spare = ours.spare_receives(1)
+        assert ours.send(b"x")
+        feed(theirs, ours.take_outbox())
+        theirs.pop()
+    while theirs.send(b"x"):
+        pass
+    theirs.close()
+    assert len(theirs.take_outbox()) + spare <= ours.receives
+    assert spare == (4 if replies < 8 and not offers else 0)
+
+
 def test_a_small_limit_applies_to_small_messages():
     with pytest.raises(ProtocolError, match="4097 bytes, and max_message_size is 4096"):
         feed(Protocol(4096), [PART, MESSAGE])

@@ -66,8 +66,8 @@ static enum conn_status post_message(struct conn *conn, const struct iovec *part
 			}
 		}
 	}
-	/* A reply leaves first: a peer that outruns our receives tries again. On iWARP it would not. */
-	if (conn->completes_when_sent)
+	/* A reply leaves first, if the peer cannot run out of receives meanwhile. */
+	if (conn->taken.parts > protocol_spare_receives(&conn->protocol, count))
 		conn_repost_taken(conn);
 	status = conn_post_frames(conn, frames, count, staged);
 	conn_repost_taken(conn);

@@ -79,6 +79,12 @@ void protocol_sent(struct protocol *p, uint32_t frames)
 	repaid(p);
 }
 
+/* Unless it has a CREDIT or a TAKEN to send, only its CLOSE comes free of credit. */
+uint32_t protocol_spare_receives(const struct protocol *p, uint32_t frames)
+{
+	return CREDITS - p->credits + frames < RETURN_AT && !p->offers_out ? RECEIVES_1 - CREDITS - 1 : 0;
+}
+
 bool protocol_announce(struct protocol *p, uint64_t size)
 {
 	if (!protocol_may_send(p, large_cost(p)))

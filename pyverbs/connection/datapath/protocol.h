@@ -97,6 +97,8 @@ void protocol_init(struct protocol *p, uint64_t max_message_size);
 void protocol_header(const struct protocol *p, enum frame_kind kind, bool first, uint8_t *frame);
 bool protocol_may_send(const struct protocol *p, uint32_t frames);
 void protocol_sent(struct protocol *p, uint32_t frames);
+/* The receives that the peer cannot fill, whatever it does, after a message of `frames` and before our next frame. */
+uint32_t protocol_spare_receives(const struct protocol *p, uint32_t frames);
 
 /* Begins a large message, if there is credit. Offers may follow once `pulled` is true. */
 bool protocol_announce(struct protocol *p, uint64_t size);
