@@ -1,5 +1,9 @@
 """What listen() and connect() are told about the fabric."""
 
+import contextlib
+import resource
+import socket
+
 import pytest
 
 import pyverbs
@@ -23,3 +27,18 @@ def test_both_queue_pairs_get_the_options(host, need):
 def test_a_wrong_option_is_named(call, wrong):
     with pytest.raises(pyverbs.PyverbsUserError, match=next(iter(wrong))):
         call("127.0.0.1", 0, **wrong)
+
+
+@pytest.mark.isolated
+def test_any_port_is_one_that_tcp_has_free(host):
+    """Soft-iWARP shares TCP's ports."""
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with contextlib.ExitStack() as taken:
+        for _ in range(min(most_files - 200, 3800)):
+            taken.enter_context(socket.socket()).bind(("", 0))
+        for _ in range(15):
+            with pyverbs.listen(host, 0) as listener:
+                client, server = join(listener)
+            with client, server:
+                assert deliver(client, server, b"alive") == b"alive"

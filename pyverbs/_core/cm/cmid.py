@@ -389,10 +389,16 @@ class CMID(CMIDBase):
 
     # Addresses
 
+    def _bind_free_port(self, local: Address) -> bool:
+        port = 0 if local[1] or self.local_address else devices.free_port()
+        return bool(port) and not self._raw.bind(address.pack((local[0], port)))
+
     def bind_addr(self, lai: AddrInfo) -> None:
         """Binds to a local address and port."""
         info = instance(lai, AddrInfo, "lai")
         local = address.either(info.source, info.destination)
+        if self._bind_free_port(local):
+            return
         if code := self._raw.bind(address.pack(local)):
             raise errors.address_failure(f"bind to {address.format_address(local)}", code)
 
@@ -404,6 +410,8 @@ class CMID(CMIDBase):
         source = address.pack(info.source) if info.source else None
         fresh = not (source or self.local_address) and self._state.peer_name == address.format_address(None)
         peer = self._state.peer_name = address.format_address(info.destination)
+        if self._bind_free_port(info.source or ("::" if ":" in info.destination[0] else "0.0.0.0", 0)):
+            source = None
         if code := self._raw.resolve_addr(source, address.pack(info.destination), timeout_ms):
             # For loopback the kernel takes its first device, and gives EINVAL if that is iWARP's, which has no P_Key.
             if code == errno.EINVAL and fresh and ipaddress.ip_address(info.destination[0]).is_loopback:

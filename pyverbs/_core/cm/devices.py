@@ -1,11 +1,14 @@
 """The Context and the default PD that all ids on one device share, and the devices that can have no ids."""
 
+import contextlib
 import os
+import socket
 
 from pyverbs._core.verbs import PD, Context, get_device_list
 from pyverbs._support.errors import PyverbsError, UnsupportedError
 
-_CM_TRANSPORTS = (0, 1)  # InfiniBand, which RoCE counts as, and iWARP: the kernel's CM takes no other
+_IWARP = 1
+_CM_TRANSPORTS = (0, _IWARP)  # and InfiniBand, which RoCE counts as; the kernel's CM takes no other
 
 
 class SharedContext(Context):
@@ -46,6 +49,19 @@ def _without_cm(only: str | None) -> list[str]:
     if any(device.transport_type in _CM_TRANSPORTS for device in devices):
         return []
     return [os.fsdecode(device.name) for device in devices]
+
+
+def free_port() -> int:
+    """A port for an id that may have any, or 0 to let the CM choose.
+
+    Soft-iWARP binds a TCP socket to the id's port, and the CM chooses without asking which of those are taken.
+    """
+    with contextlib.suppress(OSError, PyverbsError):  # the caller's next step says what is wrong
+        if any(device.transport_type == _IWARP for device in get_device_list()):
+            with socket.socket() as probe:
+                probe.bind(("", 0))
+                return int(probe.getsockname()[1])
+    return 0
 
 
 def context_of(name: str) -> Context:

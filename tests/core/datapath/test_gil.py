@@ -204,7 +204,8 @@ def turns_taken_during(block, then):
 
 def test_no_thread_takes_turns_while_the_gil_is_held():
     holding, releasing = ctypes.PyDLL(None), threading.Event()
-    assert turns_taken_during(lambda: holding.usleep(200_000), lambda: None) == 0
+    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    assert (turns_taken_during(lambda: holding.usleep(200_000), lambda: None) == 0) == has_gil
     assert turns_taken_during(releasing.wait, releasing.set) == TURNS
 
 
