@@ -185,5 +185,6 @@ def test_an_old_bench_server():
 def test_the_reason_of_an_old_peer_is_shown(name, head):
     with served(name) as (old, server):
         old.send(head + b"\x00the disk is on fire")
-        old.say_goodbye()
+        with contextlib.suppress(pyverbs.PyverbsRDMAError):  # the server may have left already
+            old.say_goodbye()
         assert "the disk is on fire" in server.communicate()[1] and server.returncode == 1
