@@ -291,6 +291,7 @@ CASE(scribbling_peer_only_breaks_its_own_connection)
 	PAIR(RC);
 
 	join_over(child.fd, end);
+	end->peer.addr += WINDOW;	/* not over what the peer is about to send */
 	OK(submit(end, request(end, IBV_WR_RDMA_WRITE, &sge)));
 	EXPECT(end, SUCCESS);
 	meet(child.fd);
