@@ -96,13 +96,12 @@ def test_what_a_revision_changes(revision, cost, shortest):
         Protocol(LIMIT, revision).receive(frame(wire.ANNOUNCE, shortest - 1))
 
 
-def test_the_most_frames_that_can_await_an_end_of_revision_1_fit_its_receives():
-    """Answers to withdrawn offers, then credits for a full window, a full window of the peer's own, and its CLOSE."""
-    ours, theirs = Protocol(LIMIT, 1), Protocol(LIMIT, 1)
+def withdraw_during_a_fetch(ours, theirs, offers):
+    """Leaves the answers to the offers in the peer's outbox."""
     ours.announce(50_000)
     feed(theirs, ours.take_outbox())
     feed(ours, theirs.take_outbox())
-    for _ in range(wire.WINDOW):
+    for _ in range(offers):
         ours.offer(Piece(4096, 10, 1))
     feed(theirs, ours.take_outbox())
     theirs.begin_fetch(10)
@@ -110,6 +109,12 @@ def test_the_most_frames_that_can_await_an_end_of_revision_1_fit_its_receives():
     feed(theirs, ours.take_outbox())
     feed(ours, theirs.take_outbox())
     theirs.end_fetch()
+
+
+def test_the_most_frames_that_can_await_an_end_of_revision_1_fit_its_receives():
+    """Answers to withdrawn offers, then credits for a full window, a full window of the peer's own, and its CLOSE."""
+    ours, theirs = Protocol(LIMIT, 1), Protocol(LIMIT, 1)
+    withdraw_during_a_fetch(ours, theirs, wire.WINDOW)
     while ours.send(b"x"):
         feed(theirs, ours.take_outbox())
         theirs.pop()
@@ -125,17 +130,7 @@ def test_the_peer_cannot_fill_the_spare_receives(offers, replies):
     """After our last reply it answers withdrawn offers, takes every message, spends all its credits, and closes."""
     ours, theirs = Protocol(LIMIT, 1), Protocol(LIMIT, 1)
     if offers:
-        ours.announce(50_000)
-        feed(theirs, ours.take_outbox())
-        feed(ours, theirs.take_outbox())
-        for _ in range(offers):
-            ours.offer(Piece(4096, 10, 1))
-        feed(theirs, ours.take_outbox())
-        theirs.begin_fetch(10)
-        ours.withdraw()
-        feed(theirs, ours.take_outbox())
-        feed(ours, theirs.take_outbox())
-        theirs.end_fetch()
+        withdraw_during_a_fetch(ours, theirs, offers)
     for _ in range(replies):
         spare = ours.spare_receives(1)
         assert ours.send(b"x")

@@ -4,11 +4,11 @@ import contextlib
 import os
 import socket
 
+from pyverbs import libibverbs_enums as e
 from pyverbs._core.verbs import PD, Context, get_device_list
 from pyverbs._support.errors import PyverbsError, UnsupportedError
 
-_IWARP = 1
-_CM_TRANSPORTS = (0, _IWARP)  # and InfiniBand, which RoCE counts as; the kernel's CM takes no other
+_CM_TRANSPORTS = (e.IBV_TRANSPORT_IB, e.IBV_TRANSPORT_IWARP)  # RoCE counts as IB; the kernel's CM takes no other
 
 
 class SharedContext(Context):
@@ -57,7 +57,7 @@ def free_port() -> int:
     Soft-iWARP binds a TCP socket to the id's port, and the CM chooses without asking which of those are taken.
     """
     with contextlib.suppress(OSError, PyverbsError):  # the caller's next step says what is wrong
-        if any(device.transport_type == _IWARP for device in get_device_list()):
+        if any(device.transport_type == e.IBV_TRANSPORT_IWARP for device in get_device_list()):
             with socket.socket() as probe:
                 probe.bind(("", 0))
                 return int(probe.getsockname()[1])
